@@ -1,0 +1,1 @@
+//! Builds OVMF from pinned source, so that only the measured kernel starts.

@@ -1,0 +1,1 @@
+//! Audit records, the Merkle tree over them, checkpoints, receipts and sealed groups.

@@ -1,0 +1,1 @@
+//! Cells, admission, the store, and the one gate to every effect.

@@ -1,0 +1,1 @@
+//! What the VM serves: MCP, attestation and the owner's requests.

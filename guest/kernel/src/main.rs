@@ -1,0 +1,3 @@
+//! The one binary in the VM.
+
+fn main() {}

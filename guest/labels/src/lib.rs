@@ -1,0 +1,1 @@
+//! Classification schemes and the lattice of labels.

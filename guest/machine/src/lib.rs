@@ -1,0 +1,105 @@
+//! What the guest's logic needs from the machine under it: tasks, time, randomness and a network.
+//!
+//! The kernel implements [`Machine`] in the VM. Everything above it is safe Rust and also runs in a
+//! host test.
+#![forbid(unsafe_code)]
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// The TCP port on which the guest serves.
+pub const PORT: u16 = 443;
+
+/// The name of the fw_cfg file that holds the launcher's hints.
+pub const HINTS_FILE: &str = "opt/anchorite/hints";
+
+/// A future on the one thread.
+pub type Task<'a, T = ()> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// A TCP connection. Dropping it sends what was written, then closes it.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+/// Tasks, time and randomness.
+pub trait Runtime {
+    /// Runs `task` in the background. Tasks run in the order in which they were woken.
+    fn spawn(&self, task: Task<'static>);
+
+    /// The time since boot. It never goes back, but the host can stop or hurry it.
+    fn uptime(&self) -> Duration;
+
+    /// Finishes when `duration` of uptime has passed. Dropping it frees its timer.
+    fn sleep(&self, duration: Duration) -> Task<'static>;
+
+    /// Fills `bytes` with randomness fit for keys.
+    fn random(&self, bytes: &mut [u8]);
+}
+
+/// The whole machine.
+pub trait Machine: Runtime {
+    /// The policy that was built into the boot file, and so is measured.
+    fn policy(&self) -> &'static [u8];
+
+    /// The contents of [`HINTS_FILE`]. The host chooses them freely.
+    fn hints(&self) -> &[u8];
+
+    /// The next connection to [`PORT`].
+    fn accept(&self) -> Task<'_, Box<dyn Stream>>;
+
+    /// Opens a connection, first waiting for the network to come up.
+    fn connect(&self, address: SocketAddr) -> Task<'_, io::Result<Box<dyn Stream>>>;
+
+    /// The most connections that can be open at once. The machine keeps their buffers in reserve.
+    fn connection_limit(&self) -> usize;
+
+    /// The bytes of heap that are neither in use nor in the machine's reserve.
+    fn free_memory(&self) -> usize;
+
+    /// Writes a line to the console. The host reads it, so it must hold no data.
+    fn say(&self, line: &str);
+}
+
+/// Lets every other ready task, and the network, have a turn.
+pub async fn yield_now() {
+    let mut yielded = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Runs `work` until it finishes or `stop` does. `stop` is not polled while `work` is ready.
+pub async fn until<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    let (mut stop, mut work) = (std::pin::pin!(stop), std::pin::pin!(work));
+    std::future::poll_fn(|context| match work.as_mut().poll(context) {
+        Poll::Ready(value) => Poll::Ready(Some(value)),
+        Poll::Pending => stop.as_mut().poll(context).map(|_| None),
+    })
+    .await
+}
+
+/// Runs `work` for at most `limit`. Work that is ready at once sets no timer.
+pub async fn within<T>(
+    runtime: &dyn Runtime,
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    until(async { runtime.sleep(limit).await }, work).await
+}
+
+/// `N` random bytes.
+pub fn random<const N: usize>(runtime: &dyn Runtime) -> [u8; N] {
+    let mut bytes = [0; N];
+    runtime.random(&mut bytes);
+    bytes
+}

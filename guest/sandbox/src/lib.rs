@@ -1,0 +1,1 @@
+//! Runs one wasm tool under fuel and memory limits.

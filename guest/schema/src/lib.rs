@@ -1,0 +1,1 @@
+//! Checks a tool's arguments against its JSON Schema.

@@ -1,0 +1,157 @@
+//! Capabilities, and the effects that a tool can ask for under them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One request from a tool to the gate. Fields that its operation does not take are empty.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Effect {
+    pub op: Op,
+    /// A collection, a tool or a destination.
+    pub target: String,
+    /// An object's key; for [`Op::List`], the key after which the list starts.
+    pub key: String,
+    /// A value, a tool's arguments, or a request.
+    pub payload: Vec<u8>,
+    /// Money, in the project's smallest unit.
+    pub amount: u64,
+}
+
+/// What a tool gets back. A refusal is not an answer: it ends the call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Done(Vec<u8>),
+    /// There is no such object or collection.
+    Missing,
+    /// The effect was allowed and did not succeed; the text says why.
+    Failed(String),
+}
+
+/// An operation: one import from the wasm module `anchorite`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    Get,
+    List,
+    Put,
+    Delete,
+    Overwrite,
+    Erase,
+    /// An overwrite below the cell's label, which only a declassifying approver can allow.
+    Release,
+    Fetch,
+    Invoke,
+    Spawn,
+    Publish,
+    Pay,
+    Create,
+    Drop,
+}
+
+/// A kind of authority that a manifest can declare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Capability {
+    #[serde(rename = "fs.read")]
+    Read,
+    #[serde(rename = "fs.write.rev")]
+    WriteReversible,
+    #[serde(rename = "fs.write.irrev")]
+    WriteIrreversible,
+    #[serde(rename = "net.egress")]
+    Egress,
+    #[serde(rename = "tool.invoke")]
+    Invoke,
+    #[serde(rename = "spawn.proc")]
+    Spawn,
+    #[serde(rename = "publish")]
+    Publish,
+    #[serde(rename = "pay")]
+    Pay,
+    #[serde(rename = "mutate.schema")]
+    MutateSchema,
+}
+
+impl Effect {
+    /// An effect with nothing but a target.
+    pub fn new(op: Op, target: &str) -> Self {
+        Self { op, target: target.into(), key: String::new(), payload: Vec::new(), amount: 0 }
+    }
+}
+
+impl Op {
+    pub const ALL: [Self; 14] = [
+        Self::Get,
+        Self::List,
+        Self::Put,
+        Self::Delete,
+        Self::Overwrite,
+        Self::Erase,
+        Self::Release,
+        Self::Fetch,
+        Self::Invoke,
+        Self::Spawn,
+        Self::Publish,
+        Self::Pay,
+        Self::Create,
+        Self::Drop,
+    ];
+
+    pub fn capability(self) -> Capability {
+        match self {
+            Self::Get | Self::List => Capability::Read,
+            Self::Put | Self::Delete => Capability::WriteReversible,
+            Self::Overwrite | Self::Erase | Self::Release => Capability::WriteIrreversible,
+            Self::Fetch => Capability::Egress,
+            Self::Invoke => Capability::Invoke,
+            Self::Spawn => Capability::Spawn,
+            Self::Publish => Capability::Publish,
+            Self::Pay => Capability::Pay,
+            Self::Create | Self::Drop => Capability::MutateSchema,
+        }
+    }
+
+    /// The name under which a tool imports this operation.
+    pub fn import(self) -> &'static str {
+        match self {
+            Self::Get => "store_get",
+            Self::List => "store_list",
+            Self::Put => "store_put",
+            Self::Delete => "store_delete",
+            Self::Overwrite => "store_overwrite",
+            Self::Erase => "store_erase",
+            Self::Release => "store_release",
+            Self::Fetch => "net_fetch",
+            Self::Invoke => "tool_invoke",
+            Self::Spawn => "tool_spawn",
+            Self::Publish => "sink_publish",
+            Self::Pay => "sink_pay",
+            Self::Create => "collection_create",
+            Self::Drop => "collection_drop",
+        }
+    }
+}
+
+impl Capability {
+    pub const ALL: [Self; 9] = [
+        Self::Read,
+        Self::WriteReversible,
+        Self::WriteIrreversible,
+        Self::Egress,
+        Self::Invoke,
+        Self::Spawn,
+        Self::Publish,
+        Self::Pay,
+        Self::MutateSchema,
+    ];
+
+    pub fn is_reversible(self) -> bool {
+        matches!(self, Self::Read | Self::WriteReversible)
+    }
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

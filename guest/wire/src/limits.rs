@@ -1,0 +1,28 @@
+//! The limits on what clients and tools may send, and on what one call may use.
+
+use serde::{Deserialize, Serialize};
+
+/// The longest name of a tool, collection, destination, cell or principal, in bytes.
+pub const NAME_BYTES: usize = 64;
+/// The longest key of an object, in bytes.
+pub const KEY_BYTES: usize = 256;
+/// The largest arguments, result, stored value or other payload, in bytes.
+pub const PAYLOAD_BYTES: usize = 2 << 20;
+/// The largest wasm module, in bytes.
+pub const MODULE_BYTES: usize = 16 << 20;
+
+/// What one call of a tool may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// About one unit for each wasm instruction.
+    pub fuel: u64,
+    /// Linear memory, in MiB.
+    pub memory_mib: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { fuel: 200_000_000, memory_mib: 16 }
+    }
+}

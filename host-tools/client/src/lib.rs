@@ -1,0 +1,1 @@
+//! The verified channel to a running VM.

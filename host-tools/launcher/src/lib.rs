@@ -1,0 +1,1 @@
+//! Starts a boot image under QEMU.

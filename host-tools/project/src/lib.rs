@@ -1,0 +1,1 @@
+//! Reads and writes a project: its configuration, tools and keys.

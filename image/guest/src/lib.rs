@@ -1,0 +1,1 @@
+//! The compiled guest binary, for host tools to embed.

@@ -1,0 +1,1 @@
+//! Turns the guest binary and a policy into a reproducible boot image.
