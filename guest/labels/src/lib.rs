@@ -1,1 +1,30 @@
 //! Classification schemes and the lattice of labels.
+//!
+//! A [`SchemeSpec`] is plain data. [`Scheme::new`] checks it, and the [`Scheme`] then turns banners
+//! into [`Label`]s and back.
+//!
+//! ```
+//! use anchorite_labels::{Scheme, SchemeSpec};
+//!
+//! let scheme = Scheme::new(&SchemeSpec::preset("us-government")?)?;
+//! let joined = scheme.parse("secret // rel to usa, gbr")?.join(scheme.parse("CUI//ORCON//FVEY")?);
+//! assert_eq!(scheme.banner(joined), "SECRET//ORCON/REL TO GBR, USA");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod banner;
+mod change;
+mod error;
+mod label;
+mod name;
+mod presets;
+mod scheme;
+mod spec;
+
+pub use error::{BannerError, SchemeError};
+pub use label::Label;
+pub use presets::PRESETS;
+pub use scheme::Scheme;
+pub use spec::{GroupSpec, LevelSpec, SchemeSpec};

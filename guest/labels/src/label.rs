@@ -1,0 +1,42 @@
+//! Labels and their order.
+
+/// A point in a scheme's lattice. It has meaning only under the scheme that parsed it, so it is
+/// stored as a banner.
+///
+/// `Ord` is a total order for use in maps. Flows are decided by [`Label::dominates`] alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Label {
+    pub(crate) level: u8,
+    pub(crate) compartments: u128,
+    pub(crate) restrictions: u32,
+    /// The complement of the audience, so that it too is joined by union. No member owns the highest
+    /// bit, so every list excludes it and thereby differs from "everyone", which is zero.
+    pub(crate) excluded: u64,
+}
+
+impl Label {
+    /// The lowest level, with no markings, releasable to everyone.
+    pub const BOTTOM: Self = Self { level: 0, compartments: 0, restrictions: 0, excluded: 0 };
+
+    /// Whether data labelled `other` may flow to `self`.
+    #[must_use]
+    pub fn dominates(self, other: Self) -> bool {
+        self.join(other) == self
+    }
+
+    /// The lowest label that dominates both.
+    #[must_use]
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            level: self.level.max(other.level),
+            compartments: self.compartments | other.compartments,
+            restrictions: self.restrictions | other.restrictions,
+            excluded: self.excluded | other.excluded,
+        }
+    }
+
+    /// The rank of the label's level, from 0.
+    pub fn rank(self) -> u8 {
+        self.level
+    }
+}

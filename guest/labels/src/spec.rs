@@ -1,0 +1,179 @@
+//! A scheme as plain data, and how it is read from enclawed's JSON.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::name::{REL_TO, excerpt, key, tidy};
+use crate::presets::{COMMERCIAL_CAVEATS, FIVE_EYES, US_CAVEATS};
+use crate::{Scheme, SchemeError};
+
+/// A scheme as the image stores it. [`Scheme::new`] checks it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SchemeSpec {
+    pub id: String,
+    /// Lowest first.
+    pub levels: Vec<LevelSpec>,
+    pub compartments: Vec<String>,
+    /// Caveats that are joined by union, such as NOFORN.
+    pub restrictions: Vec<String>,
+    /// Those who can be named after REL TO.
+    pub audiences: Vec<String>,
+    pub groups: Vec<GroupSpec>,
+}
+
+/// A level: the name that is printed, and others that are read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LevelSpec {
+    pub name: String,
+    pub aliases: Vec<String>,
+}
+
+/// A name for several audiences, such as FVEY.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupSpec {
+    pub name: String,
+    pub members: Vec<String>,
+}
+
+impl SchemeSpec {
+    /// Reads and checks a scheme file. Letter case, spacing and the order of lists make no
+    /// difference to the result.
+    pub fn from_json(text: &str) -> Result<Self, SchemeError> {
+        let mut file: File = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| SchemeError::Json(error.to_string()))?;
+        refuse_misspelt(text, &file.unknown, &FILE_KEYS)?;
+        for level in &file.levels {
+            refuse_misspelt(text, &level.unknown, &LEVEL_KEYS)?;
+        }
+        file.levels.sort_by_key(|level| level.rank);
+        if let Some((level, due)) = file.levels.iter().zip(0..).find(|(l, due)| l.rank != *due) {
+            let name = excerpt(&level.canonical_name);
+            return Err(SchemeError::Rank { name, rank: level.rank, due });
+        }
+        let levels = file.levels.iter().map(|level| {
+            LevelSpec::new(&level.canonical_name, level.aliases.as_deref().unwrap_or_default())
+        });
+        let groups = file.audience_groups.iter();
+        let spec = Self::assemble(
+            file.id.trim(),
+            levels.collect(),
+            &file.valid_compartments.unwrap_or_default(),
+            &file.valid_releasability.unwrap_or_default(),
+            groups.map(|group| GroupSpec::new(&group.name, &group.members)).collect(),
+        );
+        Scheme::new(&spec)?;
+        Ok(spec)
+    }
+
+    /// Adds compartments, ignoring those that the scheme already has.
+    pub fn add_compartments(&mut self, names: &[String]) {
+        self.compartments = sorted(self.compartments.iter().chain(names));
+    }
+
+    /// Sorts enclawed's one list of caveats into audiences and restrictions. Only what is known to
+    /// be an audience becomes one: a restriction can never be shed by a flow, whatever it means.
+    pub(crate) fn assemble<S: AsRef<str>>(
+        id: &str,
+        levels: Vec<LevelSpec>,
+        compartments: &[S],
+        caveats: &[S],
+        mut groups: Vec<GroupSpec>,
+    ) -> Self {
+        let compartments = sorted(compartments);
+        let mut caveats = sorted(caveats);
+        if caveats.is_empty() {
+            let assumed = US_CAVEATS.iter().chain(COMMERCIAL_CAVEATS);
+            caveats = sorted(assumed.filter(|name| !compartments.iter().any(|c| c == *name)));
+        }
+        let (mut restrictions, mut audiences) = (Vec::new(), Vec::new());
+        for caveat in &caveats {
+            match after_rel_to(caveat) {
+                Some(list) => audiences.extend(list.split(',').map(tidy)),
+                None => restrictions.push(caveat.clone()),
+            }
+        }
+        let is_group = |groups: &[GroupSpec], name: &str| groups.iter().any(|g| g.name == name);
+        if restrictions.iter().chain(&audiences).any(|n| n == "FVEY") && !is_group(&groups, "FVEY")
+        {
+            groups.push(GroupSpec::new("FVEY", FIVE_EYES));
+        }
+        groups.sort_by(|a, b| a.name.cmp(&b.name));
+        audiences.extend(groups.iter().flat_map(|group| group.members.clone()));
+        audiences.retain(|name| !is_group(&groups, name));
+        restrictions.retain(|name| !is_group(&groups, name));
+        let audiences = sorted(audiences);
+        Self { id: id.into(), levels, compartments, restrictions, audiences, groups }
+    }
+}
+
+impl LevelSpec {
+    pub(crate) fn new(name: &str, aliases: &[impl AsRef<str>]) -> Self {
+        let mut aliases: Vec<_> = aliases.iter().map(|alias| tidy(alias.as_ref())).collect();
+        aliases.sort();
+        Self { name: tidy(name), aliases }
+    }
+}
+
+impl GroupSpec {
+    fn new(name: &str, members: &[impl AsRef<str>]) -> Self {
+        Self { name: tidy(name), members: sorted(members) }
+    }
+}
+
+const FILE_KEYS: [&str; 5] =
+    ["id", "levels", "validCompartments", "validReleasability", "audienceGroups"];
+const LEVEL_KEYS: [&str; 3] = ["rank", "canonicalName", "aliases"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object with an id and levels")]
+struct File {
+    id: String,
+    levels: Vec<FileLevel>,
+    valid_compartments: Option<Vec<String>>,
+    valid_releasability: Option<Vec<String>>,
+    #[serde(default)]
+    audience_groups: Vec<GroupSpec>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object with a rank and a canonicalName")]
+struct FileLevel {
+    rank: i64,
+    canonical_name: String,
+    aliases: Option<Vec<String>>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
+}
+
+/// The format lets a file carry keys of its own, so only a near miss of a real key is an error.
+fn refuse_misspelt(
+    text: &str,
+    unknown: &BTreeMap<String, IgnoredAny>,
+    known: &[&'static str],
+) -> Result<(), SchemeError> {
+    for found in unknown.keys() {
+        let likeness = |name: &str| strsim::sorensen_dice(&key(found), &key(name));
+        let closest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        if let Some(meant) = closest.filter(|name| likeness(name) >= 0.5) {
+            let quoted = format!("\"{found}\"");
+            let line = text.lines().take_while(|line| !line.contains(&quoted)).count() + 1;
+            return Err(SchemeError::MisspeltKey { key: excerpt(found), line, meant });
+        }
+    }
+    Ok(())
+}
+
+fn after_rel_to(caveat: &str) -> Option<&str> {
+    REL_TO.chars().try_fold(caveat, |rest, letter| rest.trim_start().strip_prefix(letter))
+}
+
+fn sorted(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    let mut names: Vec<_> = names.into_iter().map(|name| tidy(name.as_ref())).collect();
+    names.sort();
+    names.dedup();
+    names
+}
