@@ -1,5 +1,36 @@
 //! The formats that guest and host share.
 #![forbid(unsafe_code)]
 
+pub mod attestation;
 pub mod effect;
+pub mod fixed;
+pub mod keys;
 pub mod limits;
+pub mod manifest;
+pub mod owner;
+pub mod policy;
+pub mod text;
+pub mod virtual_key;
+
+use serde::{Deserialize, Serialize};
+
+/// Milliseconds since 1970, UTC.
+pub type Time = u64;
+
+/// The postcard encoding of `value`.
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    encode_onto(value, Vec::new())
+}
+
+/// Appends the postcard encoding of `value` to `bytes`.
+pub fn encode_onto<T: Serialize + ?Sized>(value: &T, bytes: Vec<u8>) -> Vec<u8> {
+    postcard::to_extend(value, bytes).expect("every format here has sequences of known length")
+}
+
+/// Decodes `bytes`, all of which must belong to the value.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, postcard::Error> {
+    match postcard::take_from_bytes(bytes)? {
+        (value, []) => Ok(value),
+        _ => Err(postcard::Error::DeserializeBadEncoding),
+    }
+}

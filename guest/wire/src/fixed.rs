@@ -1,0 +1,99 @@
+//! Byte strings of fixed length: hashes, ids, salts and signatures.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use sha2::{Digest as _, Sha256};
+
+/// `N` bytes: hex in JSON and TOML, bytes in postcard.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Hex<const N: usize>(pub [u8; N]);
+
+/// A SHA-256 hash.
+pub type Digest = Hex<32>;
+/// Names a cell, a virtual key or an intent. Ids are random, so they count nothing.
+pub type Id = Hex<8>;
+pub type Salt = Hex<16>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected {0} hexadecimal digits")]
+pub struct HexError(usize);
+
+/// SHA-256 of the concatenation of `parts`.
+pub fn hash(parts: &[&[u8]]) -> Digest {
+    let mut hasher = Sha256::new();
+    parts.iter().for_each(|part| hasher.update(part));
+    Hex(hasher.finalize().into())
+}
+
+impl Salt {
+    /// The hash that stands for `payload` in the log.
+    pub fn hide(&self, payload: &[u8]) -> Digest {
+        hash(&[&self.0, payload])
+    }
+}
+
+impl Digest {
+    pub fn id(&self) -> Id {
+        Hex(std::array::from_fn(|index| self.0[index]))
+    }
+}
+
+impl<const N: usize> Hex<N> {
+    /// Hands the hex form to `use_text` without allocating, since every receipt has a dozen.
+    fn with_text<T>(&self, use_text: impl FnOnce(&str) -> T) -> T {
+        const DIGITS: &[u8; 16] = b"0123456789abcdef";
+        let pairs =
+            self.0.map(|byte| [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]]);
+        use_text(std::str::from_utf8(pairs.as_flattened()).unwrap_or_default())
+    }
+}
+
+impl<const N: usize> Default for Hex<N> {
+    fn default() -> Self {
+        Self([0; N])
+    }
+}
+
+impl<const N: usize> fmt::Display for Hex<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.with_text(|text| f.pad(text))
+    }
+}
+
+impl<const N: usize> fmt::Debug for Hex<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl<const N: usize> FromStr for Hex<N> {
+    type Err = HexError;
+
+    fn from_str(text: &str) -> Result<Self, HexError> {
+        let mut bytes = [0; N];
+        hex::decode_to_slice(text, &mut bytes).map_err(|_| HexError(2 * N))?;
+        Ok(Self(bytes))
+    }
+}
+
+impl<const N: usize> Serialize for Hex<N> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            self.with_text(|text| serializer.serialize_str(text))
+        } else {
+            serializer.serialize_bytes(&self.0)
+        }
+    }
+}
+
+impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        } else {
+            serde_bytes::deserialize(deserializer).map(Self)
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! What principals ask of a running VM at `POST /owner`, and what it answers.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::Time;
+use crate::effect::Op;
+use crate::fixed::{Digest, Id, Salt};
+use crate::keys::{PublicKey, Secret, SecretKey, Signed, Statement};
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    NewCell {
+        terms: Terms,
+        key: Id,
+        secret: Secret,
+    },
+    Cells,
+    /// Without a cell, every live cell that the principal's clearance covers.
+    Control {
+        cell: Option<String>,
+        control: Control,
+    },
+    Rollback {
+        cell: String,
+        from_call: u64,
+        declassify: bool,
+    },
+    Put {
+        collection: String,
+        key: String,
+        value: ByteBuf,
+    },
+    Get {
+        collection: String,
+        key: String,
+    },
+    List {
+        collection: String,
+        after: String,
+    },
+    Approvals,
+    Approval(Id),
+    Decide(Signed<Decision>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Cells(Vec<CellView>),
+    Rollback { undos: Vec<UndoView>, more: bool },
+    Value(Option<ByteBuf>),
+    Keys(Vec<String>),
+    Approvals(Vec<Id>),
+    Approval { intent: Intent, cell_name: String, salt: Salt, payload: ByteBuf },
+}
+
+/// What a cell may do. They are fixed when it is made.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Terms {
+    pub name: String,
+    /// When asking: none means the principal's own.
+    pub clearance: Option<String>,
+    /// The label that the cell starts with; none means the lowest.
+    pub label: Option<String>,
+    /// None means every tool.
+    pub tools: Option<BTreeSet<String>>,
+    pub calls: Option<u64>,
+    pub fuel: Option<u64>,
+    pub money: u64,
+    pub expires: Option<Time>,
+}
+
+/// What a cell has used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub calls: u64,
+    pub fuel: u64,
+    pub money: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Active,
+    Paused,
+    Revoked,
+    Expired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Control {
+    Pause,
+    Resume,
+    Revoke,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CellView {
+    pub id: Id,
+    pub status: Status,
+    pub label: String,
+    pub terms: Terms,
+    pub used: Usage,
+}
+
+/// What a rollback did with one write.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UndoView {
+    pub call: u64,
+    pub collection: String,
+    pub key: String,
+    pub outcome: Undone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Undone {
+    Undone,
+    /// Someone wrote the key later.
+    Conflict,
+    /// The cell's label has risen above the collection's.
+    WriteDown,
+    /// The earlier value no longer fits.
+    Full,
+}
+
+/// One effect that waits for approval, in full but for its payload.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Intent {
+    pub id: Id,
+    pub instance: String,
+    /// The audit key, which names the boot.
+    pub boot: PublicKey,
+    pub cell: Id,
+    pub call: u64,
+    pub tool: String,
+    pub op: Op,
+    pub target: String,
+    pub key: String,
+    /// A salted hash.
+    pub payload: Digest,
+    pub amount: u64,
+    /// The cell's label when the tool asked.
+    pub label: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decision {
+    pub intent: Intent,
+    pub approve: bool,
+}
+
+/// A principal signs the connection's exporter, so the header cannot be replayed on another.
+#[derive(Serialize)]
+struct Login(Digest);
+
+/// The `Authorization` header of a principal on the connection with this exporter.
+pub fn authorization(key: &SecretKey, exporter: &Digest) -> String {
+    format!("Anchorite-Principal {}.{}", key.public().0, key.sign(Login(*exporter)).signature)
+}
+
+/// The key that made an `Authorization` header for this connection, if it is one of the `known`.
+pub fn authenticate(
+    header: &str,
+    exporter: &Digest,
+    known: impl Fn(&PublicKey) -> bool,
+) -> Option<PublicKey> {
+    let (key, signature) = header.strip_prefix("Anchorite-Principal ")?.split_once('.')?;
+    let key = Some(PublicKey(key.parse().ok()?)).filter(known)?;
+    Signed { statement: Login(*exporter), signature: signature.parse().ok()? }.by(&key).map(|_| key)
+}
+
+impl Status {
+    /// An ended cell never comes back.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Revoked | Self::Expired)
+    }
+}
+
+impl Statement for Login {
+    const DOMAIN: &'static str = "anchorite/principal/1";
+}
+
+impl Statement for Decision {
+    const DOMAIN: &'static str = "anchorite/approval/1";
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixed::Hex;
+
+    #[test]
+    fn a_principals_header_cannot_be_replayed_on_another_connection() {
+        let key = SecretKey::from_seed([1; 32]);
+        let header = authorization(&key, &Hex([2; 32]));
+        assert_eq!(authenticate(&header, &Hex([2; 32]), |_| true), Some(key.public()));
+        assert_eq!(authenticate(&header, &Hex([3; 32]), |_| true), None);
+        assert_eq!(authenticate(&header, &Hex([2; 32]), |_| false), None);
+    }
+}

@@ -1,0 +1,131 @@
+//! Everything that decides the guest's behaviour. It is built into the boot file, and so measured.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use anchorite_labels::SchemeSpec;
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+use crate::effect::Capability;
+use crate::keys::PublicKey;
+use crate::manifest::{Level, Package};
+
+/// Labels in it are banners of `scheme`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub tee: Tee,
+    pub flavour: Flavour,
+    pub broker: PublicKey,
+    pub scheme: SchemeSpec,
+    /// How long an effect waits for an approver before silence denies it.
+    pub approval_seconds: u32,
+    pub principals: BTreeMap<String, Principal>,
+    pub signers: BTreeMap<String, Signer>,
+    /// A name that ends in `*` declares a family, whose members tools can create and drop.
+    pub collections: BTreeMap<String, Collection>,
+    pub destinations: BTreeMap<String, Destination>,
+    pub tools: Vec<Package>,
+    pub preapprovals: Vec<Preapproval>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tee {
+    None,
+    Snp,
+    Tdx,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Flavour {
+    /// Every tool is signed.
+    #[default]
+    Enclaved,
+    /// Unsigned tools load too, and each of their effects waits for approval.
+    Open,
+}
+
+/// A person who may act on the running VM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Principal {
+    pub key: PublicKey,
+    pub clearance: String,
+    pub may: BTreeSet<Right>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Right {
+    Cells,
+    Data,
+    Approve,
+    Declassify,
+}
+
+/// An entry of the trust root: a key that may vouch for tools.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signer {
+    pub key: PublicKey,
+    pub clearance: String,
+    pub level: Level,
+    pub expires: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Collection {
+    pub label: String,
+    pub size_mib: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Destination {
+    pub capability: Capability,
+    /// The highest label that may be sent to it.
+    pub accepts: String,
+    /// The label of its replies.
+    pub returns: String,
+}
+
+/// Lets one tool's irreversible effects on one target go ahead without an approver.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preapproval {
+    pub tool: String,
+    pub capability: Capability,
+    pub target: String,
+    /// The largest single payment; for `pay` only, which must have one.
+    pub cap: Option<u64>,
+}
+
+impl Policy {
+    pub fn encode(&self) -> Vec<u8> {
+        crate::encode(self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, postcard::Error> {
+        crate::decode(bytes)
+    }
+}
+
+impl Right {
+    pub const ALL: [Self; 4] = [Self::Cells, Self::Data, Self::Approve, Self::Declassify];
+}
+
+/// Whether `name` is `pattern`, or a member of the family that `pattern` declares.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+}
+
+impl fmt::Display for Tee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
