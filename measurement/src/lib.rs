@@ -1,1 +1,4 @@
 //! Predicted launch measurements, pins and signature verification.
+
+pub mod digest;
+pub mod pins;

@@ -1,0 +1,188 @@
+//! The pins file: which broker and which measured releases a client accepts.
+
+use anchorite_wire::keys::PublicKey;
+use anchorite_wire::policy::Tee;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::{Digest, Measurement};
+
+/// The version of the pins format.
+pub const VERSION: u32 = 1;
+
+/// More releases than any rolling upgrade needs, and few enough to review.
+pub const MAX_RELEASES: usize = 64;
+
+/// The longest pins file.
+pub const MAX_BYTES: usize = 256 * 1024;
+
+/// What a client accepts. Deserializing checks that the parts agree with each other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
+pub struct Pins {
+    pub version: u32,
+    pub tee: Tee,
+    /// The key that countersigns each boot.
+    pub broker: PublicKey,
+    /// Evidence must match one of these. A test boot has none.
+    pub releases: Vec<Release>,
+}
+
+/// One image, and what the hardware reports when it starts that image.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    /// The digest of the OCI manifest, which is what Cosign signs.
+    pub digest: Digest,
+    pub expect: Expected,
+}
+
+/// The values that evidence must carry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Expected {
+    Snp(SnpPin),
+    Tdx(TdxPin),
+}
+
+/// An SEV-SNP launch. Only `measurement` decides; the rest lets a mismatch name its cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SnpPin {
+    pub measurement: Measurement,
+    /// QEMU's name for the CPU model.
+    pub cpu: String,
+    pub vcpus: u32,
+    /// The `SEV_FEATURES` field of each vCPU.
+    pub features: u64,
+    /// The launch digest after firmware and boot file, before any vCPU.
+    pub memory: Measurement,
+    /// Where the firmware starts every vCPU but the first.
+    pub reset_address: u32,
+}
+
+/// A TDX launch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TdxPin {
+    /// The firmware, when the host adds and extends it page by page, as upstream KVM does.
+    pub mrtd: Measurement,
+    /// The same firmware, when the host adds a whole section before extending it.
+    pub mrtd_two_pass: Measurement,
+    /// The boot file.
+    pub rtmr1: Measurement,
+    pub rtmr2: Measurement,
+}
+
+/// Why text is not a usable pins file.
+#[derive(Debug, thiserror::Error)]
+pub enum PinsError {
+    #[error("not a pins file: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("a pins file is at most {MAX_BYTES} bytes")]
+    TooLarge,
+    #[error("these pins have version {0}, and this program reads version {VERSION}")]
+    Version(u32),
+    #[error("pins for a TEE need at least one release")]
+    NoRelease,
+    #[error("pins hold at most {MAX_RELEASES} releases; remove those that no longer run")]
+    TooManyReleases,
+    #[error("release {0} is not for the TEE that the pins name")]
+    WrongTee(Digest),
+    #[error("the pins name another {0}; one pins file serves one TEE and one broker")]
+    Unrelated(&'static str),
+}
+
+impl Pins {
+    /// Pins for a boot without a TEE, which only the broker's signature vouches for.
+    pub fn test_boot(broker: PublicKey) -> Self {
+        Self { version: VERSION, tee: Tee::None, broker, releases: Vec::new() }
+    }
+
+    /// Pins that accept one release.
+    pub fn for_release(broker: PublicKey, release: Release) -> Self {
+        Self { version: VERSION, tee: release.expect.tee(), broker, releases: vec![release] }
+    }
+
+    /// Reads a pins file, or the output of `measure --json`, which holds one under `pins`.
+    pub fn parse(text: &str) -> Result<Self, PinsError> {
+        #[derive(Deserialize)]
+        struct Outline {
+            version: Option<u32>,
+            pins: Option<Pins>,
+        }
+
+        if text.len() > MAX_BYTES {
+            return Err(PinsError::TooLarge);
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        match serde_json::from_str(text)? {
+            Outline { version: None, pins: Some(pins) } => Ok(pins),
+            // A later version may have other keys, so its number is the useful complaint.
+            Outline { version: Some(version), .. } if version != VERSION => {
+                Err(PinsError::Version(version))
+            }
+            _ => serde_json::from_str::<Unchecked>(text)?.try_into(),
+        }
+    }
+
+    /// The text of the pins file.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("pins hold only strings and numbers") + "\n"
+    }
+
+    /// Also accepts the releases of `newer`, for a rolling upgrade.
+    pub fn merged(mut self, newer: Self) -> Result<Self, PinsError> {
+        if self.tee != newer.tee {
+            return Err(PinsError::Unrelated("TEE"));
+        }
+        if self.broker != newer.broker {
+            return Err(PinsError::Unrelated("broker key"));
+        }
+        self.releases.retain(|release| !newer.releases.contains(release));
+        self.releases.extend(newer.releases);
+        self.checked()
+    }
+
+    fn checked(self) -> Result<Self, PinsError> {
+        if self.version != VERSION {
+            return Err(PinsError::Version(self.version));
+        }
+        if self.releases.len() > MAX_RELEASES {
+            return Err(PinsError::TooManyReleases);
+        }
+        if self.tee != Tee::None && self.releases.is_empty() {
+            return Err(PinsError::NoRelease);
+        }
+        match self.releases.iter().find(|release| release.expect.tee() != self.tee) {
+            Some(release) => Err(PinsError::WrongTee(release.digest)),
+            None => Ok(self),
+        }
+    }
+}
+
+impl Expected {
+    pub fn tee(&self) -> Tee {
+        match self {
+            Self::Snp(_) => Tee::Snp,
+            Self::Tdx(_) => Tee::Tdx,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Unchecked {
+    version: u32,
+    tee: Tee,
+    broker: PublicKey,
+    releases: Vec<Release>,
+}
+
+impl TryFrom<Unchecked> for Pins {
+    type Error = PinsError;
+
+    fn try_from(pins: Unchecked) -> Result<Self, PinsError> {
+        let Unchecked { version, tee, broker, releases } = pins;
+        Self { version, tee, broker, releases }.checked()
+    }
+}
