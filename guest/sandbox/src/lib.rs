@@ -1,1 +1,25 @@
 //! Runs one wasm tool under fuel and memory limits.
+//!
+//! A [`Program`] is compiled once. Each call is a [`Run`] with fresh memory, which its owner steps:
+//! a step ends when a slice of fuel is spent, when the tool asks for an effect, or when it is done.
+//! The sandbox carries out no effect itself.
+
+#![forbid(unsafe_code)]
+
+mod abi;
+mod failure;
+mod footprint;
+mod host;
+mod imports;
+mod meter;
+mod prepare;
+mod program;
+mod run;
+mod wasi;
+
+pub use failure::{Failure, LoadError};
+pub use program::{Program, operations};
+pub use run::{Run, Step, World};
+
+/// The version of the module `anchorite` that tools import.
+pub const ABI: u32 = 1;

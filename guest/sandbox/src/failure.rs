@@ -1,0 +1,119 @@
+//! Why a module was refused, and why a call failed.
+
+use anchorite_wire::limits::{MODULE_BYTES, PAYLOAD_BYTES};
+
+/// Why a file cannot be a tool. Each message says what to do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoadError {
+    #[error(
+        "the module has {0} bytes, over the limit of {limit} MiB; strip its debug information or \
+         optimise it for size",
+        limit = MODULE_BYTES >> 20
+    )]
+    TooLarge(usize),
+    #[error("this is {found}, not a wasm module; {help}")]
+    NotWasm { found: &'static str, help: &'static str },
+    #[error(
+        "this is a wasm component, not a core module; build for WASI preview 1 (wasm32-wasip1)"
+    )]
+    Component,
+    #[error(
+        "the module is damaged or uses a wasm feature that is not supported: {0}; build it without \
+         SIMD, threads, exceptions, garbage collection and 64-bit or multiple memories"
+    )]
+    Invalid(String),
+    #[error(
+        "the module has a start section, which cannot be paused; run that code from `_start` \
+         (in AssemblyScript, pass --exportStart _start)"
+    )]
+    StartSection,
+    #[error("the module imports {name:?} from {module:?}, which does not exist; {help}")]
+    UnknownImport { module: String, name: String, help: String },
+    #[error("the module imports {name:?} as {found}; declare it as {expected}")]
+    WrongSignature { name: String, found: String, expected: String },
+    #[error(
+        "the module imports the {kind} {name:?}, and only functions can be imported; define it in \
+         the module (link without --import-memory, --import-table and -shared)"
+    )]
+    NotAFunction { kind: &'static str, name: String },
+    #[error(
+        "the module does not export a function `_start` with no parameters or results; build a \
+         command with a `main`, not a library"
+    )]
+    NoStart,
+    #[error("the module does not export its memory as `memory`; link it with --export-memory")]
+    NoMemory,
+    #[error(
+        "the module starts with {needed_mib} MiB of memory, over its limit of {limit_mib} MiB; \
+         raise memory_mib in the tool's limits"
+    )]
+    MemoryOverLimit { needed_mib: usize, limit_mib: u32 },
+    #[error("the module has more than {limit} {what}; split it into smaller tools")]
+    TooMany { what: &'static str, limit: usize },
+    #[error("the module cannot be set up: {0}; check its data and element segments")]
+    Setup(String),
+}
+
+/// Why a call ended without a result. `said` is the end of what the tool printed, so a failure is
+/// as secret as a result.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("the tool ran out of fuel (its limit is {limit}, about one for each instruction)")]
+    OutOfFuel { limit: u64 },
+    #[error("the tool needed more than its memory limit of {}", size(*limit_bytes))]
+    MemoryLimit { limit_bytes: usize },
+    #[error("the tool overflowed its call stack")]
+    StackOverflow,
+    #[error("the tool trapped ({kind}){}", quote(said))]
+    Trap { kind: &'static str, said: String },
+    #[error("the tool exited with status {status}{}", quote(said))]
+    Exit { status: i32, said: String },
+    #[error("the tool's output is over the limit of {}", size(PAYLOAD_BYTES))]
+    OutputTooLarge,
+    #[error("the tool gave {import} a pointer outside its memory")]
+    BadPointer { import: &'static str },
+    #[error("the tool gave {import} a {argument} that is over the limit of {limit} bytes")]
+    TooLong { import: &'static str, argument: &'static str, limit: usize },
+    #[error("the tool gave {import} a {argument} that is not UTF-8")]
+    NotUtf8 { import: &'static str, argument: &'static str },
+    #[error("the tool gave sink_pay an amount that is not above zero")]
+    BadAmount,
+    /// Not the tool's fault.
+    #[error("the sandbox could not run the tool: {0}")]
+    Sandbox(String),
+}
+
+impl From<wasmi::Error> for Failure {
+    fn from(error: wasmi::Error) -> Self {
+        Self::Sandbox(error.to_string())
+    }
+}
+
+impl From<wasmparser::BinaryReaderError> for LoadError {
+    fn from(error: wasmparser::BinaryReaderError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl LoadError {
+    pub(crate) fn invalid(error: impl ToString) -> Self {
+        // A validator's message can quote a name from the module.
+        Self::Invalid(excerpt(&error.to_string()).replace(char::is_control, " "))
+    }
+}
+
+/// The start of a text that came from a module.
+pub(crate) fn excerpt(text: &str) -> String {
+    text.chars().take(160).collect()
+}
+
+fn size(bytes: usize) -> String {
+    match bytes % (1 << 20) {
+        0 => format!("{} MiB", bytes >> 20),
+        _ => format!("{} KiB", bytes >> 10),
+    }
+}
+
+fn quote(said: &str) -> String {
+    if said.is_empty() { String::new() } else { format!(": {said}") }
+}

@@ -1,0 +1,129 @@
+//! The most heap that one call of a module can take.
+
+use anchorite_wire::limits::PAYLOAD_BYTES;
+use wasmparser::{ElementItems, Payload};
+
+use crate::LoadError;
+
+/// Locals and operands of all active functions. It is allocated whole and never moves.
+pub(crate) const VALUE_STACK_BYTES: usize = 1 << 20;
+pub(crate) const CALL_DEPTH: usize = 8192;
+pub(crate) const TABLES: usize = 4;
+pub(crate) const TABLE_ELEMENTS: usize = 1 << 17;
+
+/// What a module declares, as far as it decides the size of an instance.
+#[derive(Default)]
+pub(crate) struct Footprint {
+    /// In bytes.
+    pub memory: Extent,
+    pub memory_grows: bool,
+    pub tables_grow: bool,
+    /// In elements.
+    tables: Vec<Extent>,
+    /// Functions, globals, exports, segments and the like, which wasmi makes anew for each instance.
+    entities: usize,
+    /// Export names, element lists and constant expressions.
+    entity_bytes: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extent {
+    pub initial: usize,
+    pub maximum: usize,
+}
+
+impl Footprint {
+    /// Takes in one section, which has been validated.
+    pub fn add(&mut self, section: &Payload) -> Result<(), LoadError> {
+        let (count, bytes) = match section {
+            Payload::MemorySection(memories) => {
+                for memory in memories.clone() {
+                    let memory = memory?;
+                    self.memory = Extent::new(memory.initial, memory.maximum, PAGE_BYTES);
+                }
+                (0, 0)
+            }
+            Payload::TableSection(tables) => {
+                for table in tables.clone() {
+                    let table = table?.ty;
+                    self.tables.push(Extent::new(table.initial, table.maximum, 1));
+                }
+                if self.tables.len() > TABLES {
+                    return Err(LoadError::TooMany { what: "tables", limit: TABLES });
+                }
+                if self.tables.iter().any(|table| table.initial > TABLE_ELEMENTS) {
+                    let what = "elements in a table";
+                    return Err(LoadError::TooMany { what, limit: TABLE_ELEMENTS });
+                }
+                (0, 0)
+            }
+            Payload::ElementSection(segments) => {
+                let mut items = 0;
+                for segment in segments.clone() {
+                    items += match segment?.items {
+                        ElementItems::Functions(list) => list.count(),
+                        ElementItems::Expressions(_, list) => list.count(),
+                    } as usize;
+                }
+                (segments.count(), items * 4 * ELEMENT_BYTES + segments.range().len() * 8)
+            }
+            // An import also has a host function behind it.
+            Payload::ImportSection(imports) => (imports.count() * 3, 0),
+            Payload::FunctionSection(functions) => (functions.count(), 0),
+            Payload::GlobalSection(globals) => (globals.count(), globals.range().len() * 24),
+            Payload::ExportSection(exports) => (exports.count(), exports.range().len() * 2),
+            Payload::DataSection(segments) => {
+                let mut expressions = 0;
+                for segment in segments.clone() {
+                    let segment = segment?;
+                    expressions += segment.range.len() - segment.data.len();
+                }
+                (segments.count(), expressions * 24)
+            }
+            _ => (0, 0),
+        };
+        self.entities += count as usize;
+        self.entity_bytes += bytes;
+        Ok(())
+    }
+
+    /// The bound, for a memory that may grow to `memory_limit` bytes.
+    pub fn reservation(&self, memory_limit: usize, has_effects: bool) -> usize {
+        let memory = self.memory.peak(if self.memory_grows { memory_limit } else { 0 });
+        let table_limit = if self.tables_grow { TABLE_ELEMENTS } else { 0 };
+        let tables: usize = self.tables.iter().map(|table| table.peak(table_limit)).sum();
+        // These two double, and the last step holds both the half and the whole.
+        let (frames, output) = (CALL_DEPTH * FRAME_BYTES * 3 / 2, PAYLOAD_BYTES * 3 / 2);
+        let effect_and_answer = if has_effects { 2 * PAYLOAD_BYTES } else { 0 };
+        let instance = self.entities * ENTITY_BYTES + self.entity_bytes + tables * ELEMENT_BYTES;
+        memory + instance + VALUE_STACK_BYTES + frames + output + effect_and_answer + FIXED_BYTES
+    }
+}
+
+const PAGE_BYTES: u64 = 1 << 16;
+// Upper bounds on the sizes of wasmi's private types, which `tests/reservation.rs` checks.
+const FRAME_BYTES: usize = 24;
+const ELEMENT_BYTES: usize = 4;
+const ENTITY_BYTES: usize = 256;
+/// The store, standard error, the random generator and a failure's text.
+const FIXED_BYTES: usize = 64 << 10;
+
+impl Extent {
+    fn new(initial: u64, maximum: Option<u64>, unit: u64) -> Self {
+        let size = |count: u64| usize::try_from(count.saturating_mul(unit)).unwrap_or(usize::MAX);
+        Self { initial: size(initial), maximum: size(maximum.unwrap_or(u64::MAX)) }
+    }
+
+    /// The most that is allocated at once. wasmi grows a `Vec`, which at least doubles, and the old
+    /// buffer lives until it has been copied.
+    fn peak(self, limit: usize) -> usize {
+        let largest = self.maximum.min(limit);
+        if largest <= self.initial {
+            self.initial
+        } else if largest <= 2 * self.initial {
+            3 * self.initial
+        } else {
+            3 * largest
+        }
+    }
+}

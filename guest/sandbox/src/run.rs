@@ -1,0 +1,191 @@
+//! One call of a tool, a slice of fuel at a time.
+
+use std::mem;
+
+use anchorite_wire::effect::{Answer, Effect};
+use wasmi::{
+    Error, Extern, Func, Instance, ResumableCall, ResumableCallHostTrap, ResumableCallOutOfFuel,
+    Store, TrapCode, Val,
+};
+
+use crate::host::{Host, Stop, dispatch};
+use crate::imports::Import;
+use crate::wasi::{ERROR_BYTES, fill_random};
+use crate::{Failure, Program, abi};
+
+/// All that a tool can learn of the world without an effect.
+#[derive(Clone, Copy)]
+pub struct World {
+    /// Where its calendar clock starts.
+    pub unix_millis: u64,
+    /// The key of its random bytes. Give each call a new one.
+    pub seed: [u8; 32],
+}
+
+/// How a step ended.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The slice is spent. Let others run, then step again.
+    Yield,
+    /// The tool waits for [`Run::answer`]. To refuse, drop the run.
+    Effect(Effect),
+    /// The tool's standard output, if it exited with status 0.
+    Done(Result<Vec<u8>, Failure>),
+}
+
+/// A call in progress. It does not borrow its [`Program`].
+pub struct Run {
+    store: Store<Host>,
+    stage: Stage,
+}
+
+impl Run {
+    /// Runs until the slice is spent, or the tool asks for an effect or ends.
+    ///
+    /// A slice lasts across effects, so a tool that does nothing but ask for them still yields.
+    pub fn step(&mut self) -> Step {
+        self.advance().unwrap_or_else(|failure| Step::Done(Err(failure)))
+    }
+
+    /// Gives the answer to the effect that the last step returned.
+    pub fn answer(&mut self, answer: Answer) {
+        self.stage = match mem::replace(&mut self.stage, Stage::Over) {
+            Stage::Asking(call) => match abi::hold(self.store.data_mut(), answer) {
+                Ok(value) => Stage::Returning(call, value),
+                Err(failure) => Stage::Failed(failure),
+            },
+            _ => Stage::Failed(Failure::Sandbox("it was answered without having asked".into())),
+        };
+    }
+
+    /// The same for equal inputs, world and answers, and never above the limit.
+    pub fn fuel_used(&self) -> u64 {
+        self.store.data().fuel.used
+    }
+
+    pub(crate) fn new(program: &Program, input: Vec<u8>, world: World, fuel: u64) -> Self {
+        let mut host = Host::new(input, world, fuel, program.memory_limit);
+        host.fuel.slice = fuel.min(SLICE);
+        let mut store = Store::new(program.module.engine(), host);
+        store.limiter(|host| &mut host.growth);
+        let stage = match instantiate(program, &mut store) {
+            Ok(start) => Stage::New(start),
+            Err(error) => Stage::Failed(error.into()),
+        };
+        Self { store, stage }
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        match &self.stage {
+            Stage::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+
+    fn advance(&mut self) -> Result<Step, Failure> {
+        let stage = mem::replace(&mut self.stage, Stage::Over);
+        if let (Stage::Returning(..), Some(memory)) = (&stage, self.store.data().memory) {
+            let (memory, host) = memory.data_and_store_mut(&mut self.store);
+            fill_random(host, memory)?;
+            if host.fuel.slice == 0 && host.fuel.left() > 0 {
+                return self.pause(stage, 0);
+            }
+        }
+        let store = &mut self.store;
+        store.set_fuel(store.data().fuel.slice)?;
+        let outcome = match stage {
+            Stage::New(start) => start.call_resumable(&mut *store, &[], &mut []),
+            Stage::Sliced(call) => call.resume(&mut *store, &mut []),
+            Stage::Returning(call, value) => call.resume(&mut *store, &[Val::I32(value)], &mut []),
+            Stage::Failed(failure) => return Err(failure),
+            Stage::Asking(_) => return Err(Failure::Sandbox("its effect got no answer".into())),
+            Stage::Over => return Err(Failure::Sandbox("it has already ended".into())),
+        };
+        let slice = store.get_fuel()?;
+        let host = store.data_mut();
+        host.fuel.settle(slice);
+        match (host.stop.take(), outcome) {
+            (Some(Stop::Fail(failure)), _) => Err(failure),
+            (Some(Stop::Exit(0)), _) | (None, Ok(ResumableCall::Finished)) => {
+                Ok(Step::Done(Ok(mem::take(&mut host.output))))
+            }
+            (Some(Stop::Exit(status)), _) => {
+                Err(blame_memory(host)
+                    .unwrap_or_else(|| Failure::Exit { status, said: said(host) }))
+            }
+            (Some(Stop::Effect(effect)), Ok(ResumableCall::HostTrap(call))) => {
+                self.stage = Stage::Asking(call);
+                Ok(Step::Effect(effect))
+            }
+            (Some(Stop::Pause(value)), Ok(ResumableCall::HostTrap(call))) => {
+                self.pause(Stage::Returning(call, value), 0)
+            }
+            (_, Ok(ResumableCall::OutOfFuel(call))) => {
+                let required = call.required_fuel();
+                self.pause(Stage::Sliced(call), required)
+            }
+            (_, Ok(_)) => Err(Failure::Sandbox("an import stopped it without a reason".into())),
+            (_, Err(error)) => Err(blame_memory(host).unwrap_or_else(|| trap(host, error))),
+        }
+    }
+
+    /// Readies the next slice, made larger if one operation needs more than a slice holds.
+    fn pause(&mut self, stage: Stage, required: u64) -> Result<Step, Failure> {
+        let fuel = &mut self.store.data_mut().fuel;
+        if required > fuel.left() {
+            return Err(fuel.exhaust());
+        }
+        fuel.slice = SLICE.max(required).min(fuel.left());
+        self.stage = stage;
+        Ok(Step::Yield)
+    }
+}
+
+/// About 0.1 ms of native time.
+const SLICE: u64 = 100_000;
+
+enum Stage {
+    New(Func),
+    Sliced(ResumableCallOutOfFuel),
+    Asking(ResumableCallHostTrap),
+    /// Inside an import, which will return this value.
+    Returning(ResumableCallHostTrap, i32),
+    Failed(Failure),
+    Over,
+}
+
+/// Returns the tool's `_start`.
+fn instantiate(program: &Program, store: &mut Store<Host>) -> Result<Func, Error> {
+    let link = |&Import { name, ref ty, function }| {
+        Extern::Func(Func::new(&mut *store, ty.clone(), move |caller, arguments, results| {
+            dispatch(name, function, caller, arguments, results)
+        }))
+    };
+    let imports: Vec<_> = program.imports.iter().map(link).collect();
+    let instance = Instance::new(&mut *store, &program.module, &imports)?;
+    store.data_mut().memory = instance.get_memory(&*store, "memory");
+    instance.get_func(&*store, "_start").ok_or_else(|| Error::new("it has no `_start`"))
+}
+
+/// Allocators abort or exit when growth is refused, which would hide the cause.
+fn blame_memory(host: &Host) -> Option<Failure> {
+    host.growth.refused.then_some(Failure::MemoryLimit { limit_bytes: host.growth.limit_bytes })
+}
+
+fn trap(host: &Host, error: Error) -> Failure {
+    let kind = match error.as_trap_code() {
+        Some(TrapCode::StackOverflow) => return Failure::StackOverflow,
+        Some(TrapCode::UnreachableCodeReached) => "it aborted or reached `unreachable`",
+        Some(TrapCode::IndirectCallToNull) => "call through a null function pointer",
+        Some(TrapCode::OutOfSystemMemory) | None => return error.into(),
+        Some(code) => code.trap_message(),
+    };
+    Failure::Trap { kind, said: said(host) }
+}
+
+/// The end of standard error, or of standard output if that is empty.
+fn said(host: &Host) -> String {
+    let stream = if host.errors.trim_ascii().is_empty() { &host.output } else { &host.errors };
+    let end = stream.rchunks(ERROR_BYTES).next().unwrap_or_default();
+    String::from_utf8_lossy(end.trim_ascii()).into_owned()
+}
