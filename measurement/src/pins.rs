@@ -5,6 +5,7 @@ use anchorite_wire::policy::Tee;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::{Digest, Measurement};
+use crate::launch::Cpu;
 
 /// The version of the pins format.
 pub const VERSION: u32 = 1;
@@ -49,8 +50,7 @@ pub enum Expected {
 #[serde(deny_unknown_fields)]
 pub struct SnpPin {
     pub measurement: Measurement,
-    /// QEMU's name for the CPU model.
-    pub cpu: String,
+    pub cpu: Cpu,
     pub vcpus: u32,
     /// The `SEV_FEATURES` field of each vCPU.
     pub features: u64,
@@ -71,6 +71,8 @@ pub struct TdxPin {
     /// The boot file.
     pub rtmr1: Measurement,
     pub rtmr2: Measurement,
+    /// The boot file's hash, from which RTMR1 follows when the firmware had to repeat a step.
+    pub authenticode: Measurement,
 }
 
 /// Why text is not a usable pins file.

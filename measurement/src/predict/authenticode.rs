@@ -1,0 +1,44 @@
+//! The Authenticode hash of a PE file, which is what TDX firmware measures.
+
+use super::{PredictError, size_at, u16_at};
+use crate::digest::{Measurement, sha384};
+
+/// SHA-384 of `file` without its checksum and its certificate directory entry.
+///
+/// The file must be its headers and then its sections, with no gap and no certificate. Tools
+/// disagree about any other shape, and some would leave bytes unmeasured.
+pub fn authenticode(file: &[u8]) -> Result<Measurement, PredictError> {
+    hashed_parts(file).map(|parts| sha384(&parts)).ok_or(PredictError::BootFile)
+}
+
+fn hashed_parts(file: &[u8]) -> Option<[&[u8]; 3]> {
+    const PE32_PLUS: u16 = 0x20B;
+    const CERTIFICATE_DIRECTORY: usize = 4;
+
+    let signature = size_at(file, 0x3C)?;
+    let coff = file.get(signature..)?.strip_prefix(b"PE\0\0")?;
+    let (optional, table) = coff.get(20..)?.split_at_checked(u16_at(coff, 16)?.into())?;
+    if !file.starts_with(b"MZ") || u16_at(optional, 0)? != PE32_PLUS {
+        return None;
+    }
+
+    let mut end = size_at(optional, 60)?;
+    for section in table.as_chunks::<40>().0.get(..u16_at(coff, 2)?.into())? {
+        let (size, offset) = (size_at(section, 16)?, size_at(section, 20)?);
+        if size != 0 && offset != end {
+            return None;
+        }
+        end = end.checked_add(size)?;
+    }
+    if end != file.len() {
+        return None;
+    }
+
+    let (before_checksum, rest) = file.split_at_checked(signature.checked_add(24 + 64)?)?;
+    let rest = rest.get(4..)?;
+    if size_at(optional, 108)? <= CERTIFICATE_DIRECTORY {
+        return Some([before_checksum, rest, &[]]);
+    }
+    let (before_entry, rest) = rest.split_at_checked(112 + 8 * CERTIFICATE_DIRECTORY - 68)?;
+    Some([before_checksum, before_entry, rest.strip_prefix(&[0; 8])?])
+}

@@ -1,0 +1,120 @@
+//! Holds reported measurements against pins, and names the input that differs.
+
+use anchorite_wire::policy::Tee;
+
+use super::{snp, tdx};
+use crate::digest::Measurement;
+use crate::launch::{Cpu, MAX_VCPUS, SNP_ACTIVE};
+use crate::pins::{Expected, Pins, Release, SnpPin, TdxPin};
+
+/// The measurements in a piece of evidence.
+#[derive(Clone, Copy, Debug)]
+pub enum Reported {
+    Snp { measurement: Measurement },
+    Tdx { mrtd: Measurement, rtmr1: Measurement, rtmr2: Measurement },
+}
+
+/// Why evidence matches no pinned release, from the vaguest reason to the most exact.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Mismatch {
+    #[error("the pins are for tee \"{0}\", and the evidence is not")]
+    Tee(Tee),
+    #[error(
+        "the firmware or the boot file differs; no CPU type, vCPU count or feature explains it"
+    )]
+    Memory,
+    #[error("the firmware differs (MRTD)")]
+    Firmware,
+    #[error("the firmware matches, but the boot file differs (RTMR1)")]
+    BootFile,
+    #[error("firmware and boot file match, but something else was measured (RTMR2)")]
+    Rtmr2,
+    #[error("firmware and boot file match, but {}", .0.join(", and "))]
+    Vcpus(Vec<String>),
+}
+
+/// How often the guest may have had to try again to leave the firmware.
+const MAX_EXIT_FAILURES: usize = 3;
+
+/// The `SEV_FEATURES` that KVM can turn on.
+const DEBUG_SWAP: u64 = 1 << 5;
+const SECURE_TSC: u64 = 1 << 9;
+
+impl Pins {
+    /// The release that `reported` belongs to, or how it differs from the closest one.
+    pub fn release_for(&self, reported: &Reported) -> Result<&Release, Mismatch> {
+        let mut closest = Mismatch::Tee(self.tee);
+        for release in &self.releases {
+            match release.expect.compare(reported) {
+                Ok(()) => return Ok(release),
+                Err(mismatch) if mismatch.closeness() > closest.closeness() => closest = mismatch,
+                Err(_) => {}
+            }
+        }
+        Err(closest)
+    }
+}
+
+impl Expected {
+    fn compare(&self, reported: &Reported) -> Result<(), Mismatch> {
+        match (self, *reported) {
+            (Self::Snp(pin), Reported::Snp { measurement }) if pin.measurement == measurement => {
+                Ok(())
+            }
+            (Self::Snp(pin), Reported::Snp { measurement }) => {
+                Err(other_vcpus(pin, measurement).map_or(Mismatch::Memory, Mismatch::Vcpus))
+            }
+            (Self::Tdx(pin), Reported::Tdx { mrtd, rtmr1, rtmr2 }) => {
+                if ![pin.mrtd, pin.mrtd_two_pass].contains(&mrtd) {
+                    Err(Mismatch::Firmware)
+                } else if !is_boot_file(pin, rtmr1) {
+                    Err(Mismatch::BootFile)
+                } else if pin.rtmr2 != rtmr2 {
+                    Err(Mismatch::Rtmr2)
+                } else {
+                    Ok(())
+                }
+            }
+            _ => Err(Mismatch::Tee(self.tee())),
+        }
+    }
+}
+
+impl Mismatch {
+    fn closeness(&self) -> usize {
+        match self {
+            Self::Tee(_) => 0,
+            Self::Memory | Self::Firmware => 1,
+            Self::BootFile => 2,
+            Self::Rtmr2 => 3,
+            Self::Vcpus(differences) => usize::MAX - differences.len(),
+        }
+    }
+}
+
+/// The pinned RTMR1 decides: the Authenticode hash counts only if it leads to that value.
+fn is_boot_file(pin: &TdxPin, rtmr1: Measurement) -> bool {
+    let after = |failures| tdx::rtmr1(pin.authenticode, failures);
+    pin.rtmr1 == rtmr1
+        || pin.rtmr1 == after(0) && (1..=MAX_EXIT_FAILURES).any(|n| after(n) == rtmr1)
+}
+
+/// Tries every set of vCPUs on the pinned memory, and describes the one that gives `reported`.
+fn other_vcpus(pin: &SnpPin, reported: Measurement) -> Option<Vec<String>> {
+    let feature_sets = [0, DEBUG_SWAP, SECURE_TSC, DEBUG_SWAP | SECURE_TSC];
+    let mut candidates =
+        Cpu::ALL.into_iter().flat_map(|cpu| feature_sets.map(|more| (cpu, SNP_ACTIVE | more)));
+    let (cpu, features, vcpus) = candidates.find_map(|(cpu, features)| {
+        let digests = snp::after_each_vcpu(pin.memory, pin.reset_address, cpu, features).ok()?;
+        let (vcpus, _) = (1..=MAX_VCPUS).zip(digests).find(|(_, digest)| *digest == reported)?;
+        Some((cpu, features, vcpus))
+    })?;
+
+    let differences = [
+        (cpu != pin.cpu).then(|| format!("the CPU type is {cpu}, not {}", pin.cpu)),
+        (vcpus != pin.vcpus).then(|| format!("the vCPU count is {vcpus}, not {}", pin.vcpus)),
+        (features != pin.features)
+            .then(|| format!("the SEV features are {features:#x}, not {:#x}", pin.features)),
+    ];
+    Some(differences.into_iter().flatten().collect()).filter(|all: &Vec<_>| !all.is_empty())
+}

@@ -1,0 +1,88 @@
+//! What SEV-SNP and TDX hardware will report for a firmware, a boot file and a launch.
+
+mod authenticode;
+mod mismatch;
+pub mod ovmf;
+pub mod snp;
+pub mod tdx;
+
+pub use authenticode::authenticode;
+pub use mismatch::{Mismatch, Reported};
+
+use crate::digest::Digest;
+use crate::launch::{Launch, LaunchError};
+use crate::pins::{Expected, SnpPin, TdxPin};
+
+/// Why no measurement can be predicted.
+#[derive(Debug, thiserror::Error)]
+pub enum PredictError {
+    #[error("an image for a test boot has no measurement")]
+    NoTee,
+    #[error(transparent)]
+    Launch(#[from] LaunchError),
+    #[error("the firmware has no valid {0}")]
+    Firmware(&'static str),
+    #[error("the boot file is not a PE32+ image whose sections follow each other to its end")]
+    BootFile,
+    #[error("cannot lay out a vCPU: {0}")]
+    Vcpu(#[from] sev::error::MeasurementError),
+}
+
+/// A boot file with its SHA-256, which whoever stores it by content already has.
+#[derive(Clone, Copy)]
+pub struct BootFile<'a> {
+    pub bytes: &'a [u8],
+    pub digest: Digest,
+}
+
+/// The values that hardware reports for this launch, which has no command line and no initrd.
+pub fn predict(
+    launch: &Launch,
+    firmware: &[u8],
+    boot_file: BootFile<'_>,
+) -> Result<Expected, PredictError> {
+    launch.check()?;
+    match *launch {
+        Launch::None {} => Err(PredictError::NoTee),
+        Launch::Snp { cpu, vcpus, features, .. } => {
+            let layout = ovmf::SnpLayout::read(firmware)?;
+            let table = snp::HashTable::for_boot_file(boot_file.digest);
+            let memory = snp::with_sections(snp::firmware_digest(firmware)?, &layout, &table)?;
+            let reset_address = layout.reset_address;
+            let measurement = snp::with_vcpus(memory, reset_address, cpu, features, vcpus)?;
+            Ok(Expected::Snp(SnpPin { measurement, cpu, vcpus, features, memory, reset_address }))
+        }
+        Launch::Tdx {} => {
+            let sections = ovmf::tdx_sections(firmware)?;
+            let authenticode = authenticode(boot_file.bytes)?;
+            Ok(Expected::Tdx(TdxPin {
+                mrtd: tdx::mrtd(&sections, tdx::PageOrder::OnePass),
+                mrtd_two_pass: tdx::mrtd(&sections, tdx::PageOrder::TwoPass),
+                rtmr1: tdx::rtmr1(authenticode, 0),
+                // It is Linux, not the firmware, that measures a command line and an initrd.
+                rtmr2: tdx::replay([]),
+                authenticode,
+            }))
+        }
+    }
+}
+
+const PAGE: usize = 4096;
+
+/// The `N` bytes at `offset`.
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
+    field(bytes, offset).map(u16::from_le_bytes)
+}
+
+fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    field(bytes, offset).map(u32::from_le_bytes)
+}
+
+/// A 32-bit size or offset.
+fn size_at(bytes: &[u8], offset: usize) -> Option<usize> {
+    u32_at(bytes, offset)?.try_into().ok()
+}

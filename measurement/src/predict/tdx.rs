@@ -1,0 +1,69 @@
+//! The TDX registers: MRTD, which the TDX module computes, and the RTMRs, which firmware extends.
+
+use anchorite_wire::fixed::Hex;
+use sha2::{Digest as _, Sha384};
+
+use super::PAGE;
+use super::ovmf::TdxSection;
+use crate::digest::{Measurement, sha384};
+
+/// The order in which a host builds a trust domain. The two differ in MRTD and not in meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PageOrder {
+    /// Each page is added and then extended.
+    OnePass,
+    /// All pages of a section are added, and then all are extended.
+    TwoPass,
+}
+
+pub fn mrtd(sections: &[TdxSection<'_>], order: PageOrder) -> Measurement {
+    const CHUNK: usize = 256;
+
+    let mut hasher = Sha384::new();
+    for section in sections {
+        let step = if order == PageOrder::OnePass { PAGE } else { section.size.max(PAGE) };
+        for start in (0..section.size).step_by(step) {
+            let address = section.address + start as u64;
+            if section.added {
+                for page in (address..address + step as u64).step_by(PAGE) {
+                    record(&mut hasher, b"MEM.PAGE.ADD", page);
+                }
+            }
+            let contents = section.extended.and_then(|bytes| bytes.get(start..start + step));
+            let chunks = contents.unwrap_or_default().chunks(CHUNK);
+            for (chunk, address) in chunks.zip((address..).step_by(CHUNK)) {
+                record(&mut hasher, b"MR.EXTEND", address);
+                hasher.update(chunk);
+            }
+        }
+    }
+    Hex(hasher.finalize().into())
+}
+
+/// RTMR1 once the kernel with this Authenticode hash has left the firmware.
+///
+/// Leaving fails if the memory map has just changed. Each of the `failures` is measured too.
+pub fn rtmr1(authenticode: Measurement, failures: usize) -> Measurement {
+    let event = |text: &[u8]| sha384(&[text]);
+    let start = [authenticode, event(b"Calling EFI Application from Boot Option"), event(&[0; 4])];
+    let failed = std::iter::repeat_n(event(b"Exit Boot Services Returned with Failure"), failures);
+    let end = [
+        event(b"Exit Boot Services Invocation"),
+        event(b"Exit Boot Services Returned with Success"),
+    ];
+    replay(start.into_iter().chain(failed).chain(end))
+}
+
+/// The value of an RTMR after these events.
+pub fn replay(events: impl IntoIterator<Item = Measurement>) -> Measurement {
+    let extend = |register: Measurement, event: Measurement| sha384(&[&register.0, &event.0]);
+    events.into_iter().fold(Measurement::default(), extend)
+}
+
+/// What `TDH.MEM.PAGE.ADD` and `TDH.MR.EXTEND` hash: their name and the address, in 128 bytes.
+fn record(hasher: &mut Sha384, name: &[u8], address: u64) {
+    let mut bytes = [0; 128];
+    bytes[..name.len()].copy_from_slice(name);
+    bytes[16..24].copy_from_slice(&address.to_le_bytes());
+    hasher.update(bytes);
+}

@@ -1,0 +1,90 @@
+//! Checks a Sigstore bundle over a digest, with no network.
+
+use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
+use sigstore_verify::types::{Bundle, DerPublicKey, Sha256Hash};
+use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy, Verifier};
+
+use crate::digest::Digest;
+
+/// Whose signature is wanted.
+#[derive(Clone, Debug)]
+pub enum Signer {
+    /// The holder of this public key, in PEM.
+    Key(String),
+    /// Whoever `issuer` knows as `identity`. Both must match exactly.
+    Keyless { identity: String, issuer: String },
+}
+
+/// A digest whose signature has been checked. Only [`verify`] makes one.
+#[derive(Clone, Debug)]
+pub struct Verified {
+    digest: Digest,
+    logged: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SigstoreError {
+    /// One of the inputs cannot be read, so nothing was checked.
+    #[error("not a {what}: {why}")]
+    Input { what: &'static str, why: String },
+    #[error("the signature is refused: {0}")]
+    Refused(String),
+}
+
+/// Checks that `bundle` holds `signer`'s signature on `digest`, or on a statement about it.
+///
+/// Without `trusted_root`, the root of the public Sigstore service is used, as it was when this
+/// program was built. A keyless signature must be in the transparency log. A signature by key
+/// need not be, but any log entry that it carries must hold.
+pub fn verify(
+    bundle: &str,
+    digest: Digest,
+    signer: &Signer,
+    trusted_root: Option<&str>,
+) -> Result<Verified, SigstoreError> {
+    let bundle = Bundle::from_json(text(bundle)).map_err(unreadable("Sigstore bundle"))?;
+    let root = text(trusted_root.unwrap_or(SIGSTORE_PRODUCTION_TRUSTED_ROOT));
+    let root = TrustedRoot::from_json(root).map_err(unreadable("trusted root"))?;
+    let verifier = Verifier::new(&root).map_err(unreadable("trusted root"))?;
+
+    let artifact = Sha256Hash::new(digest.0.0);
+    let result = match signer {
+        Signer::Key(pem) => {
+            let key = DerPublicKey::from_pem(text(pem)).map_err(unreadable("PEM public key"))?;
+            let mut policy = PublicKeyVerificationPolicy::new(key);
+            if bundle.verification_material.tlog_entries.is_empty() {
+                policy = policy.skip_tlog_unsafe();
+            }
+            verifier.verify(artifact, &bundle, &policy)
+        }
+        Signer::Keyless { identity, issuer } => {
+            verifier.verify(artifact, &bundle, &VerificationPolicy::new(identity, issuer))
+        }
+    };
+    let result = result.map_err(|error| SigstoreError::Refused(printable(&error)))?;
+    Ok(Verified { digest, logged: result.tlog_verified() })
+}
+
+impl Verified {
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// Whether the signature is proven to be in a transparency log.
+    pub fn logged(&self) -> bool {
+        self.logged
+    }
+}
+
+fn text(file: &str) -> &str {
+    file.trim_start_matches('\u{feff}').trim()
+}
+
+fn unreadable<E: std::fmt::Display>(what: &'static str) -> impl Fn(E) -> SigstoreError {
+    move |error| SigstoreError::Input { what, why: printable(&error) }
+}
+
+/// Errors quote the bundle, whose author must not get to write to a terminal.
+fn printable(error: &impl std::fmt::Display) -> String {
+    error.to_string().replace(char::is_control, "\u{fffd}")
+}
