@@ -1,1 +1,14 @@
 //! Audit records, the Merkle tree over them, checkpoints, receipts and sealed groups.
+//!
+//! The guest appends to a [`group::Writer`] and sends what it seals to the broker over the [`link`].
+//! An auditor reads the same records from an [`export`], and checks them with [`verify`].
+#![forbid(unsafe_code)]
+
+pub mod checkpoint;
+pub mod export;
+pub mod group;
+pub mod link;
+pub mod receipt;
+pub mod record;
+pub mod tree;
+pub mod verify;

@@ -1,0 +1,218 @@
+//! Groups: records and state changes, encrypted and signed together, which the broker stores.
+
+use anchorite_wire::fixed::{Digest, hash};
+use anchorite_wire::keys::{PublicKey, Secret, SecretKey, Signature};
+use graviola::aead::AesGcm;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::Checkpoint;
+use crate::record::Record;
+use crate::tree::{self, Tree};
+
+/// The version of a stored group and of the entries in it.
+pub const VERSION: u8 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub version: u8,
+    /// Its place among all the groups of the instance, from 0.
+    pub number: u64,
+    /// The audit key of the boot that sealed it.
+    pub key: PublicKey,
+    /// The log with this group in it.
+    pub checkpoint: Checkpoint,
+    pub signature: Signature,
+    tag: [u8; 16],
+    #[serde(with = "serde_bytes")]
+    ciphertext: Vec<u8>,
+}
+
+/// Where an instance's log ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub groups: u64,
+    pub checkpoint: Checkpoint,
+}
+
+/// The postcard encoding of a record, or of a change that only the dispatcher understands.
+#[derive(Serialize, Deserialize)]
+pub enum Entry<'a> {
+    Record(#[serde(with = "serde_bytes")] &'a [u8]),
+    Change(#[serde(with = "serde_bytes")] &'a [u8]),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("group {number} of the log {problem}")]
+pub struct Damage {
+    pub number: u64,
+    pub problem: String,
+}
+
+/// Reads an instance's groups from the first, checking each against those before it.
+pub struct Reader {
+    state_key: Secret,
+    head: Head,
+    tree: Tree,
+    cipher: Option<(PublicKey, AesGcm)>,
+}
+
+/// Continues the log for one boot.
+pub struct Writer {
+    instance: String,
+    key: PublicKey,
+    cipher: AesGcm,
+    head: Head,
+    tree: Tree,
+    open: Vec<u8>,
+    scratch: Vec<u8>,
+}
+
+impl Group {
+    pub fn head(&self) -> Head {
+        Head { groups: self.number.saturating_add(1), checkpoint: self.checkpoint }
+    }
+
+    /// Whether this is the next group after `head`.
+    pub fn follows(&self, head: &Head) -> bool {
+        self.number == head.groups
+            && self.checkpoint.chain == chain(head, &self.tag, &self.ciphertext)
+    }
+
+    pub fn is_signed(&self, instance: &str) -> bool {
+        self.key.verifies(self.checkpoint.body(instance).as_bytes(), &self.signature)
+    }
+}
+
+impl Head {
+    pub fn empty() -> Self {
+        Self { groups: 0, checkpoint: Checkpoint::empty() }
+    }
+}
+
+impl Reader {
+    pub fn new(state_key: Secret) -> Self {
+        Self { state_key, head: Head::empty(), tree: Tree::default(), cipher: None }
+    }
+
+    pub fn head(&self) -> Head {
+        self.head
+    }
+
+    /// Decrypts the next group and hands over its entries.
+    pub fn read(
+        &mut self,
+        mut group: Group,
+        mut each: impl FnMut(Entry<'_>) -> Result<(), String>,
+    ) -> Result<(), Damage> {
+        let number = self.head.groups;
+        let damage = |problem: &str| Damage { number, problem: problem.into() };
+        if group.version != VERSION {
+            return Err(damage(&format!(
+                "has format {}, which needs a later release",
+                group.version
+            )));
+        }
+        if !group.follows(&self.head) {
+            return Err(damage("is missing, changed or out of place"));
+        }
+        self.cipher.take_if(|(key, _)| *key != group.key);
+        let (_, cipher) =
+            self.cipher.get_or_insert_with(|| (group.key, cipher(&self.state_key, &group.key)));
+        cipher
+            .decrypt(&nonce(number), &[], &mut group.ciphertext, &group.tag)
+            .map_err(|_| damage("does not decrypt"))?;
+
+        let mut rest = group.ciphertext.as_slice();
+        while !rest.is_empty() {
+            let entry;
+            (entry, rest) = postcard::take_from_bytes(rest).map_err(|_| damage("is malformed"))?;
+            if let Entry::Record(bytes) = entry {
+                self.tree.push(tree::leaf(bytes));
+            }
+            each(entry).map_err(|problem| damage(&problem))?;
+        }
+        self.head = group.head();
+        Ok(())
+    }
+
+    /// Ends the reading, which must have reached `head`, and goes on to write under a new audit key.
+    pub fn into_writer(
+        self,
+        head: &Head,
+        instance: &str,
+        key: PublicKey,
+    ) -> Result<Writer, Damage> {
+        if self.head != *head || self.tree.root() != head.checkpoint.root {
+            return Err(Damage {
+                number: self.head.groups,
+                problem: "is not the head that the broker holds".into(),
+            });
+        }
+        let cipher = cipher(&self.state_key, &key);
+        let (instance, head, tree) = (instance.into(), self.head, self.tree);
+        Ok(Writer { instance, key, cipher, head, tree, open: Vec::new(), scratch: Vec::new() })
+    }
+}
+
+impl Writer {
+    /// Appends a record, and returns its leaf.
+    pub fn record(&mut self, record: &Record) -> Digest {
+        self.scratch.clear();
+        self.scratch = anchorite_wire::encode_onto(record, std::mem::take(&mut self.scratch));
+        self.open = anchorite_wire::encode_onto(
+            &Entry::Record(&self.scratch),
+            std::mem::take(&mut self.open),
+        );
+        let leaf = tree::leaf(&self.scratch);
+        self.tree.push(leaf);
+        leaf
+    }
+
+    pub fn change(&mut self, change: &impl Serialize) {
+        let change = anchorite_wire::encode(change);
+        self.open =
+            anchorite_wire::encode_onto(&Entry::Change(&change), std::mem::take(&mut self.open));
+    }
+
+    /// The bytes appended since the last seal.
+    pub fn unsealed(&self) -> usize {
+        self.open.len()
+    }
+
+    /// `key` is the secret half of the key given to [`Reader::into_writer`].
+    pub fn seal(&mut self, key: &SecretKey) -> Group {
+        let (number, mut ciphertext, mut tag) =
+            (self.head.groups, std::mem::take(&mut self.open), [0; 16]);
+        self.cipher.encrypt(&nonce(number), &[], &mut ciphertext, &mut tag);
+        let chain = chain(&self.head, &tag, &ciphertext);
+        let checkpoint = Checkpoint { size: self.tree.size(), root: self.tree.root(), chain };
+        let signature = key.sign_bytes(checkpoint.body(&self.instance).as_bytes());
+        let group = Group {
+            version: VERSION,
+            number,
+            key: self.key,
+            checkpoint,
+            signature,
+            tag,
+            ciphertext,
+        };
+        self.head = group.head();
+        group
+    }
+}
+
+/// Each boot has a key of its own, so no nonce repeats, even between a fenced VM and its successor.
+fn cipher(state_key: &Secret, audit_key: &PublicKey) -> AesGcm {
+    let key = Secret(state_key.mac("anchorite/group-key/1", &audit_key.0.0));
+    AesGcm::new(&key.0.0)
+}
+
+fn nonce(number: u64) -> [u8; 12] {
+    let mut nonce = [0; 12];
+    nonce[4..].copy_from_slice(&number.to_be_bytes());
+    nonce
+}
+
+fn chain(before: &Head, tag: &[u8; 16], ciphertext: &[u8]) -> Digest {
+    hash(&[&before.checkpoint.chain.0, tag, ciphertext])
+}
