@@ -1,0 +1,101 @@
+//! The local APIC: a one-shot timer, and halting until it or a device interrupts.
+
+use std::time::Duration;
+
+use crate::clock::Rate;
+use crate::platform::{Platform, Registers, Width, halves, platform};
+use crate::{cpu, interrupts};
+
+/// Where a device writes to interrupt the first CPU, and what it writes.
+pub const MESSAGE_ADDRESS: u32 = 0xFEE0_0000;
+pub const DEVICE_VECTOR: u32 = 0x40;
+
+const BASE_MSR: u32 = 0x1B;
+const ENABLED: u64 = 1 << 11;
+const X2APIC_MODE: u64 = 1 << 10;
+const MASKED: u32 = 1 << 16;
+/// Keeps the count within 32 bits, and limits the harm of a lost interrupt.
+const LONGEST_HALT: Duration = Duration::from_secs(1);
+
+// Register numbers: an x2APIC has them as MSRs from 0x800, an xAPIC 16 bytes apart in memory.
+const TASK_PRIORITY: u16 = 0x08;
+const END_OF_INTERRUPT: u16 = 0x0B;
+const SPURIOUS: u16 = 0x0F;
+const TIMER: u16 = 0x32;
+const LEGACY_LINES: [u16; 2] = [0x35, 0x36];
+const INITIAL_COUNT: u16 = 0x38;
+const CURRENT_COUNT: u16 = 0x39;
+const DIVIDER: u16 = 0x3E;
+
+pub struct Apic {
+    access: Access,
+    rate: Rate,
+    /// When the timer will fire, if it is running.
+    alarm: Option<Duration>,
+}
+
+impl Apic {
+    pub fn start() -> Result<Self, &'static str> {
+        let base = platform().read_msr(BASE_MSR) | ENABLED;
+        let (access, base) = if cpu::has_x2apic() {
+            (Access::Msrs, base | X2APIC_MODE)
+        } else {
+            (Access::Memory(Registers::map(base & !0xFFF, 0x400)?), base)
+        };
+        // SAFETY: the APIC stays where it is, and interrupts are off.
+        unsafe { platform().write_msr(BASE_MSR, base) };
+        access.write(SPURIOUS, 0x1FF);
+        access.write(TASK_PRIORITY, 0);
+        LEGACY_LINES.into_iter().for_each(|line| access.write(line, MASKED));
+        access.write(DIVIDER, 0b0011);
+        access.write(TIMER, interrupts::TIMER_VECTOR);
+        access.write(INITIAL_COUNT, u32::MAX);
+        let rate = Rate::measure(|| (!access.read(CURRENT_COUNT)).into())?;
+        // The firmware may have left its last timer interrupt in service.
+        access.write(END_OF_INTERRUPT, 0);
+        Ok(Self { access, rate, alarm: None })
+    }
+
+    /// Halts until an interrupt, and at the latest until `deadline`. It may return early.
+    pub fn halt(&mut self, now: Duration, deadline: Duration) {
+        // Setting the timer is an exit to the host, so one that will fire in time is left alone.
+        if !self.alarm.is_some_and(|alarm| now < alarm && alarm <= deadline) {
+            let wait = deadline.saturating_sub(now).min(LONGEST_HALT);
+            let ticks = u32::try_from(self.rate.ticks(wait) + 1).unwrap_or(u32::MAX);
+            self.access.write(INITIAL_COUNT, ticks);
+            self.alarm = Some(now + wait);
+        }
+        platform().halt();
+        let arrived = interrupts::take();
+        if arrived.timer {
+            self.alarm = None;
+        }
+        (0..arrived.count).for_each(|_| self.access.write(END_OF_INTERRUPT, 0));
+    }
+}
+
+enum Access {
+    Msrs,
+    Memory(Registers),
+}
+
+impl Access {
+    fn read(&self, register: u16) -> u32 {
+        match self {
+            Self::Msrs => halves(platform().read_msr(0x800 + u32::from(register)))[0],
+            Self::Memory(registers) => registers.read(usize::from(register) * 16, Width::U32),
+        }
+    }
+
+    fn write(&self, register: u16, value: u32) {
+        // SAFETY: the APIC touches no memory, and every vector has a handler.
+        unsafe {
+            match self {
+                Self::Msrs => platform().write_msr(0x800 + u32::from(register), value.into()),
+                Self::Memory(registers) => {
+                    registers.write(usize::from(register) * 16, Width::U32, value);
+                }
+            }
+        }
+    }
+}

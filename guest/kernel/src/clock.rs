@@ -1,0 +1,88 @@
+//! Time since boot, from the time-stamp counter.
+
+use std::arch::x86_64::_rdtsc;
+use std::cell::Cell;
+use std::time::Duration;
+
+use virtio_drivers::transport::pci::bus::{ConfigurationAccess, DeviceFunction};
+
+use crate::pci;
+use crate::platform::{Platform, Width, platform};
+
+const PM_TIMER_HZ: u64 = 3_579_545;
+const PM_TIMER_MASK: u64 = 0xFF_FFFF;
+
+/// How long a counter's tick is.
+#[derive(Clone, Copy)]
+pub struct Rate {
+    /// With 32 fractional bits. Never zero once measured.
+    nanos_per_tick: u64,
+}
+
+impl Rate {
+    /// Times a rising `counter` against the chipset's ACPI timer, for about 2 ms.
+    pub fn measure(counter: impl Fn() -> u64) -> Result<Self, &'static str> {
+        let port = pm_timer_port()?;
+        let reference = || u64::from(platform().read_port(port, Width::U32));
+        // The host can pause us between two reads, so the tightest of several pairs is used.
+        let sample = || {
+            let tries = (0..16).map(|_| (counter(), reference(), counter()));
+            let best = tries.min_by_key(|&(before, _, after)| after.wrapping_sub(before));
+            best.map_or((0, 0), |(before, time, after)| (before.midpoint(after), time))
+        };
+        let (first_count, first_time) = sample();
+        let since = |time: u64| time.wrapping_sub(first_time) & PM_TIMER_MASK;
+        let ticking = (0..10_000_000).any(|_| since(reference()) > PM_TIMER_HZ / 500);
+        let (count, time) = sample();
+        let nanos = u128::from(since(time) * 1_000_000_000 / PM_TIMER_HZ);
+        (nanos << 32)
+            .checked_div(count.wrapping_sub(first_count).into())
+            .and_then(|nanos_per_tick| u64::try_from(nanos_per_tick).ok())
+            .filter(|&nanos_per_tick| ticking && nanos_per_tick > 0)
+            .map(|nanos_per_tick| Self { nanos_per_tick })
+            .ok_or("the VM's clocks do not run")
+    }
+
+    pub fn ticks(self, duration: Duration) -> u128 {
+        (duration.as_nanos() << 32) / u128::from(self.nanos_per_tick)
+    }
+
+    fn duration(self, ticks: u64) -> Duration {
+        let nanos = (u128::from(ticks) * u128::from(self.nanos_per_tick)) >> 32;
+        Duration::from_nanos(u64::try_from(nanos).unwrap_or(u64::MAX))
+    }
+}
+
+pub fn start() -> Result<(), &'static str> {
+    RATE.set(Rate::measure(counter)?);
+    START.set(counter());
+    Ok(())
+}
+
+/// Never goes back, whatever the host does to the counter.
+pub fn uptime() -> Duration {
+    TICKS.set(TICKS.get().max(counter().saturating_sub(START.get())));
+    RATE.get().duration(TICKS.get())
+}
+
+thread_local! {
+    static RATE: Cell<Rate> = const { Cell::new(Rate { nanos_per_tick: 0 }) };
+    static START: Cell<u64> = const { Cell::new(0) };
+    static TICKS: Cell<u64> = const { Cell::new(0) };
+}
+
+fn counter() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+    unsafe { _rdtsc() }
+}
+
+/// Asks the chipset itself, which spares us from parsing the host's ACPI tables.
+fn pm_timer_port() -> Result<u16, &'static str> {
+    const BRIDGE: DeviceFunction = DeviceFunction { bus: 0, device: 31, function: 0 };
+    const ICH9: u32 = 0x2918_8086;
+    if pci::Ports.read_word(BRIDGE, 0) != ICH9 {
+        return Err("the chipset is not Q35; give QEMU `-machine q35`");
+    }
+    let [low, high, ..] = pci::Ports.read_word(BRIDGE, 0x40).to_le_bytes();
+    Ok(u16::from_le_bytes([low, high]) & 0xFF80 | 8)
+}

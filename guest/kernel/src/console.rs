@@ -1,0 +1,51 @@
+//! The serial console, and the last words before the VM stops. The host reads it all.
+
+use std::fmt::{self, Display, Write};
+
+use crate::platform::{Platform, Width, platform};
+
+const DATA: u16 = 0x3F8;
+const LINE_STATUS: u16 = DATA + 5;
+const READY_TO_SEND: u32 = 0x20;
+
+/// Ends whatever line the firmware left open.
+pub fn start() {
+    send(b'\n');
+}
+
+/// Writes one line, without allocating.
+pub fn say(line: impl Display) {
+    // Only `line` can fail, and then the part that was written is all there is to say.
+    let _ = write!(OneLine, "anchorite: {line}");
+    send(b'\r');
+    send(b'\n');
+}
+
+pub fn stop(reason: impl Display) -> ! {
+    say(format_args!("stopped: {reason}"));
+    platform().stop()
+}
+
+/// Makes a panic stop the VM. Its message may hold data, so only its place is told.
+pub fn catch_panics() {
+    std::panic::set_hook(Box::new(|panic| match panic.location() {
+        Some(location) => stop(format_args!("panic at {location}")),
+        None => stop("panic"),
+    }));
+}
+
+struct OneLine;
+
+impl Write for OneLine {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.bytes().for_each(|byte| send(if byte.is_ascii_control() { b' ' } else { byte }));
+        Ok(())
+    }
+}
+
+fn send(byte: u8) {
+    // The wait is bounded because the host may never take the byte.
+    (0..10_000).any(|_| platform().read_port(LINE_STATUS, Width::U8) & READY_TO_SEND != 0);
+    // SAFETY: a serial port does not touch memory.
+    unsafe { platform().write_port(DATA, Width::U8, byte.into()) };
+}

@@ -1,0 +1,163 @@
+//! The descriptor tables. An exception stops the VM; an interrupt only ends a halt.
+
+use std::arch::{asm, global_asm};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use crate::paging::PAGE;
+use crate::{console, memory, stacks};
+
+pub const TIMER_VECTOR: u32 = 0x30;
+
+/// The interrupts that ended a halt. None has been acknowledged.
+pub struct Arrived {
+    pub count: u32,
+    pub timer: bool,
+}
+
+pub fn take() -> Arrived {
+    Arrived { count: COUNT.swap(0, Ordering::Relaxed), timer: TIMER.swap(false, Ordering::Relaxed) }
+}
+
+/// Replaces the firmware's GDT and IDT. Every vector switches stack, to spare the red zone.
+///
+/// # Safety
+/// Call once, after the firmware has gone.
+pub unsafe fn install() {
+    static mut TABLES: Tables = Tables { idt: [0; 256], gdt: [0; 5], tss: [0; 26] };
+    // SAFETY: this is the only reference.
+    let tables = unsafe { &mut *std::ptr::addr_of_mut!(TABLES) };
+
+    for (slot, top) in tables.tss[9..].chunks_mut(2).zip(stacks::handler_tops()) {
+        slot.copy_from_slice(&crate::platform::halves(top as u64));
+    }
+    let tss = tables.tss.as_ptr() as u64;
+    let limit = size_of_val(&tables.tss) as u64 - 1;
+    let tss_low = limit | (tss & 0xFF_FFFF) << 16 | 0x89 << 40 | (tss >> 24 & 0xFF) << 56;
+    tables.gdt = [0, 0x00AF_9B00_0000_FFFF, 0x00CF_9300_0000_FFFF, tss_low, tss >> 32];
+
+    for (vector, gate) in tables.idt.iter_mut().enumerate() {
+        let exception = exception_entries as *const () as usize + 16 * vector;
+        let (entry, stack): (usize, u128) = match vector {
+            DOUBLE_FAULT => (exception, 3),
+            ..32 => (exception, 2),
+            _ if vector == TIMER_VECTOR as usize => (timer_entry as *const () as usize, 1),
+            _ => (interrupt_entry as *const () as usize, 1),
+        };
+        let entry = entry as u128;
+        *gate =
+            entry & 0xFFFF | u128::from(CODE) << 16 | stack << 32 | 0x8E << 40 | entry >> 16 << 48;
+    }
+
+    // SAFETY: the tables are static and describe the flat segments that are already in use.
+    unsafe {
+        asm!(
+            "lgdt [{gdt}]",
+            "push {code}",
+            "lea {scratch}, [rip + 2f]",
+            "push {scratch}",
+            "retfq",
+            "2:",
+            "mov ss, {data:x}",
+            "mov ds, {data:x}",
+            "mov es, {data:x}",
+            "mov fs, {data:x}",
+            "mov gs, {data:x}",
+            "ltr {task:x}",
+            "lidt [{idt}]",
+            gdt = in(reg) &Pointer::to(&tables.gdt),
+            idt = in(reg) &Pointer::to(&tables.idt),
+            code = const CODE,
+            data = in(reg) DATA,
+            task = in(reg) TASK,
+            scratch = out(reg) _,
+        );
+    }
+}
+
+const CODE: u16 = 0x08;
+const DATA: u16 = 0x10;
+const TASK: u16 = 0x18;
+const DOUBLE_FAULT: usize = 8;
+const PAGE_FAULT: usize = 14;
+
+static COUNT: AtomicU32 = AtomicU32::new(0);
+static TIMER: AtomicBool = AtomicBool::new(false);
+
+#[repr(C)]
+struct Tables {
+    idt: [u128; 256],
+    gdt: [u64; 5],
+    tss: [u32; 26],
+}
+
+#[repr(C, packed)]
+struct Pointer {
+    limit: u16,
+    base: usize,
+}
+
+impl Pointer {
+    fn to<T>(table: &T) -> Self {
+        let limit = u16::try_from(size_of::<T>() - 1).unwrap_or(u16::MAX);
+        Self { limit, base: std::ptr::from_ref(table) as usize }
+    }
+}
+
+unsafe extern "C" {
+    fn timer_entry();
+    fn interrupt_entry();
+    fn exception_entries();
+}
+
+// The CPU aligns the stack to 16 bytes and pushes five words, and a sixth if there is an error
+// code. Going by the alignment is right even when the host injects a vector without its code.
+global_asm!(
+    ".globl timer_entry, interrupt_entry, exception_entries",
+    "timer_entry:",
+    "mov byte ptr [rip + {timer}], 1",
+    "interrupt_entry:",
+    "inc dword ptr [rip + {count}]",
+    "iretq",
+    ".balign 16",
+    "exception_entries:",
+    ".set vector, 0",
+    ".rept 32",
+    ".balign 16",
+    ".byte 0xBF", // mov edi, vector
+    ".long vector",
+    "jmp 2f",
+    ".set vector, vector + 1",
+    ".endr",
+    "2:",
+    "test spl, 8",
+    "jz 3f",
+    "push 0",
+    "3:",
+    "mov rsi, [rsp]",
+    "mov rdx, [rsp + 8]",
+    "mov rcx, cr2",
+    "cld",
+    "call {exception}",
+    timer = sym TIMER,
+    count = sym COUNT,
+    exception = sym exception,
+);
+
+/// Tells the kind of fault and its place in the code, but no address that could be data.
+extern "C" fn exception(vector: usize, error: u64, instruction: usize, address: usize) -> ! {
+    const PRESENT_AND_WRITE: u64 = 0b11;
+    const FETCH: u64 = 1 << 4;
+    let kind = match vector {
+        PAGE_FAULT if stacks::is_guard(address) => "stack overflow",
+        PAGE_FAULT if address < PAGE => "null pointer",
+        PAGE_FAULT if error & FETCH != 0 => "jump to memory that is not code",
+        PAGE_FAULT if error & PRESENT_AND_WRITE == PRESENT_AND_WRITE => "write to read-only memory",
+        PAGE_FAULT => "access to unmapped memory",
+        6 => "invalid instruction",
+        _ => "fault",
+    };
+    match memory::code_offset(instruction) {
+        Some(offset) => console::stop(format_args!("{kind} (exception {vector} at {offset:#x})")),
+        None => console::stop(format_args!("{kind} (exception {vector})")),
+    }
+}

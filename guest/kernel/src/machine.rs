@@ -1,0 +1,102 @@
+//! The [`Machine`] that the application sees, and the loop that drives it.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anchorite_machine::{HINTS_FILE, Machine, Runtime, Stream, Task};
+
+use crate::apic::Apic;
+use crate::network::Network;
+use crate::virtio::{Nic, Pool};
+use crate::{Application, clock, console, entropy, executor, fw_cfg, heap, memory};
+
+/// How long to watch for a frame before halting. Waking from a halt costs exits to the host.
+const WATCH: Duration = Duration::from_micros(200);
+
+/// Room for what the kernel allocates as it goes: tasks, timers and tables.
+const KERNEL_RESERVE: usize = 1 << 20;
+
+unsafe extern "Rust" {
+    safe static APPLICATION: Application;
+}
+
+pub fn run(pool: Pool) -> Result<Infallible, &'static str> {
+    clock::start()?;
+    let mut apic = Apic::start()?;
+    let hints = fw_cfg::read(HINTS_FILE)?;
+    let network = Network::start(Nic::start(pool)?);
+    let application = APPLICATION(Rc::new(Kernel { hints, network }));
+    executor::spawn(Box::pin(async { console::stop(application.await) }));
+
+    let mut busy_at = Duration::ZERO;
+    loop {
+        let now = clock::uptime();
+        let received = network.receive(now)?;
+        let next_sleeper = executor::wake_sleepers(now);
+        let ran = executor::any_ready();
+        executor::run_round();
+        let now = if ran { clock::uptime() } else { now };
+        let next_packet = network.transmit(now);
+        if ran || received {
+            busy_at = now;
+        } else if now >= busy_at + WATCH && !executor::any_ready() {
+            network.while_quiet(|| apic.halt(now, next_sleeper.min(next_packet)));
+        }
+    }
+}
+
+struct Kernel {
+    hints: Vec<u8>,
+    network: &'static Network,
+}
+
+impl Runtime for Kernel {
+    fn spawn(&self, task: Task<'static>) {
+        executor::spawn(task);
+    }
+
+    fn uptime(&self) -> Duration {
+        clock::uptime()
+    }
+
+    fn sleep(&self, duration: Duration) -> Task<'static> {
+        Box::pin(executor::Sleep::new(duration))
+    }
+
+    fn random(&self, bytes: &mut [u8]) {
+        entropy::fill(bytes);
+    }
+}
+
+impl Machine for Kernel {
+    fn policy(&self) -> &'static [u8] {
+        memory::policy()
+    }
+
+    fn hints(&self) -> &[u8] {
+        &self.hints
+    }
+
+    fn accept(&self) -> Task<'_, Box<dyn Stream>> {
+        Box::pin(self.network.accept())
+    }
+
+    fn connect(&self, address: SocketAddr) -> Task<'_, io::Result<Box<dyn Stream>>> {
+        Box::pin(self.network.connect(address))
+    }
+
+    fn connection_limit(&self) -> usize {
+        self.network.connection_limit()
+    }
+
+    fn free_memory(&self) -> usize {
+        heap::free_bytes().saturating_sub(self.network.reserve() + KERNEL_RESERVE)
+    }
+
+    fn say(&self, line: &str) {
+        console::say(line);
+    }
+}

@@ -1,3 +1,0 @@
-//! The one binary in the VM.
-
-fn main() {}

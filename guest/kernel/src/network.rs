@@ -1,0 +1,160 @@
+//! Joins the network card to the TCP stack, and offers connections as async streams.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anchorite_machine::{PORT, Stream};
+use anchorite_net::{CONNECTION_BYTES, Config, Id, OUTGOING_PLACES, Stack};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::virtio::{LARGEST_FRAME, Nic};
+use crate::{clock, entropy, heap};
+
+/// Places beyond the stated limit, for connections that are opening, closing or outgoing.
+const SPARE_PLACES: usize = OUTGOING_PLACES + 16;
+const MOST_CONNECTIONS: usize = 4096;
+/// Tasks get their turn after this many frames, however fast more arrive.
+const FRAMES_PER_ROUND: usize = 256;
+
+pub struct Network {
+    stack: RefCell<Stack<Nic>>,
+    /// The private copy of the frame that is being read.
+    frame: RefCell<[u8; LARGEST_FRAME]>,
+    connection_limit: usize,
+}
+
+impl Network {
+    /// Gives connections a fifth of the heap.
+    pub fn start(nic: Nic) -> &'static Self {
+        let places = heap::free_bytes() / 5 / CONNECTION_BYTES;
+        let connection_limit = places.saturating_sub(SPARE_PLACES).clamp(16, MOST_CONNECTIONS);
+        let mut seed = [0; 8];
+        entropy::fill(&mut seed);
+        let config = Config {
+            mac: nic.mac(),
+            address: None,
+            port: PORT,
+            capacity: connection_limit + SPARE_PLACES,
+            seed: u64::from_le_bytes(seed),
+        };
+        let stack = RefCell::new(Stack::new(nic, &config));
+        Box::leak(Box::new(Self { stack, frame: RefCell::new([0; _]), connection_limit }))
+    }
+
+    pub fn connection_limit(&self) -> usize {
+        self.connection_limit
+    }
+
+    /// The heap that the connections that are not yet open would take.
+    pub fn reserve(&self) -> usize {
+        self.stack.borrow().vacancies() * CONNECTION_BYTES
+    }
+
+    /// Takes in the frames that have arrived, and tells whether there were any.
+    pub fn receive(&self, now: Duration) -> Result<bool, &'static str> {
+        let (mut stack, mut buffer) = (self.stack.borrow_mut(), self.frame.borrow_mut());
+        for count in 0..FRAMES_PER_ROUND {
+            match stack.link().receive(&mut buffer)? {
+                Some(frame) => stack.receive(now, frame),
+                None => return Ok(count > 0),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Sends what is waiting, and returns when there will next be something to do.
+    pub fn transmit(&self, now: Duration) -> Duration {
+        let mut stack = self.stack.borrow_mut();
+        stack.transmit(now);
+        stack.link().notify();
+        stack.wake_at()
+    }
+
+    /// Runs `halt` with the card's interrupts on, unless the card already has news.
+    pub fn while_quiet(&self, halt: impl FnOnce()) {
+        let mut stack = self.stack.borrow_mut();
+        let wants_room = stack.has_output();
+        stack.link().while_quiet(wants_room, halt);
+    }
+
+    pub async fn accept(&'static self) -> Box<dyn Stream> {
+        let id = poll_fn(|context| self.stack.borrow_mut().poll_accept(context)).await;
+        Box::new(Connection { network: self, id: Some(id) })
+    }
+
+    pub async fn connect(&'static self, address: SocketAddr) -> io::Result<Box<dyn Stream>> {
+        let SocketAddr::V4(address) = address else {
+            return Err(io::Error::new(ErrorKind::Unsupported, "the guest has only IPv4"));
+        };
+        poll_fn(|context| self.stack.borrow_mut().poll_up(context)).await;
+        let id = self.stack.borrow_mut().connect(clock::uptime(), address)?;
+        let connection = Connection { network: self, id: Some(id) };
+        poll_fn(|context| connection.with(|stack, id| stack.poll_connected(context, id))).await?;
+        Ok(Box::new(connection))
+    }
+}
+
+struct Connection {
+    network: &'static Network,
+    /// Taken only on drop.
+    id: Option<Id>,
+}
+
+impl Connection {
+    fn with<T>(&self, work: impl FnOnce(&mut Stack<Nic>, &Id) -> T) -> T {
+        work(&mut self.network.stack.borrow_mut(), self.id.as_ref().expect("not dropped"))
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let take = |bytes: &[u8]| {
+            let length = bytes.len().min(buffer.remaining());
+            buffer.put_slice(&bytes[..length]);
+            length
+        };
+        self.with(|stack, id| stack.poll_read(context, id, take)).map_ok(drop)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let fill = |room: &mut [u8]| {
+            let length = bytes.len().min(room.len());
+            room[..length].copy_from_slice(&bytes[..length]);
+            length
+        };
+        self.with(|stack, id| stack.poll_write(context, id, fill))
+    }
+
+    /// What was written leaves at the end of the round.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.with(Stack::shutdown);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Some(id) = self.id.take() {
+            self.network.stack.borrow_mut().close(clock::uptime(), id);
+        }
+    }
+}

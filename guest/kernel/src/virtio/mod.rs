@@ -1,0 +1,8 @@
+//! The one device: a virtio network card, which is trusted with nothing.
+
+mod net;
+mod pool;
+mod transport;
+
+pub use net::{LARGEST_FRAME, Nic};
+pub use pool::Pool;
