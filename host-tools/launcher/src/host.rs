@@ -1,0 +1,126 @@
+//! Finds QEMU and OVMF, and reports what this machine lacks.
+
+use std::env;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Accelerator, Error, accelerator};
+
+const QEMU: &str = "qemu-system-x86_64";
+const QEMU_HELP: &str = "install it with `apt install qemu-system-x86`, `dnf install \
+    qemu-system-x86-core` or `pacman -S qemu-system-x86`, or set ANCHORITE_QEMU to its path";
+const OVMF_HELP: &str = "install it with `apt install ovmf`, `dnf install edk2-ovmf` or `pacman -S \
+    edk2-ovmf`, or set ANCHORITE_OVMF to its path";
+
+/// Builds without Secure Boot: Debian's and Ubuntu's, then Fedora's, then Arch's.
+const OVMF_PATHS: [&str; 6] = [
+    "/usr/share/ovmf/OVMF.fd",
+    "/usr/share/OVMF/OVMF_CODE_4M.fd",
+    "/usr/share/edk2/ovmf/OVMF_CODE.fd",
+    "/usr/share/edk2/ovmf/OVMF.stateless.fd",
+    "/usr/share/edk2/x64/OVMF.4m.fd",
+    "/usr/share/edk2/x64/OVMF.fd",
+];
+
+/// One line of `anchorite doctor`.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub name: &'static str,
+    pub ok: bool,
+    /// Whether a test boot is impossible without it.
+    pub required: bool,
+    /// What was found.
+    pub detail: String,
+    /// What to do about it. Empty when `ok`.
+    pub help: String,
+}
+
+/// `ANCHORITE_QEMU`, or else the QEMU on `PATH`.
+pub fn find_qemu() -> Result<PathBuf, Error> {
+    let chosen = setting("ANCHORITE_QEMU");
+    let name = chosen.as_deref().unwrap_or(Path::new(QEMU));
+    let candidates: Vec<PathBuf> = if name.components().count() > 1 {
+        vec![name.into()]
+    } else {
+        env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|dir| dir.join(name))
+            .collect()
+    };
+    let runs = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    candidates.into_iter().find(runs).ok_or_else(|| Error::Missing {
+        what: match &chosen {
+            Some(path) => {
+                format!("ANCHORITE_QEMU names {}, which is not a program", path.display())
+            }
+            None => format!("QEMU is not installed: there is no {QEMU} on PATH"),
+        },
+        help: QEMU_HELP,
+    })
+}
+
+/// `ANCHORITE_OVMF`, or else the distribution's OVMF.
+pub fn find_ovmf() -> Result<PathBuf, Error> {
+    let missing = |what| Error::Missing { what, help: OVMF_HELP };
+    match setting("ANCHORITE_OVMF") {
+        Some(path) if path.is_file() => Ok(path),
+        Some(path) => {
+            Err(missing(format!("ANCHORITE_OVMF names {}, which is not a file", path.display())))
+        }
+        None => (OVMF_PATHS.into_iter().map(PathBuf::from).find(|path| path.is_file()))
+            .ok_or_else(|| missing("the OVMF firmware is not installed".into())),
+    }
+}
+
+/// Checks what a test boot needs, and what would make it faster.
+pub fn doctor() -> Vec<Check> {
+    let shown = |path: PathBuf| path.display().to_string();
+    let (qemu, ovmf) = (find_qemu(), find_ovmf());
+    let slow = |what, help| Err(Error::Missing { what, help });
+    let kvm = match (&qemu, &ovmf) {
+        (Ok(qemu), Ok(ovmf)) => accelerator(qemu, ovmf).and_then(|found| match found {
+            Accelerator::Kvm => Ok("test boots run at full speed".into()),
+            Accelerator::Tcg { reason } => slow(
+                format!("{reason}, so test boots are emulated"),
+                "for speed, turn on virtualization in the firmware and join the group `kvm`",
+            ),
+        }),
+        _ => slow("not tried".into(), "install QEMU and OVMF first"),
+    };
+    let cpu = match missing_cpu_feature() {
+        None => Ok("has every feature that the guest uses".into()),
+        Some(name) => slow(format!("lacks {name}"), "use an x86-64 CPU from 2015 or later"),
+    };
+    let kvm_required = matches!(kvm, Err(Error::UnknownAccelerator(_)));
+    vec![
+        check("QEMU", true, qemu.map(shown)),
+        check("OVMF", true, ovmf.map(shown)),
+        check("KVM", kvm_required, kvm),
+        // The host's end of TLS uses the same instructions as the guest's.
+        check("CPU", true, cpu),
+    ]
+}
+
+/// The first feature that the guest needs and this CPU lacks.
+pub(crate) fn missing_cpu_feature() -> Option<&'static str> {
+    macro_rules! first_missing {
+        ($($name:tt)*) => {
+            [$(($name, is_x86_feature_detected!($name))),*].into_iter().find(|(_, has)| !has)
+        };
+    }
+    first_missing!("aes" "pclmulqdq" "avx2" "bmi1" "bmi2" "adx" "rdrand").map(|(name, _)| name)
+}
+
+pub(crate) fn setting(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn check(name: &'static str, required: bool, outcome: Result<String, Error>) -> Check {
+    let (ok, detail, help) = match outcome {
+        Ok(detail) => (true, detail, ""),
+        Err(Error::Missing { what, help }) => (false, what, help),
+        Err(other) => (false, other.to_string(), ""),
+    };
+    Check { name, ok, required, detail, help: help.into() }
+}

@@ -1,0 +1,69 @@
+//! The kernel's protections and services.
+
+use crate::{Guest, TestBoot, plan};
+
+fn assert_stops(test: &str, reason: &str) {
+    let lines = Guest::run(test).lines_until_stopped();
+    let expected = format!("stopped: {reason}");
+    assert!(matches!(&lines[..], [line] if line.starts_with(&expected)), "{test}: {lines:?}");
+}
+
+#[test]
+fn code_and_policy_cannot_be_written() {
+    assert_stops("write-code", "write to read-only memory (exception 14 at 0x");
+    assert_stops("write-policy", "write to read-only memory (exception 14 at 0x");
+}
+
+#[test]
+fn the_heap_cannot_be_run() {
+    assert_stops("run-heap", "jump to memory that is not code (exception 14)");
+}
+
+#[test]
+fn a_stack_overflow_hits_the_guard() {
+    assert_stops("overflow", "stack overflow");
+}
+
+#[test]
+fn null_is_unmapped() {
+    assert_stops("read-null", "null pointer");
+}
+
+#[test]
+fn an_exception_without_an_error_code_tells_its_place() {
+    assert_stops("bad-instruction", "invalid instruction (exception 6 at 0x");
+}
+
+#[test]
+fn running_out_of_memory_is_named() {
+    assert_stops("exhaust", "out of memory");
+}
+
+#[test]
+fn a_panic_tells_its_place_and_not_its_data() {
+    let lines = Guest::run("panic swordfish").lines_until_stopped();
+    assert_eq!(lines.len(), 1, "{lines:?}");
+    assert!(
+        lines[0].starts_with("stopped: panic at guest/kernel/src/bin/selftest.rs:"),
+        "{lines:?}"
+    );
+    assert!(!lines[0].contains("swordfish"));
+}
+
+/// The guest itself checks that freed memory returns in one piece, timers, and `memcpy` and its kin.
+#[test]
+fn services_work_from_the_smallest_machine_to_a_large_one() {
+    let randomness = [(128, 0, 70), (256, 40 << 20, 130), (6144, 4088, 5400)].map(
+        |(memory_mib, policy_size, least_free_mib): (u32, usize, u32)| {
+            let (plan, _folder) = plan("services", &vec![3; policy_size]);
+            let lines = Guest::start(&TestBoot { memory_mib, ..plan }).lines_until_stopped();
+            let [policy, random, free, end] = &lines[..] else { panic!("{lines:?}") };
+            assert_eq!(*policy, format!("policy {policy_size} {}", 3 * policy_size));
+            let free: u32 = free.strip_prefix("free ").unwrap().parse().unwrap();
+            assert!((least_free_mib..memory_mib).contains(&free), "{free} of {memory_mib} MiB");
+            assert_eq!(end, "stopped: done");
+            random.clone()
+        },
+    );
+    assert_ne!(randomness[0], randomness[1]);
+}
