@@ -1,0 +1,404 @@
+//! Applies rules to a document, within a budget of steps.
+
+use std::collections::BTreeMap;
+
+use crate::Schema;
+use crate::document::{Document, Index, Node, Value};
+use crate::number::is_multiple;
+use crate::pattern::Pattern;
+use crate::rule::{Counted, Id, Members, Rule};
+
+/// The first thing wrong with a document.
+#[derive(Clone, Copy)]
+pub(crate) struct Fault<'s> {
+    pub value: Index,
+    pub kind: Kind<'s>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind<'s> {
+    /// The rule, and a detail that depends on it: a missing name, a repeated item or a count.
+    Broken(&'s Rule, Index),
+    /// It has none of these types.
+    Type(u8),
+    /// Its tag fits no alternative of this rule. The index is the tag's name.
+    Untagged(&'s Rule, Index),
+    Unknown(&'s Members),
+    // The rest end the check, so that `not` and `anyOf` cannot turn them into a pass.
+    LookAlike(&'s Members),
+    Rounded,
+    TooCostly,
+}
+
+pub(crate) fn check<'s>(schema: &'s Schema, document: &Document, bytes: usize) -> Checked<'s> {
+    let steps = BASE_STEPS + bytes * STEPS_PER_BYTE;
+    let mut checker =
+        Checker { schema, document, steps, depth: 0, marks: 0, known: BTreeMap::new() };
+    checker.apply(0, document.at(0))
+}
+
+/// A step is about one rule applied to one value.
+const BASE_STEPS: usize = 200_000;
+const STEPS_PER_BYTE: usize = 8;
+const BYTES_PER_STEP: usize = 8;
+/// Subschemas in progress at once, which bounds the native stack.
+const MAX_NESTING: usize = 320;
+/// Results that took this many steps are remembered, so that recursive unions take linear time.
+const WORTH_KEEPING: usize = 64;
+const MAX_KNOWN: usize = 1 << 14;
+const MAX_MARKS: usize = 1 << 20;
+
+type Checked<'s, T = ()> = Result<T, Fault<'s>>;
+
+struct Checker<'s, 'd> {
+    schema: &'s Schema,
+    document: &'d Document<'d>,
+    steps: usize,
+    depth: usize,
+    /// Bytes held by the `unevaluated` rules in progress.
+    marks: usize,
+    known: BTreeMap<(Id, Index), Checked<'s>>,
+}
+
+impl<'s> Checker<'s, '_> {
+    fn apply(&mut self, id: Id, value: Value) -> Checked<'s> {
+        self.nested(id, value, |this, rule| this.rule(id, rule, value))
+    }
+
+    /// Whether the value fits. Only a fault that ends the check is an error.
+    fn fits(&mut self, id: Id, value: Value) -> Checked<'s, bool> {
+        Ok(self.attempt(id, value)?.is_ok())
+    }
+
+    fn attempt(&mut self, id: Id, value: Value) -> Checked<'s, Checked<'s>> {
+        match self.remembered(id, value) {
+            Err(end @ Fault { kind: Kind::LookAlike(_) | Kind::Rounded | Kind::TooCostly, .. }) => {
+                Err(end)
+            }
+            result => Ok(result),
+        }
+    }
+
+    fn remembered(&mut self, id: Id, value: Value) -> Checked<'s> {
+        if let Some(&result) = self.known.get(&(id, value.index)) {
+            self.spend(4, value)?;
+            return result;
+        }
+        let before = self.steps;
+        let result = self.apply(id, value);
+        if before - self.steps >= WORTH_KEEPING {
+            if self.known.len() == MAX_KNOWN {
+                self.known.clear();
+            }
+            self.known.insert((id, value.index), result);
+        }
+        result
+    }
+
+    /// Visits the rules of a subschema.
+    fn nested(
+        &mut self,
+        id: Id,
+        value: Value,
+        mut visit: impl FnMut(&mut Self, &'s Rule) -> Checked<'s>,
+    ) -> Checked<'s> {
+        let rules = &self.schema.subschemas[id];
+        self.spend(if self.depth < MAX_NESTING { 1 + rules.len() } else { usize::MAX }, value)?;
+        self.depth += 1;
+        let result = rules.iter().try_for_each(|rule| visit(self, rule));
+        self.depth -= 1;
+        result
+    }
+
+    fn spend(&mut self, steps: usize, value: Value) -> Checked<'s> {
+        self.steps = self.steps.checked_sub(steps).ok_or(fault(value, Kind::TooCostly))?;
+        Ok(())
+    }
+
+    fn rule(&mut self, id: Id, rule: &'s Rule, value: Value) -> Checked<'s> {
+        let source = &self.schema.source;
+        let holds =
+            |holds: bool| if holds { Ok(()) } else { Err(fault(value, Kind::Broken(rule, 0))) };
+        match rule {
+            Rule::Type(types) if value.node().types() & types != 0 => Ok(()),
+            Rule::Type(types) => Err(fault(value, Kind::Type(*types))),
+            Rule::Also(schema) => self.remembered(*schema, value),
+            Rule::Members(members) => self.members(members, value),
+            Rule::Items { prefix, rest } => {
+                let schemas = prefix.iter().chain(rest.iter().cycle());
+                schemas.zip(value.items()).try_for_each(|(schema, item)| self.apply(*schema, item))
+            }
+            Rule::Alternatives { schemas, only_one } => {
+                self.choose(rule, schemas, *only_one, value)
+            }
+            Rule::Tag { name, schema } => match value.get(source.at(*name).name()) {
+                Some(tag) if !self.fits(*schema, tag)? => {
+                    Err(fault(tag, Kind::Untagged(rule, *name)))
+                }
+                _ => Ok(()),
+            },
+            Rule::Names(schema) => {
+                value.members().try_for_each(|(key, _)| self.apply(*schema, key))
+            }
+            Rule::Dependent { given, schema } => match value.get(source.at(*given).name()) {
+                Some(_) => self.remembered(*schema, value),
+                None => Ok(()),
+            },
+            Rule::Not(schema) => holds(!self.fits(*schema, value)?),
+            Rule::If { condition, then, otherwise } => {
+                let branch = if self.fits(*condition, value)? { then } else { otherwise };
+                branch.map_or(Ok(()), |branch| self.remembered(branch, value))
+            }
+            Rule::Contains { schema, min, max } if matches!(value.node(), Node::Array { .. }) => {
+                let mut count = 0;
+                for item in value.items() {
+                    count += usize::from(self.fits(*schema, item)?);
+                }
+                holds((*min..=*max).contains(&count))
+            }
+            Rule::Unevaluated { of, schema } => self.unevaluated(id, *of, *schema, value),
+            _ => self.leaf(rule, value),
+        }
+    }
+
+    /// The rules that apply no subschema. Kept apart so that recursion does not carry their frame.
+    #[inline(never)]
+    fn leaf(&mut self, rule: &'s Rule, value: Value) -> Checked<'s> {
+        let source = &self.schema.source;
+        let broken = |detail| Err(fault(value, Kind::Broken(rule, detail)));
+        let holds = match (rule, value.node()) {
+            (Rule::Never, _) => false,
+            (Rule::Among { choices, .. }, _) => {
+                self.spend_on_search(value, choices.len())?;
+                let found = choices.binary_search_by(|choice| source.at(*choice).compare(value));
+                if found.is_ok() {
+                    refuse_rounded(value)?;
+                }
+                found.is_ok()
+            }
+            (Rule::Bound { limit, beyond, exclusive }, Node::Number { value: number, .. }) => {
+                // Rounding keeps order, so only a tie can hide on which side the text is.
+                if number == *limit {
+                    refuse_rounded(value)?;
+                }
+                number.partial_cmp(limit) != Some(*beyond) && !(*exclusive && number == *limit)
+            }
+            (Rule::MultipleOf(step), Node::Number { value: number, .. }) => {
+                self.spend(16, value)?;
+                let is_multiple = is_multiple(number, *step);
+                if is_multiple {
+                    refuse_rounded(value)?;
+                }
+                is_multiple
+            }
+            (Rule::Size { of, limit, beyond }, node) => {
+                let size = match (of, node) {
+                    (Counted::Characters, Node::String { .. }) => {
+                        self.spend(value.name().len() / BYTES_PER_STEP / 8, value)?;
+                        value.name().chars().count()
+                    }
+                    (Counted::Items, Node::Array { len, .. })
+                    | (Counted::Properties, Node::Object { len, .. }) => len as usize,
+                    _ => return Ok(()),
+                };
+                if size.cmp(limit) == *beyond {
+                    return broken(size.try_into().unwrap_or(Index::MAX));
+                }
+                true
+            }
+            (Rule::Pattern { pattern, .. }, Node::String { .. }) => self.search(pattern, value)?,
+            (Rule::Required { names, given }, Node::Object { .. }) => {
+                let has = |name: Value| value.get(name.name()).is_some();
+                if given.is_none_or(|given| has(source.at(given))) {
+                    for name in source.at(*names).items() {
+                        self.spend(1, value)?;
+                        if !has(name) {
+                            return broken(name.index);
+                        }
+                    }
+                }
+                true
+            }
+            (Rule::Unique, Node::Array { len, .. }) => {
+                self.spend_on_search(value, len as usize)?;
+                let at = |index: &Index| self.document.at(*index);
+                let mut items = Vec::with_capacity(len as usize);
+                items.extend(value.items().map(|item| item.index));
+                items.sort_unstable_by(|a, b| at(a).compare(at(b)));
+                match items.array_windows().find(|[a, b]| at(a).compare(at(b)).is_eq()) {
+                    Some([a, b]) => {
+                        refuse_rounded(at(a)).and(refuse_rounded(at(b)))?;
+                        return broken(*a.max(b));
+                    }
+                    None => true,
+                }
+            }
+            _ => true,
+        };
+        if holds { Ok(()) } else { broken(0) }
+    }
+
+    /// Pays for comparing a value, or each of its items, with `among` sorted others.
+    fn spend_on_search(&mut self, value: Value, among: usize) -> Checked<'s> {
+        let size: usize =
+            value.descendants().map(|v| 1 + v.name().len() / BYTES_PER_STEP / 8).sum();
+        self.spend(size * (1 + among.max(1).ilog2() as usize / 2), value)
+    }
+
+    fn search(&mut self, pattern: &Pattern, text: Value) -> Checked<'s, bool> {
+        self.spend(pattern.passes() * (2 + text.name().len() / BYTES_PER_STEP), text)?;
+        pattern.matches(text.name()).ok_or(fault(text, Kind::TooCostly))
+    }
+
+    fn members(&mut self, members: &'s Members, object: Value) -> Checked<'s> {
+        for (key, value) in object.members() {
+            let name = key.name();
+            let named = members.get(name);
+            let mut matched = named.is_some();
+            for (pattern, schema) in &members.patterns {
+                if self.search(pattern, key)? {
+                    self.apply(*schema, value)?;
+                    matched = true;
+                }
+            }
+            let schema = named.or(members.others.filter(|_| !matched));
+            if !matched
+                && matches!(schema.map(|id| &*self.schema.subschemas[id]), Some([Rule::Never]))
+            {
+                return Err(fault(value, Kind::Unknown(members)));
+            }
+            if named.is_none() && !members.named.is_empty() {
+                self.spend(2 + name.len().min(256) / BYTES_PER_STEP, key)?;
+                let declared = || self.schema.declared.binary_search_by(|d| d.as_str().cmp(name));
+                if members.look_alike(name).is_some() && declared().is_err() {
+                    return Err(fault(key, Kind::LookAlike(members)));
+                }
+            }
+            match schema {
+                Some(schema) => self.apply(schema, value)?,
+                None => self.spend(1, value)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `anyOf` and `oneOf`. If none fits, the fault is that of the one most likely meant.
+    fn choose(&mut self, rule: &'s Rule, ids: &[Id], only_one: bool, value: Value) -> Checked<'s> {
+        let (mut fitting, mut types) = (0, 0);
+        let (mut untagged, mut closest) = (None, None::<Fault>);
+        for id in ids {
+            match self.attempt(*id, value)? {
+                Ok(()) if !only_one => return Ok(()),
+                Ok(()) => fitting += 1,
+                Err(Fault { value: at, kind: Kind::Type(more) }) if at == value.index => {
+                    types |= more
+                }
+                Err(Fault { value: at, kind: Kind::Untagged(Rule::Tag { .. }, name) })
+                    if value
+                        .get(self.schema.source.at(name).name())
+                        .is_some_and(|v| v.index == at) =>
+                {
+                    untagged = Some(Fault { value: at, kind: Kind::Untagged(rule, name) });
+                }
+                Err(fault) if closest.is_none_or(|best| fault.value > best.value) => {
+                    closest = Some(fault);
+                }
+                Err(Fault { value: at, .. }) if at == value.index => {
+                    closest = closest.map(|best| match best.value == at {
+                        true => fault(value, Kind::Broken(rule, 0)),
+                        false => best,
+                    });
+                }
+                Err(_) => {}
+            }
+        }
+        let plain = if types == 0 { Kind::Broken(rule, 0) } else { Kind::Type(types) };
+        match fitting {
+            0 => Err(closest.or(untagged).unwrap_or(fault(value, plain))),
+            1 => Ok(()),
+            _ => Err(fault(value, Kind::Broken(rule, fitting))),
+        }
+    }
+
+    fn unevaluated(&mut self, id: Id, of: Counted, schema: Id, value: Value) -> Checked<'s> {
+        let len = match (of, value.node()) {
+            (Counted::Items, Node::Array { len, .. })
+            | (Counted::Properties, Node::Object { len, .. }) => len as usize,
+            _ => return Ok(()),
+        };
+        self.spend(if self.marks + len <= MAX_MARKS { len } else { usize::MAX }, value)?;
+        self.marks += len;
+        let mut marks = vec![false; len];
+        let result = self.mark(id, id, value, &mut marks).and_then(|()| {
+            let children = value.items().chain(value.members().map(|(_, child)| child));
+            let mut left = children.zip(&marks).filter(|(_, marked)| !**marked);
+            left.try_for_each(|(child, _)| self.apply(schema, child))
+        });
+        self.marks -= len;
+        result
+    }
+
+    /// Marks the items or properties that a subschema looks at, given that the value fits it.
+    fn mark(&mut self, asker: Id, id: Id, value: Value, marks: &mut [bool]) -> Checked<'s> {
+        let is_array = matches!(value.node(), Node::Array { .. });
+        self.nested(id, value, |this, rule| {
+            this.spend(marks.len() / BYTES_PER_STEP, value)?;
+            match rule {
+                Rule::Members(members) => {
+                    for ((key, _), mark) in value.members().zip(&mut *marks) {
+                        *mark |= members.others.is_some() || members.get(key.name()).is_some();
+                        for (pattern, _) in &members.patterns {
+                            *mark |= this.search(pattern, key)?;
+                        }
+                    }
+                }
+                Rule::Items { prefix, rest } if is_array => {
+                    let count = if rest.is_some() { marks.len() } else { prefix.len() };
+                    marks.iter_mut().take(count).for_each(|mark| *mark = true);
+                }
+                Rule::Contains { schema, .. } => {
+                    for (item, mark) in value.items().zip(&mut *marks) {
+                        *mark |= this.fits(*schema, item)?;
+                    }
+                }
+                Rule::Unevaluated { of, .. }
+                    if id != asker && is_array == (*of == Counted::Items) =>
+                {
+                    marks.fill(true);
+                }
+                Rule::Also(schema) => this.mark(asker, *schema, value, marks)?,
+                Rule::Dependent { given, schema }
+                    if value.get(this.schema.source.at(*given).name()).is_some() =>
+                {
+                    this.mark(asker, *schema, value, marks)?;
+                }
+                Rule::Alternatives { schemas, .. } => {
+                    for schema in schemas {
+                        if this.fits(*schema, value)? {
+                            this.mark(asker, *schema, value, marks)?;
+                        }
+                    }
+                }
+                Rule::If { condition, then, otherwise } => {
+                    let fits = this.fits(*condition, value)?;
+                    let taken = if fits { [Some(*condition), *then] } else { [None, *otherwise] };
+                    for schema in taken.into_iter().flatten() {
+                        this.mark(asker, schema, value, marks)?;
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        })
+    }
+}
+
+fn fault<'s>(value: Value, kind: Kind<'s>) -> Fault<'s> {
+    Fault { value: value.index, kind }
+}
+
+/// For a value that was found equal to another as doubles, which as decimals it may not be.
+fn refuse_rounded<'s>(value: Value) -> Checked<'s> {
+    let rounded = |value: &Value| matches!(value.node(), Node::Number { rounded: true, .. });
+    value.descendants().find(rounded).map_or(Ok(()), |number| Err(fault(number, Kind::Rounded)))
+}

@@ -1,0 +1,209 @@
+//! Lays valid JSON out as a [`Document`], and refuses what parsers disagree about.
+
+use anchorite_wire::limits::PAYLOAD_BYTES;
+use serde::de::IgnoredAny;
+
+use crate::document::{Document, Index, Node, clip};
+use crate::{MAX_DEPTH, MAX_VALUES, Violation, number};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Arguments,
+    /// Only this crate reads a schema, so it may hold bounds such as 2^64 - 1.
+    Schema,
+}
+
+pub(crate) fn parse(text: &str, role: Role) -> Result<Document<'_>, Violation> {
+    let whole = |fault| Violation { path: "$".into(), fault };
+    if text.len() > PAYLOAD_BYTES {
+        return Err(whole(format!("is over the limit of {PAYLOAD_BYTES} bytes")));
+    }
+    // The grammar is serde_json's to check. What follows only finds where each token ends.
+    serde_json::from_str::<IgnoredAny>(text)
+        .map_err(|error| whole(format!("is not valid JSON: {error}")))?;
+    let nodes = Vec::with_capacity(16);
+    let document = Document { text: text.into(), nodes, ..Document::default() };
+    let mut parser = Parser { text, at: 0, role, document };
+    parser.value(0)?;
+    Ok(parser.document)
+}
+
+struct Parser<'t> {
+    text: &'t str,
+    at: usize,
+    role: Role,
+    document: Document<'t>,
+}
+
+impl<'t> Parser<'t> {
+    fn value(&mut self, depth: usize) -> Result<(), Violation> {
+        let here = index(self.document.nodes.len());
+        if here as usize == MAX_VALUES {
+            return Err(self.refuse(0, format!("has more than {MAX_VALUES} values and keys")));
+        }
+        let (node, fault) = match self.next_token() {
+            open @ (b'[' | b'{') => return self.container(open == b'{', depth),
+            b'"' => match self.string() {
+                Some(node) => (node, None),
+                None => (Node::Null, Some("has half of a surrogate pair, which is no character")),
+            },
+            _ => match self.word() {
+                "null" => (Node::Null, None),
+                "true" => (Node::Bool(true), None),
+                "false" => (Node::Bool(false), None),
+                text => {
+                    let (value, rounded) = number::read(text);
+                    let strict = self.role == Role::Arguments || !value.is_finite();
+                    let fault = number::ambiguity(text, value, rounded).filter(|_| strict);
+                    (Node::Number { value, rounded }, fault)
+                }
+            },
+        };
+        self.document.nodes.push(node);
+        fault.map_or(Ok(()), |fault| Err(self.refuse(here, fault.into())))
+    }
+
+    fn container(&mut self, is_object: bool, depth: usize) -> Result<(), Violation> {
+        let here = index(self.document.nodes.len());
+        let node = |len, end, keys| match is_object {
+            true => Node::Object { len: len / 2, end, keys },
+            false => Node::Array { len, end },
+        };
+        self.document.nodes.push(node(0, Index::MAX, 0));
+        if depth == MAX_DEPTH {
+            return Err(self.refuse(here, format!("is nested more than {MAX_DEPTH} deep")));
+        }
+        self.at += 1;
+        let mut len = 0;
+        while !matches!(self.next_token(), b']' | b'}') {
+            self.value(depth + 1)?;
+            len += 1;
+        }
+        self.at += 1;
+        let (end, keys) = (index(self.document.nodes.len()), index(self.document.keys.len()));
+        if let Some(open) = self.document.nodes.get_mut(here as usize) {
+            *open = node(len, end, keys);
+        }
+        if is_object { self.sort_keys(here, end) } else { Ok(()) }
+    }
+
+    fn sort_keys(&mut self, object: Index, end: Index) -> Result<(), Violation> {
+        let mut all = std::mem::take(&mut self.document.keys);
+        let (first, mut key) = (all.len(), object + 1);
+        let name = |key: &Index| self.document.at(*key).name();
+        while key < end {
+            // JSON text cannot hold a NUL as it is, so only a decoded key needs searching.
+            let decoded =
+                matches!(self.document.at(key).node(), Node::String { decoded: true, .. });
+            if decoded && name(&key).contains('\0') {
+                return Err(self.refuse(key, "has a NUL, at which some parsers end it".into()));
+            }
+            all.push(key);
+            key = self.document.at(key + 1).end();
+        }
+        let keys = &mut all[first..];
+        keys.sort_unstable_by_key(name);
+        if let Some([twice, _]) = keys.array_windows().find(|[a, b]| name(a) == name(b)) {
+            let twice = clip(80, self.document.at(*twice));
+            return Err(self.refuse(object, format!("has the key {twice} twice")));
+        }
+        self.document.keys = all;
+        Ok(())
+    }
+
+    /// Skips to the first byte of a value, or to a closing bracket.
+    fn next_token(&mut self) -> u8 {
+        loop {
+            match self.text.as_bytes().get(self.at) {
+                Some(b' ' | b'\t' | b'\r' | b'\n' | b',' | b':') => self.at += 1,
+                Some(byte) => return *byte,
+                None => return b']',
+            }
+        }
+    }
+
+    fn word(&mut self) -> &'t str {
+        let rest = self.text.get(self.at..).unwrap_or_default();
+        let inside = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+        let length = rest.bytes().take_while(inside).count();
+        self.at += length;
+        &rest[..length]
+    }
+
+    /// `None` for an unpaired surrogate.
+    fn string(&mut self) -> Option<Node> {
+        self.at += 1;
+        let start = self.at;
+        let mut plain = self.plain_run()?;
+        if self.byte()? == b'"' {
+            return Some(Node::String {
+                start: index(start),
+                end: index(self.at - 1),
+                decoded: false,
+            });
+        }
+        if self.document.decoded.capacity() == 0 {
+            self.document.decoded.reserve_exact(self.text.len() - start);
+        }
+        let start = index(self.document.decoded.len());
+        loop {
+            let escaped = self.escape()?;
+            self.document.decoded.push_str(plain);
+            self.document.decoded.push(escaped);
+            plain = self.plain_run()?;
+            if self.byte()? == b'"' {
+                self.document.decoded.push_str(plain);
+                let end = index(self.document.decoded.len());
+                return Some(Node::String { start, end, decoded: true });
+            }
+        }
+    }
+
+    /// The text up to the next quote or backslash.
+    fn plain_run(&mut self) -> Option<&'t str> {
+        let rest = self.text.get(self.at..)?;
+        let length = memchr::memchr2(b'"', b'\\', rest.as_bytes())?;
+        self.at += length;
+        rest.get(..length)
+    }
+
+    fn escape(&mut self) -> Option<char> {
+        Some(match self.byte()? {
+            b'b' => '\u{8}',
+            b'f' => '\u{c}',
+            b'n' => '\n',
+            b'r' => '\r',
+            b't' => '\t',
+            b'u' => {
+                let first = self.code_unit()?;
+                if let Some(whole) = char::from_u32(first.into()) {
+                    return Some(whole);
+                }
+                if [self.byte()?, self.byte()?] != *b"\\u" {
+                    return None;
+                }
+                char::decode_utf16([first, self.code_unit()?]).next()?.ok()?
+            }
+            other => other.into(),
+        })
+    }
+
+    fn code_unit(&mut self) -> Option<u16> {
+        self.at += 4;
+        u16::from_str_radix(self.text.get(self.at - 4..self.at)?, 16).ok()
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        self.at += 1;
+        self.text.as_bytes().get(self.at - 1).copied()
+    }
+
+    #[cold]
+    fn refuse(&self, at: Index, fault: String) -> Violation {
+        Violation { path: self.document.at(at).path(), fault }
+    }
+}
+
+fn index(position: usize) -> Index {
+    Index::try_from(position).unwrap_or(Index::MAX)
+}

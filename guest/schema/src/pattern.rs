@@ -1,0 +1,166 @@
+//! ECMAScript patterns as finite automata, which take one step for each byte and allocate nothing.
+
+use regex_automata::Input;
+use regex_automata::dfa::{Automaton, StartKind, dense};
+use regex_automata::nfa::thompson;
+
+/// What the automata of one schema may take together.
+pub(crate) const AUTOMATA_BYTES: usize = 4 << 20;
+
+/// Automata that must each match, or each not match.
+#[derive(Debug)]
+pub(crate) struct Pattern(Vec<(dense::DFA<Vec<u32>>, bool)>);
+
+impl Pattern {
+    /// Takes the pattern's size from `room`. The error is the rest of a sentence about it.
+    pub fn new(source: &str, room: &mut usize) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        let mut rest = source.to_owned();
+        // zod and pydantic write look-ahead straight after `^`, where it is just a second pattern.
+        while let Some((ahead, wanted, after)) = leading_look_ahead(&rest) {
+            parts.push((automaton(&format!("^(?:{ahead})"), room)?, wanted));
+            rest = format!("^{after}");
+        }
+        parts.push((automaton(&rest, room)?, true));
+        Ok(Self(parts))
+    }
+
+    /// `None` if an automaton gave up, which those built here have no reason to do.
+    pub fn matches(&self, text: &str) -> Option<bool> {
+        for (automaton, wanted) in &self.0 {
+            let found = automaton.try_search_fwd(&Input::new(text).earliest(true)).ok()?;
+            if found.is_some() != *wanted {
+                return Some(false);
+            }
+        }
+        Some(true)
+    }
+
+    /// How many times [`Pattern::matches`] reads the text.
+    pub fn passes(&self) -> usize {
+        self.0.len()
+    }
+}
+
+fn automaton(source: &str, room: &mut usize) -> Result<dense::DFA<Vec<u32>>, String> {
+    let too_large = || "is too large; use minLength and maxLength for long counts".to_owned();
+    let syntax = regex_syntax::parse(&translate(source)?).map_err(|error| {
+        let cause = match error {
+            regex_syntax::Error::Parse(error) => error.kind().to_string(),
+            regex_syntax::Error::Translate(error) => error.kind().to_string(),
+            error => error.to_string(),
+        };
+        format!("is not a supported pattern: {cause}")
+    })?;
+    let nfa = thompson::Config::new()
+        .which_captures(thompson::WhichCaptures::None)
+        .nfa_size_limit(Some(*room));
+    let nfa = thompson::Compiler::new().configure(nfa).build_from_hir(&syntax);
+    let dfa = dense::Config::new()
+        .start_kind(StartKind::Unanchored)
+        .dfa_size_limit(Some(*room))
+        .determinize_size_limit(Some(AUTOMATA_BYTES));
+    let dfa = dense::Builder::new().configure(dfa).build_from_nfa(&nfa.map_err(|_| too_large())?);
+    let dfa = dfa.map_err(|_| too_large())?;
+    *room = room.saturating_sub(dfa.memory_usage());
+    Ok(dfa)
+}
+
+/// Splits `^(?=ahead)after` or `^(?!ahead)after`, unless `after` has an alternative of its own or
+/// repeats the look-ahead.
+fn leading_look_ahead(source: &str) -> Option<(&str, bool, &str)> {
+    let inside = source.strip_prefix("^(?=").or(source.strip_prefix("^(?!"))?;
+    let (ahead, after) = inside.split_at(outside_groups(inside, ')')?);
+    let (wanted, after) = (source.starts_with("^(?="), after.strip_prefix(')')?);
+    let separate = outside_groups(after, '|').is_none() && !after.starts_with(['*', '+', '?', '{']);
+    separate.then_some((ahead, wanted, after))
+}
+
+/// The first `wanted` that is not escaped, in a class or in a group.
+fn outside_groups(source: &str, wanted: char) -> Option<usize> {
+    let (mut depth, mut in_class) = (0, false);
+    let mut chars = source.char_indices();
+    while let Some((at, c)) = chars.next() {
+        match c {
+            '\\' => drop(chars.next()),
+            '[' | ']' => in_class = c == '[',
+            _ if in_class => {}
+            _ if c == wanted && depth == 0 => return Some(at),
+            '(' => depth += 1,
+            ')' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+const ANYTHING: &str = r"\x00-\x{10FFFF}";
+const SPACE: &str = r"\t-\r\x{FEFF}\p{Zs}\x{2028}\x{2029}";
+
+/// Rewrites what ECMAScript and the `regex` crates both accept but read differently.
+fn translate(source: &str) -> Result<String, String> {
+    let mut out = String::new();
+    // Where the open class's members start in `out`.
+    let mut class = None;
+    let mut chars = source.chars();
+    while let Some(c) = chars.next() {
+        let rest = chars.as_str();
+        match (c, class) {
+            ('\\', _) => out += &escape(&mut chars, class.is_some())?,
+            ('.', None) => out += r"[^\n\r\x{2028}\x{2029}]",
+            ('(', None) if rest.starts_with('?') && !rest.starts_with("?:") => {
+                if ["?=", "?!", "?<=", "?<!"].iter().any(|look| rest.starts_with(look)) {
+                    return Err("has look-around, which is supported only straight after ^".into());
+                } else if !rest.starts_with("?<") && !rest.starts_with("?P<") {
+                    return Err("has flags, which JSON Schema patterns cannot have".into());
+                }
+                out.push(c);
+            }
+            ('[', None) => {
+                let negated = rest.starts_with('^') && chars.next().is_some();
+                let empty = chars.as_str().starts_with(']');
+                out += if negated != empty { "[^" } else { "[" };
+                out += if empty { ANYTHING } else { "" };
+                class = Some(out.len());
+            }
+            (']', Some(_)) => {
+                out.push(c);
+                class = None;
+            }
+            ('[' | '&' | '~', Some(_)) => out.extend(['\\', c]),
+            ('-', Some(start)) => {
+                let sets = [r"\d", r"\D", r"\w", r"\W", r"\s", r"\S"];
+                let literal = out.len() == start
+                    || out.ends_with('-')
+                    || sets.iter().any(|set| rest.starts_with(set));
+                out += if literal { r"\x2d" } else { "-" };
+            }
+            _ => out.push(c),
+        }
+    }
+    Ok(out)
+}
+
+fn escape(chars: &mut std::str::Chars, in_class: bool) -> Result<String, String> {
+    let code = |code: u32| format!(r"\x{{{code:x}}}");
+    let c = chars.next().ok_or("ends with a backslash")?;
+    Ok(match c {
+        'd' => "[0-9]".into(),
+        'D' => "[^0-9]".into(),
+        'w' => "[0-9A-Za-z_]".into(),
+        'W' => "[^0-9A-Za-z_]".into(),
+        's' => format!("[{SPACE}]"),
+        'S' => format!("[^{SPACE}]"),
+        'b' if in_class => code(8),
+        'b' | 'B' => format!(r"(?-u:\{c})"),
+        '0' if !chars.as_str().starts_with(|c: char| c.is_ascii_digit()) => code(0),
+        'c' => match chars.next() {
+            Some(letter) if letter.is_ascii_alphabetic() => code(u32::from(letter) % 32),
+            _ => return Err(r"has \c without a letter".into()),
+        },
+        'f' | 'n' | 'r' | 't' | 'v' | 'x' | 'u' | 'p' | 'P' => format!(r"\{c}"),
+        '1'..='9' | 'k' => return Err("has a back-reference, which is not supported".into()),
+        _ if c.is_ascii_alphanumeric() => return Err(format!(r"has the unknown escape \{c}")),
+        _ => code(c.into()),
+    })
+}
