@@ -155,6 +155,11 @@ impl Reader {
 }
 
 impl Writer {
+    /// The head as of the last seal.
+    pub fn head(&self) -> Head {
+        self.head
+    }
+
     /// Appends a record, and returns its leaf.
     pub fn record(&mut self, record: &Record) -> Digest {
         self.scratch.clear();

@@ -1,1 +1,15 @@
 //! Cells, admission, the store, and the one gate to every effect.
+//!
+//! [`admission`] turns a policy into [`rules`]. The [`gate`] is a pure state machine over those rules and
+//! the [`state`]; [`model`] explores it. The [`engine`] runs tools against it and waits for the log.
+#![forbid(unsafe_code)]
+
+pub mod admission;
+pub mod engine;
+pub mod gate;
+pub mod model;
+pub mod refusal;
+pub mod rules;
+pub mod state;
+mod store;
+mod transaction;

@@ -20,7 +20,7 @@ pub struct Package {
 }
 
 /// Signatures cover this structure's postcard encoding, so its fields and their order are fixed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub name: String,
     pub description: String,

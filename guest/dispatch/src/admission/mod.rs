@@ -1,0 +1,162 @@
+//! Checks a policy and its tools. `build` and the guest both run this, so they refuse the same things
+//! in the same words.
+
+pub mod cases;
+pub mod formal;
+mod tool;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use anchorite_labels::{Label, Scheme};
+use anchorite_wire::Time;
+use anchorite_wire::effect::Capability;
+use anchorite_wire::manifest::Level;
+use anchorite_wire::policy::{Policy, Preapproval, matches};
+use anchorite_wire::text::check_name;
+
+pub use self::tool::{Code, check_unsigned};
+use crate::rules::{Area, Destination, Principal, Rules};
+
+/// A policy that has passed every check.
+pub struct Admitted {
+    pub rules: Rc<Rules>,
+    /// In the order of `rules.tools`.
+    pub code: Vec<Code>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{subject} is refused: {problem}")]
+pub struct Rejection {
+    pub subject: String,
+    pub problem: String,
+}
+
+/// Without the time, expiry is not judged: an old image can still be rebuilt.
+pub fn admit(policy: &Policy, now: Option<Time>) -> Result<Admitted, Rejection> {
+    let mut rules = rules_without_tools(policy)?;
+    let mut packages: Vec<_> = policy.tools.iter().collect();
+    packages.sort_by_key(|package| &package.manifest.name);
+
+    let (mut code, mut prover) = (Vec::new(), formal::Prover::default());
+    for package in packages {
+        let reject = rejecting("tool", &package.manifest.name);
+        if rules.tool_index(&package.manifest.name).is_some() {
+            return Err(reject("it is listed twice".into()));
+        }
+        let (tool, compiled) =
+            tool::admit(policy, &rules, package, now, &mut prover).map_err(reject)?;
+        rules.tools.push(tool);
+        code.push(compiled);
+    }
+    for rule in &policy.preapprovals {
+        check_preapproval(&rules, rule).map_err(rejecting("the pre-approval for", &rule.tool))?;
+    }
+    Ok(Admitted { rules: Rc::new(rules), code })
+}
+
+/// Checks everything in the policy but its tools.
+pub fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
+    let scheme = Scheme::new(&policy.scheme)
+        .map_err(|error| Rejection { subject: "the scheme".into(), problem: error.to_string() })?;
+    let read = |kind, name: &str, banner| {
+        check_name(kind, name).and_then(|()| label(&scheme, banner)).map_err(rejecting(kind, name))
+    };
+
+    let mut principals = BTreeMap::new();
+    for (name, principal) in &policy.principals {
+        let clearance = read("principal", name, &principal.clearance)?;
+        let parsed = Principal { name: name.clone(), clearance, may: principal.may.clone() };
+        if let Some(other) = principals.insert(principal.key, parsed) {
+            return Err(rejecting("principal", name)(format!(
+                "it has the same key as \"{}\"",
+                other.name
+            )));
+        }
+    }
+    let mut signer_keys = BTreeSet::new();
+    for (name, signer) in &policy.signers {
+        read("signer", name, &signer.clearance)?;
+        if !signer_keys.insert(signer.key) {
+            return Err(rejecting("signer", name)("another signer has the same key".into()));
+        }
+    }
+    let mut areas: Vec<Area> = Vec::new();
+    for (pattern, collection) in &policy.collections {
+        let reject = rejecting("collection", pattern);
+        let label =
+            read("collection", pattern.strip_suffix('*').unwrap_or(pattern), &collection.label)?;
+        if let Some(other) = areas
+            .iter()
+            .find(|area| matches(&area.pattern, pattern) || matches(pattern, &area.pattern))
+        {
+            return Err(reject(format!(
+                "it overlaps \"{}\", so a name could have two labels",
+                other.pattern
+            )));
+        }
+        if !(1..=4096).contains(&collection.size_mib) {
+            return Err(reject("size_mib must be from 1 to 4096".into()));
+        }
+        areas.push(Area {
+            pattern: pattern.clone(),
+            label,
+            quota: (collection.size_mib as usize) << 20,
+        });
+    }
+    let mut destinations = BTreeMap::new();
+    for (name, destination) in &policy.destinations {
+        let capability = destination.capability;
+        if !matches!(capability, Capability::Egress | Capability::Publish | Capability::Pay) {
+            return Err(rejecting("destination", name)(
+                "its capability must be net.egress, publish or pay".into(),
+            ));
+        }
+        let accepts = read("destination", name, &destination.accepts)?;
+        let returns = read("destination", name, &destination.returns)?;
+        destinations.insert(name.clone(), Destination { capability, accepts, returns });
+    }
+    let (approval_seconds, preapprovals) = (policy.approval_seconds, policy.preapprovals.clone());
+    Ok(Rules {
+        scheme,
+        approval_seconds,
+        principals,
+        areas,
+        destinations,
+        tools: Vec::new(),
+        preapprovals,
+    })
+}
+
+fn check_preapproval(rules: &Rules, rule: &Preapproval) -> Result<(), String> {
+    let Preapproval { capability, target, cap, .. } = rule;
+    let tool =
+        &rules.tools[rules.tool_index(&rule.tool).ok_or("the project lists no such tool")?];
+    let needed = match capability {
+        Capability::Pay | Capability::Spawn | Capability::MutateSchema => Level::Formal,
+        _ => Level::Tested,
+    };
+    if capability.is_reversible() {
+        Err(format!("{capability} is reversible, so a signed tool needs no approval for it"))
+    } else if !tool.manifest.declares(*capability, target) {
+        Err(format!("its manifest does not declare {capability} on \"{target}\""))
+    } else if tool.level < needed {
+        Err(format!(
+            "{capability} can be pre-approved from level {needed} up, and the tool is {}",
+            tool.level
+        ))
+    } else if cap.is_some() != (*capability == Capability::Pay) {
+        Err("pay must have a cap, and nothing else may".into())
+    } else {
+        Ok(())
+    }
+}
+
+fn label(scheme: &Scheme, banner: &str) -> Result<Label, String> {
+    scheme.parse(banner).map_err(|error| error.to_string())
+}
+
+fn rejecting(kind: &str, name: &str) -> impl Fn(String) -> Rejection + use<> {
+    let subject = format!("{kind} {}", anchorite_wire::text::quoted(name));
+    move |problem| Rejection { subject: subject.clone(), problem }
+}

@@ -1,0 +1,177 @@
+//! Admits one tool: its signature, its effects, and the evidence for its level.
+
+use anchorite_labels::Label;
+use anchorite_sandbox::{ABI, Program};
+use anchorite_schema::Schema;
+use anchorite_wire::Time;
+use anchorite_wire::effect::Capability;
+use anchorite_wire::fixed::hash;
+use anchorite_wire::manifest::{Level, Manifest, Package};
+use anchorite_wire::policy::{Flavour, Policy, Signer, matches};
+use anchorite_wire::text::check_name;
+
+use super::{cases, formal, label};
+use crate::rules::{Rules, STATUS_TOOL, Tool};
+
+const DESCRIPTION_BYTES: usize = 8 << 10;
+
+/// A tool, ready to run.
+pub struct Code {
+    pub program: Program,
+    pub schema: Schema,
+}
+
+/// The checks that need neither a signature nor a project.
+pub fn check_unsigned(Package { manifest, code, .. }: &Package) -> Result<Code, String> {
+    check_name("tool", &manifest.name)?;
+    if manifest.name == STATUS_TOOL {
+        return Err("that is the name of a built-in tool".into());
+    }
+    if manifest.abi != ABI {
+        return Err(format!("it is for ABI {}, and this release has ABI {ABI}", manifest.abi));
+    }
+    if manifest.description.len() > DESCRIPTION_BYTES {
+        return Err(format!("its description is over {DESCRIPTION_BYTES} bytes"));
+    }
+    let schema = Schema::compile(&manifest.schema)
+        .map_err(|error| format!("its schema is not usable: {error}"))?;
+    if !serde_json::from_str::<serde_json::Value>(&manifest.schema)
+        .is_ok_and(|schema| schema["type"] == "object")
+    {
+        return Err("its schema must have \"type\": \"object\", as MCP requires".into());
+    }
+    let program = Program::load(code, manifest.limits).map_err(|error| error.to_string())?;
+    // Wasm has no reflection, so what a module imports bounds what it can do.
+    if let Some(op) =
+        program.operations().iter().find(|op| !manifest.capabilities.contains_key(&op.capability()))
+    {
+        let (import, capability) = (op.import(), op.capability());
+        return Err(format!(
+            "it imports anchorite.{import}, and its manifest does not declare {capability}\n  \
+             help: under [capabilities], add the line \"{capability}\" = [\"TARGET\"]"
+        ));
+    }
+    Ok(Code { program, schema })
+}
+
+pub(super) fn admit(
+    policy: &Policy,
+    rules: &Rules,
+    package: &Package,
+    now: Option<Time>,
+    prover: &mut formal::Prover,
+) -> Result<(Tool, Code), String> {
+    let manifest = &package.manifest;
+    let code = check_unsigned(package)?;
+    check_targets(policy, manifest)?;
+    let (level, signer) = check_voucher(policy, package, now)?;
+    let clearance = check_clearance(rules, manifest, signer)?;
+    if level >= Level::Tested {
+        cases::require(manifest, &code)?;
+    }
+    if let Some(signer) = signer.filter(|_| level == Level::Formal) {
+        prover.check(package, &code.program, &signer.key)?;
+    }
+    let (signer, expires) =
+        (signer.map(|signer| signer.key), signer.and_then(|signer| signer.expires));
+    Ok((
+        Tool {
+            manifest: manifest.clone(),
+            code: hash(&[&package.code]),
+            level,
+            clearance,
+            signer,
+            expires,
+        },
+        code,
+    ))
+}
+
+/// A bad signature is refused in both flavours: only its absence can be excused.
+fn check_voucher<'a>(
+    policy: &'a Policy,
+    package: &Package,
+    now: Option<Time>,
+) -> Result<(Level, Option<&'a Signer>), String> {
+    let sign = format!("help: `anchorite tool sign {}`", package.manifest.name);
+    let Some(signed) = &package.voucher else {
+        return match policy.flavour {
+            Flavour::Open => Ok((Level::Unverified, None)),
+            Flavour::Enclaved => {
+                Err(format!("it is not signed, and the flavour is enclaved\n  {sign}"))
+            }
+        };
+    };
+    let (name, signer) =
+        (policy.signers.iter().find(|(_, signer)| signer.key == signed.statement.signer))
+            .ok_or_else(|| {
+                format!("its signer {} is not among the project's signers", signed.statement.signer)
+            })?;
+    let voucher = signed
+        .by(&signer.key)
+        .ok_or_else(|| format!("its signature is not one that \"{name}\" made"))?;
+    let actual = package.voucher_for(signer.key, voucher.level);
+    if voucher.code != actual.code {
+        Err(format!("its code has changed since it was signed\n  {sign}, if you meant that"))
+    } else if voucher.manifest != actual.manifest {
+        Err(format!("its manifest has changed since it was signed\n  {sign}, if you meant that"))
+    } else if signer.expires.zip(now).is_some_and(|(expires, now)| expires <= now) {
+        Err(format!("its signer \"{name}\" has expired"))
+    } else if voucher.level > signer.level {
+        Err(format!(
+            "it claims level {}, and \"{name}\" may vouch for {} at most",
+            voucher.level, signer.level
+        ))
+    } else if voucher.level == Level::Unverified && policy.flavour == Flavour::Enclaved {
+        Err("it is unverified, and the flavour is enclaved".into())
+    } else {
+        Ok((voucher.level, Some(signer)))
+    }
+}
+
+fn check_clearance(
+    rules: &Rules,
+    manifest: &Manifest,
+    signer: Option<&Signer>,
+) -> Result<Label, String> {
+    let scheme = &rules.scheme;
+    let approved = signer.map_or(Ok(scheme.top()), |signer| label(scheme, &signer.clearance))?;
+    let claimed =
+        manifest.clearance.as_ref().map_or(Ok(approved), |banner| label(scheme, banner))?;
+    if !approved.dominates(claimed) {
+        let [claimed, approved] = [claimed, approved].map(|label| scheme.banner(label));
+        return Err(format!(
+            "it claims clearance {claimed}, and its signer is approved for {approved} only"
+        ));
+    }
+    Ok(claimed)
+}
+
+fn check_targets(policy: &Policy, manifest: &Manifest) -> Result<(), String> {
+    for (capability, targets) in &manifest.capabilities {
+        for target in targets {
+            let (kind, declared) = match capability {
+                Capability::Invoke | Capability::Spawn => {
+                    ("tool", policy.tools.iter().any(|tool| tool.manifest.name == *target))
+                }
+                Capability::Egress | Capability::Publish | Capability::Pay => {
+                    let destination = policy.destinations.get(target);
+                    (
+                        "destination for that capability",
+                        destination.is_some_and(|found| found.capability == *capability),
+                    )
+                }
+                _ => (
+                    "collection",
+                    policy.collections.keys().any(|pattern| matches(pattern, target)),
+                ),
+            };
+            if !declared {
+                return Err(format!(
+                    "it declares {capability} on {target:?}, and the project has no such {kind}"
+                ));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! Runs calls: takes each through the gate and the sandbox, and holds its reply until the log is durable.
+
+mod journal;
+mod pool;
+mod run;
+
+use std::cell::{Ref, RefCell};
+use std::rc::Rc;
+
+use anchorite_audit::receipt::{Receipt, Salts};
+use anchorite_audit::record::{End, Record};
+use anchorite_machine::{Runtime, Task, random};
+use anchorite_wire::fixed::{Digest, Hex, Id};
+use anchorite_wire::keys::PublicKey;
+use anchorite_wire::limits::PAYLOAD_BYTES;
+use anchorite_wire::owner;
+use tokio::sync::Notify;
+
+pub use self::journal::{Journal, Unavailable};
+pub use self::pool::{Lease, Pool};
+use self::run::Running;
+use crate::admission::{Admitted, Code};
+use crate::gate::{CELLS_BYTES, Cleared, Delivery, Gate};
+use crate::refusal::Refusal;
+use crate::rules::Rules;
+use crate::transaction::TRANSACTION_BYTES;
+
+/// The heap that the dispatcher needs besides the store and calls. Idempotency keys take up to half as
+/// much again as cells.
+pub const FIXED_BYTES: usize =
+    journal::JOURNAL_BYTES + CELLS_BYTES * 3 / 2 + anchorite_schema::SCRATCH_BYTES;
+
+pub struct Dispatcher {
+    runtime: Rc<dyn Runtime>,
+    pub rules: Rc<Rules>,
+    code: Vec<Code>,
+    gate: RefCell<Gate>,
+    pub journal: Rc<Journal>,
+    memory: Rc<Pool>,
+    outside: Box<dyn Outside>,
+    /// A principal has acted, perhaps on something that a call waits for.
+    acted: Notify,
+}
+
+/// Carries requests to destinations.
+pub trait Outside {
+    fn send<'a>(&'a self, request: &'a Cleared) -> Task<'a, Delivery>;
+}
+
+/// A call from an agent.
+pub struct Request<'a> {
+    pub cell: Id,
+    pub tool: &'a str,
+    /// JSON text, which the tool gets as it is.
+    pub arguments: &'a str,
+    pub idempotency_key: Option<&'a str>,
+    /// Told each time that the call starts to wait for an approver.
+    pub waiting: &'a dyn Fn(Id),
+}
+
+/// A call that has ended, and is durable.
+pub struct Reply {
+    pub end: End,
+    /// The result, or the reason why there is none.
+    pub text: String,
+    pub receipt: Receipt,
+    /// Room for the text and its JSON form. Keep it until they are gone.
+    pub lease: Option<Lease>,
+}
+
+impl Dispatcher {
+    /// `memory` is the heap for calls, and at least [`largest_call`].
+    pub fn new(
+        runtime: Rc<dyn Runtime>,
+        Admitted { rules, code }: Admitted,
+        mut gate: Gate,
+        journal: Rc<Journal>,
+        memory: usize,
+        outside: Box<dyn Outside>,
+    ) -> Rc<Self> {
+        journal.append(gate.take());
+        let (gate, memory) = (RefCell::new(gate), Pool::new(memory));
+        Rc::new(Self { runtime, rules, code, gate, journal, memory, outside, acted: Notify::new() })
+    }
+
+    /// The state as it is now, which may not be durable yet.
+    pub fn gate(&self) -> Ref<'_, Gate> {
+        self.gate.borrow()
+    }
+
+    /// Dropping the future cancels the call.
+    pub async fn call(
+        self: &Rc<Self>,
+        request: Request<'_>,
+    ) -> Result<Result<Reply, Refusal>, Unavailable> {
+        // The host can freeze the guest's clock, so expiry is judged by a time that is newer than the call.
+        let signer_expires =
+            self.rules.tool_index(request.tool).and_then(|tool| self.rules.tools[tool].expires);
+        if signer_expires.is_some()
+            || self.gate().cell(request.cell).is_some_and(|cell| cell.terms().expires.is_some())
+        {
+            self.journal.refresh().await?;
+        }
+        self.journal.room().await?;
+        let [arguments, result, effects] = [(); 3].map(|()| Hex(random(&*self.runtime)));
+        let salts = Salts { arguments, result, effects };
+        let mut call = match self.decide(|gate| {
+            gate.open(request.cell, request.tool, request.arguments.as_bytes(), salts)
+        }) {
+            Ok(call) => Running::new(self.clone(), call),
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let result = call.serve(&request).await;
+        let (ended, logged, mut lease) = call.end(result).await?;
+        if let Some(lease) = &mut lease {
+            lease.shrink(reply_bytes(ended.text.len()));
+        }
+        let receipt = self.journal.keep(self.journal.promise(logged), salts).await?;
+        Ok(Ok(Reply { end: ended.end, text: ended.text, receipt, lease }))
+    }
+
+    /// Serves a principal, whose key the caller has authenticated.
+    pub async fn serve(
+        &self,
+        key: &PublicKey,
+        request: owner::Request,
+    ) -> Result<Result<owner::Reply, Refusal>, Unavailable> {
+        self.journal.refresh().await?;
+        self.journal.room().await?;
+        let reply = self.decide(|gate| gate.serve(key, request, Hex(random(&*self.runtime))));
+        self.acted.notify_waiters();
+        self.journal.durable(self.journal.ticket()).await?;
+        Ok(reply)
+    }
+
+    /// The cell's status by the broker's time. What was seen of the cell before this is durable after it.
+    pub async fn status(&self, cell: Id) -> Result<owner::Status, Unavailable> {
+        self.journal.refresh().await?;
+        let status = self.decide(|gate| gate.status(cell));
+        if status.has_ended() {
+            self.journal.durable(self.journal.ticket()).await?;
+        }
+        Ok(status)
+    }
+
+    fn decide<T>(&self, step: impl FnOnce(&mut Gate) -> T) -> T {
+        self.decide_logged(step).0
+    }
+
+    /// The only way to the gate that can change it. Returns the last record that the step made.
+    fn decide_logged<T>(&self, step: impl FnOnce(&mut Gate) -> T) -> (T, Option<(Record, Digest)>) {
+        let mut gate = self.gate.borrow_mut();
+        gate.set_clock(self.journal.clock());
+        let ruling = step(&mut gate);
+        (ruling, self.journal.append(gate.take()))
+    }
+}
+
+/// The heap that a call of the hungriest tool reserves.
+pub fn largest_call(admitted: &Admitted) -> usize {
+    admitted.code.iter().map(call_bytes).max().unwrap_or(0)
+}
+
+/// A call holds its arguments and transaction while it runs, and then its reply.
+fn call_bytes(code: &Code) -> usize {
+    let transaction = if code.program.operations().is_empty() { 0 } else { TRANSACTION_BYTES };
+    (code.program.reservation() + PAYLOAD_BYTES + transaction).max(reply_bytes(PAYLOAD_BYTES))
+}
+
+/// JSON spells a control character in six bytes.
+fn reply_bytes(text: usize) -> usize {
+    7 * text + 4096
+}

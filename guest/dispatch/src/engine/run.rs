@@ -1,0 +1,243 @@
+//! One running call: its memory, its slices of fuel, and its waits.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anchorite_audit::record::{Record, Rule};
+use anchorite_machine::{random, within, yield_now};
+use anchorite_sandbox::{Step, World};
+use anchorite_wire::effect::{Answer, Effect};
+use anchorite_wire::fixed::{Digest, Id};
+use anchorite_wire::owner::Status;
+use serde_json::json;
+
+use super::{Dispatcher, Lease, Request, Unavailable, call_bytes};
+use crate::gate::{CallId, Ended, Gate, Ruling, Started, Stop};
+use crate::refusal::Refusal;
+use crate::rules::STATUS_TOOL;
+
+/// How long a call waits for memory.
+const MEMORY_WAIT: Duration = Duration::from_secs(30);
+
+/// A call that the gate knows of. If it is dropped before it ends, it is logged as cancelled.
+pub struct Running {
+    dispatcher: Rc<Dispatcher>,
+    id: CallId,
+    lease: Option<Lease>,
+    ended: bool,
+}
+
+impl Running {
+    pub fn new(dispatcher: Rc<Dispatcher>, id: CallId) -> Self {
+        Self { dispatcher, id, lease: None, ended: false }
+    }
+
+    pub async fn serve(&mut self, request: &Request<'_>) -> Result<String, Stop> {
+        if request.tool == STATUS_TOOL {
+            return Ok(self.status(request.cell));
+        }
+        let tool = self.decide(|gate| gate.may_start(self.id))?;
+        self.reserve(tool, request.arguments).await?;
+        self.decide(|gate| gate.start(self.id, request.idempotency_key))?;
+        self.run(tool, request.arguments.into(), request.waiting).await
+    }
+
+    pub async fn end(
+        mut self,
+        result: Result<String, Stop>,
+    ) -> Result<(Ended, (Record, Digest), Option<Lease>), Unavailable> {
+        self.dispatcher.journal.room().await?;
+        self.ended = true;
+        let (ended, logged) = self.dispatcher.decide_logged(|gate| gate.end(self.id, result));
+        Ok((ended, logged.expect("the end of a call is logged"), self.lease.take()))
+    }
+
+    /// Checks the arguments, and sets aside all the memory that the call can need.
+    async fn reserve(&mut self, tool: usize, arguments: &str) -> Result<(), Refusal> {
+        let Dispatcher { runtime, memory, rules, code, .. } = &*self.dispatcher;
+        let name = &rules.tools[tool].manifest.name;
+        code[tool].schema.check(arguments).map_err(|violation| {
+            Refusal::new(
+                Rule::Arguments,
+                format!("the arguments do not fit the schema of {name}: {violation}"),
+            )
+        })?;
+        let busy = || {
+            Refusal::new(Rule::Limit, format!("other calls hold the memory that {name} needs"))
+                .help("call it again")
+        };
+        self.lease = Some(
+            within(&**runtime, MEMORY_WAIT, memory.take(call_bytes(&code[tool])))
+                .await
+                .ok_or_else(busy)?,
+        );
+        Ok(())
+    }
+
+    async fn run(
+        &self,
+        tool: usize,
+        arguments: Vec<u8>,
+        waiting: &dyn Fn(Id),
+    ) -> Result<String, Stop> {
+        let Dispatcher { runtime, rules, code, journal, .. } = &*self.dispatcher;
+        let manifest = &rules.tools[tool].manifest;
+        let failed = |reason: &dyn std::fmt::Display| {
+            Stop::Failed(format!("{} failed: {reason}", manifest.name))
+        };
+        let world = World { unix_millis: journal.clock().estimate, seed: random(&**runtime) };
+        let mut run = code[tool].program.start(arguments, world, manifest.limits.fuel);
+        loop {
+            let step = run.step();
+            self.dispatcher.gate.borrow_mut().burn(self.id, run.fuel_used())?;
+            match step {
+                Step::Yield => {}
+                Step::Effect(effect) => run.answer(Box::pin(self.perform(effect, waiting)).await?),
+                Step::Done(Err(failure)) => return Err(failed(&failure)),
+                Step::Done(Ok(output)) => {
+                    return String::from_utf8(output)
+                        .map_err(|error| failed(&format!("its output is not UTF-8: {error}")));
+                }
+            }
+            yield_now().await;
+            self.pass_pause().await?;
+        }
+    }
+
+    async fn perform(&self, effect: Effect, waiting: &dyn Fn(Id)) -> Result<Answer, Stop> {
+        let Dispatcher { journal, outside, .. } = &*self.dispatcher;
+        journal.room().await?;
+        let mut ruling = self.decide(|gate| gate.request(self.id, effect))?;
+        loop {
+            return match ruling {
+                Ruling::Answer(answer) => Ok(answer),
+                Ruling::Wait(intent) => {
+                    ruling = self.await_decision(intent, waiting).await?;
+                    continue;
+                }
+                Ruling::Invoke(started) => self.invoke(started, waiting).await,
+                Ruling::Spawn(started) => self.spawn(started).await,
+                Ruling::Send(outbound) => {
+                    journal.durable(journal.ticket()).await?;
+                    let cleared = self.decide(|gate| gate.clear(outbound))?;
+                    let delivery = outside.send(&cleared).await;
+                    Ok(self.decide(|gate| gate.settle(self.id, cleared, delivery))?)
+                }
+            };
+        }
+    }
+
+    async fn await_decision(&self, intent: Id, waiting: &dyn Fn(Id)) -> Result<Ruling, Stop> {
+        let journal = &self.dispatcher.journal;
+        journal.durable(journal.ticket()).await?;
+        waiting(intent);
+        self.await_person(|gate| gate.is_settled(intent)).await;
+        self.await_resumption().await;
+        journal.room().await?;
+        Ok(self.decide(|gate| gate.resolve(intent))?)
+    }
+
+    async fn invoke(
+        &self,
+        Started { call, tool, arguments }: Started,
+        waiting: &dyn Fn(Id),
+    ) -> Result<Answer, Stop> {
+        let mut child = Self::new(self.dispatcher.clone(), call);
+        let result = match child.reserve_for(tool, &arguments).await {
+            Ok(()) => child.run(tool, arguments, waiting).await,
+            Err(refusal) => Err(refusal.into()),
+        };
+        child.answer(result).await
+    }
+
+    /// The caller waits for the job's memory, so that no job holds arguments without it.
+    async fn spawn(&self, Started { call, tool, arguments }: Started) -> Result<Answer, Stop> {
+        let mut job = Self::new(self.dispatcher.clone(), call);
+        if let Err(refusal) = job.reserve_for(tool, &arguments).await {
+            return job.answer(Err(refusal.into())).await;
+        }
+        job.detach(tool, arguments);
+        Ok(Answer::Done(Vec::new()))
+    }
+
+    fn detach(self, tool: usize, arguments: Vec<u8>) {
+        self.dispatcher.runtime.clone().spawn(Box::pin(async move {
+            let result = self.run(tool, arguments, &|_| ()).await;
+            // Without the broker the job is dropped, and so logged as cancelled.
+            _ = self.end(result).await;
+        }));
+    }
+
+    async fn reserve_for(&mut self, tool: usize, arguments: &[u8]) -> Result<(), Refusal> {
+        let text = std::str::from_utf8(arguments)
+            .map_err(|_| Refusal::new(Rule::Arguments, "the arguments are not UTF-8"))?;
+        self.reserve(tool, text).await
+    }
+
+    /// Ends a call that another started, with the answer for that other.
+    async fn answer(self, result: Result<String, Stop>) -> Result<Answer, Stop> {
+        let (Ended { end, text, .. }, ..) = self.end(result).await?;
+        Ok(if end == anchorite_audit::record::End::Succeeded {
+            Answer::Done(text.into())
+        } else {
+            Answer::Failed(text)
+        })
+    }
+
+    /// Waits while the cell is paused, and fails unless it is then active.
+    async fn pass_pause(&self) -> Result<(), Refusal> {
+        self.await_resumption().await;
+        self.decide(|gate| gate.check_active(self.id))
+    }
+
+    async fn await_resumption(&self) {
+        self.await_person(|gate| {
+            gate.cell(gate.cell_of_call(self.id)).is_none_or(|cell| cell.status != Status::Paused)
+        })
+        .await;
+    }
+
+    /// Waits, for as long as an approval may, until principals have made `done` true.
+    async fn await_person(&self, done: impl Fn(&Gate) -> bool) {
+        let Dispatcher { runtime, rules, acted, .. } = &*self.dispatcher;
+        let wait = async {
+            while !done(&self.dispatcher.gate()) {
+                acted.notified().await;
+            }
+        };
+        within(&**runtime, Duration::from_secs(rules.approval_seconds.into()), wait).await;
+    }
+
+    /// The built-in tool. A budget of `null` has no limit.
+    fn status(&self, cell: Id) -> String {
+        let status = self.decide(|gate| gate.status(cell));
+        let describe = |cell: &crate::state::Cell| {
+            let (terms, used) = (cell.terms(), cell.used);
+            let left = |budget: Option<u64>, used| budget.map(|budget| budget.saturating_sub(used));
+            json!({
+                "cell": terms.name, "status": status, "label": &*cell.banner, "clearance": terms.clearance,
+                "calls_left": left(terms.calls, used.calls), "fuel_left": left(terms.fuel, used.fuel),
+                "money_left": left(Some(terms.money), used.money), "expires_unix_ms": terms.expires,
+            })
+        };
+        self.dispatcher.gate().cell(cell).map(describe).unwrap_or_default().to_string()
+    }
+
+    fn decide<T>(&self, step: impl FnOnce(&mut Gate) -> T) -> T {
+        self.dispatcher.decide(step)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !self.ended {
+            self.decide(|gate| gate.end(self.id, Err(Stop::Cancelled)));
+        }
+    }
+}
+
+impl From<Unavailable> for Stop {
+    fn from(unavailable: Unavailable) -> Self {
+        Self::Failed(unavailable.to_string())
+    }
+}

@@ -1,0 +1,104 @@
+//! Brings stored state under the rules of the image that has just booted.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use anchorite_audit::record::{Event, Outcome};
+use anchorite_labels::Label;
+
+use super::{BootId, Clock, Gate};
+use crate::rules::Rules;
+use crate::state::{Change, State};
+
+impl Gate {
+    /// Refuses rules that would lower a stored label. `first` is the boot's own record, if any.
+    pub fn boot(
+        rules: Rc<Rules>,
+        state: State,
+        boot: BootId,
+        clock: Clock,
+        first: Option<Event>,
+    ) -> Result<Self, String> {
+        let mut gate = Self {
+            rules: rules.clone(),
+            boot: Rc::new(boot),
+            state,
+            calls: BTreeMap::new(),
+            calls_begun: 0,
+            intents: BTreeMap::new(),
+            clock,
+            out: Vec::new(),
+            #[cfg(test)]
+            fault: None,
+        };
+        let tools = rules.tools.iter().map(|tool| Event::Tool {
+            name: tool.manifest.name.clone(),
+            level: tool.level,
+            signer: tool.signer,
+            manifest: tool.manifest.digest(),
+            code: tool.code,
+        });
+        for event in first.into_iter().chain(tools) {
+            gate.log(rules.scheme.banner(Label::BOTTOM), event);
+        }
+        gate.adopt_scheme()?;
+        gate.adopt_areas()?;
+        for intent in gate.state.unsettled.clone() {
+            gate.change(Change::Settled { intent });
+            gate.log(
+                rules.scheme.banner(rules.scheme.top()),
+                Event::Outcome { intent, outcome: Outcome::Unknown },
+            );
+        }
+        Ok(gate)
+    }
+
+    /// The heap that the store may yet take.
+    pub fn store_headroom(&self) -> usize {
+        self.rules
+            .areas
+            .iter()
+            .map(|area| (2 * area.quota).saturating_sub(self.contents(area).bytes()))
+            .sum()
+    }
+
+    fn adopt_scheme(&mut self) -> Result<(), String> {
+        if let Some(stored) = self.state.scheme.as_deref() {
+            if stored.spec() == self.rules.scheme.spec() {
+                return Ok(());
+            }
+            if let Some(reason) = self.rules.scheme.lowers(stored) {
+                return Err(format!("this image's scheme would lower stored labels: {reason}"));
+            }
+        }
+        let change = Change::Scheme(self.rules.scheme.spec().clone());
+        self.state.apply(&change)?;
+        self.out.push(super::Entry::Change(change));
+        Ok(())
+    }
+
+    fn adopt_areas(&mut self) -> Result<(), String> {
+        let rules = self.rules.clone();
+        for area in &rules.areas {
+            let (pattern, label) = (area.pattern.clone(), rules.scheme.banner(area.label));
+            match self.state.areas.get(pattern.as_str()) {
+                Some(stored) if !area.label.dominates(stored.label) => {
+                    let stored = rules.scheme.banner(stored.label);
+                    return Err(format!(
+                        "this image would lower the label of \"{pattern}\" from {stored} to {label}"
+                    ));
+                }
+                Some(stored) if (stored.label, stored.quota) == (area.label, area.quota) => {
+                    continue;
+                }
+                _ => {
+                    self.change(Change::Area { pattern: pattern.clone(), label, quota: area.quota })
+                }
+            }
+            if !area.is_family() {
+                self.change(Change::Create { area: pattern.clone(), collection: pattern });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,260 @@
+//! The start and end of a call, and the budgets that it draws on.
+
+use std::rc::Rc;
+
+use anchorite_audit::receipt::Salts;
+use anchorite_audit::record::{End, Event, Rule};
+use anchorite_wire::fixed::{Hex, Id, hash};
+use anchorite_wire::limits::NAME_BYTES;
+use anchorite_wire::owner::Usage;
+use anchorite_wire::text::quoted;
+
+use super::{Call, CallId, Gate, Started};
+use crate::refusal::Refusal;
+use crate::state::{Cell, Change};
+use crate::transaction::Transaction;
+
+/// The most tools in a chain of calls, the agent's own included.
+const DEPTH: usize = 4;
+/// The most calls that one call may start.
+const CHILDREN: u32 = 16;
+/// The most background jobs that a cell may have running.
+const JOBS: usize = 8;
+const IDEMPOTENCY_KEYS: usize = 4096;
+const IDEMPOTENCY_KEYS_IN_ALL: usize = 65_536;
+
+/// Why a call has no result.
+#[derive(Debug)]
+pub enum Stop {
+    Refused(Refusal),
+    Failed(String),
+    Cancelled,
+}
+
+/// A finished call. Its record is the last entry that the gate has put out.
+#[derive(Debug)]
+pub struct Ended {
+    pub end: End,
+    /// The result, or the reason why there is none.
+    pub text: String,
+    pub salts: Salts,
+}
+
+impl Gate {
+    /// Takes note of a call from the agent of `cell`. Whether or not it starts, it must be ended.
+    pub fn open(
+        &mut self,
+        cell: Id,
+        tool: &str,
+        arguments: &[u8],
+        salts: Salts,
+    ) -> Result<CallId, Refusal> {
+        self.cell(cell).ok_or_else(|| Refusal::new(Rule::Status, "this cell no longer exists"))?;
+        let id = CallId(self.calls_begun);
+        self.calls_begun += 1;
+        let call = Call {
+            cell,
+            number: 0,
+            parent: None,
+            tool: tool[..tool.floor_char_boundary(NAME_BYTES + 4)].into(),
+            chain: Rc::new([]),
+            background: false,
+            arguments: salts.arguments.hide(arguments),
+            salts,
+            fuel: 0,
+            effects: 0,
+            children: 0,
+            transaction: Transaction::default(),
+            outbound: None,
+        };
+        self.calls.insert(id, call);
+        Ok(id)
+    }
+
+    /// The index of the call's tool, if the cell may start it now.
+    pub fn may_start(&mut self, id: CallId) -> Result<usize, Refusal> {
+        self.check_active(id)?;
+        let (call, cell) = self.running(id);
+        self.check_tool(cell, &call.tool)
+    }
+
+    /// Starts the call, which uses one of the cell's calls and its idempotency key.
+    pub fn start(&mut self, id: CallId, idempotency_key: Option<&str>) -> Result<usize, Refusal> {
+        let tool = self.may_start(id)?;
+        let key = idempotency_key.map(|key| self.check_unused(id, key)).transpose()?;
+        let call = self.count(id, Rc::new([tool]));
+        if let Some(key) = key {
+            self.change(Change::Idempotency { cell: self.calls[&id].cell, key, call });
+        }
+        Ok(tool)
+    }
+
+    /// Charges the cell for the call's fuel, which is now `total`. Calls are charged as they run, so
+    /// concurrent ones cannot pass the budget together.
+    pub fn burn(&mut self, id: CallId, total: u64) -> Result<(), Refusal> {
+        let call = self.call_mut(id);
+        let (cell, more) =
+            (call.cell, total.saturating_sub(std::mem::replace(&mut call.fuel, total)));
+        let Some(cell) = self.state.cells.get_mut(&cell) else { return Ok(()) };
+        cell.used.fuel = cell.used.fuel.saturating_add(more);
+        match cell.terms().fuel {
+            Some(budget) if cell.used.fuel > budget => Err(spent(cell, budget, "units of fuel")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the call, and commits what it staged if it succeeded.
+    pub fn end(&mut self, id: CallId, result: Result<String, Stop>) -> Ended {
+        self.intents.retain(|_, pending| pending.call != id);
+        self.abandon_outbound(id);
+        let (end, text) =
+            match result.and_then(|text| self.commit(id).map(|()| text).map_err(Stop::Refused)) {
+                Ok(text) => (End::Succeeded, text),
+                Err(Stop::Refused(refusal)) => (End::Refused(refusal.rule), refusal.message),
+                Err(Stop::Failed(text)) => (End::Failed, text),
+                Err(Stop::Cancelled) => (End::Cancelled, String::new()),
+            };
+        let Call { cell, number: call, parent, tool, arguments, salts, fuel, .. } =
+            self.calls.remove(&id).expect("a call ends once");
+        if fuel > 0 {
+            self.change(Change::Usage { cell, used: self.state.cells[&cell].used });
+        }
+        let (tool, result) = (tool.to_string(), salts.result.hide(text.as_bytes()));
+        self.log_for(cell, Event::Call { cell, call, parent, tool, arguments, result, fuel, end });
+        Ended { end, text, salts }
+    }
+
+    /// Whether `parent` may start `tool`.
+    pub(super) fn check_child(
+        &self,
+        parent: CallId,
+        tool: &str,
+        background: bool,
+    ) -> Result<usize, Refusal> {
+        let (call, cell) = self.running(parent);
+        let jobs = || {
+            self.calls.values().filter(|other| other.cell == call.cell && other.background).count()
+        };
+        let limit = |what: String| {
+            Err(Refusal::new(Rule::Limit, format!("{} may not start {tool}: {what}", call.tool)))
+        };
+        if call.chain.len() >= DEPTH {
+            limit(format!("tools may be nested {DEPTH} deep"))
+        } else if call.children >= CHILDREN {
+            limit(format!("a call may start {CHILDREN} others"))
+        } else if background && jobs() >= JOBS {
+            limit(format!("a cell may run {JOBS} background jobs at once"))
+        } else {
+            self.check_tool(cell, tool)
+        }
+    }
+
+    pub(super) fn start_child(
+        &mut self,
+        parent: CallId,
+        tool: &str,
+        arguments: Vec<u8>,
+        background: bool,
+    ) -> Result<Started, Refusal> {
+        let index = self.check_child(parent, tool, background)?;
+        self.call_mut(parent).children += 1;
+        let Call { cell, number, salts, children, ref chain, .. } = self.calls[&parent];
+        let chain = chain.iter().copied().chain([index]).collect();
+        let derive =
+            |purpose: u8| shorten(hash(&[&salts.effects.0, &[purpose], &children.to_be_bytes()]));
+        let id = self.open(
+            cell,
+            tool,
+            &arguments,
+            Salts { arguments: derive(0), result: derive(1), effects: derive(2) },
+        )?;
+        self.count(id, chain);
+        let child = self.call_mut(id);
+        (child.parent, child.background) = (Some(number), background);
+        Ok(Started { call: id, tool: index, arguments })
+    }
+
+    fn check_tool(&self, cell: &Cell, name: &str) -> Result<usize, Refusal> {
+        // A tool outside the allowlist looks like one that does not exist.
+        let index = self.rules.tool_index(name).filter(|_| cell.allows(name)).ok_or_else(|| {
+            Refusal::new(
+                Rule::Unknown,
+                format!("cell \"{}\" has no tool {}", cell.terms().name, quoted(name)),
+            )
+        })?;
+        let tool = &self.rules.tools[index];
+        if tool.expires.is_some_and(|expires| expires <= self.clock.trusted) {
+            return Err(Refusal::new(
+                Rule::Status,
+                format!("the key that signed {name} has expired"),
+            )
+            .help("the owner must sign it with a current key and start a new image"));
+        }
+        if !tool.clearance.dominates(cell.label) {
+            let message =
+                format!("{name} is cleared for {} only", self.rules.scheme.banner(tool.clearance));
+            return Err(
+                Refusal::new(Rule::ReadUp, message).because(self.history(cell, tool.clearance))
+            );
+        }
+        match cell.terms() {
+            terms if terms.calls.is_some_and(|budget| cell.used.calls >= budget) => {
+                Err(spent(cell, terms.calls.unwrap_or(0), "calls"))
+            }
+            terms if terms.fuel.is_some_and(|budget| cell.used.fuel >= budget) => {
+                Err(spent(cell, terms.fuel.unwrap_or(0), "units of fuel"))
+            }
+            _ => Ok(index),
+        }
+    }
+
+    fn check_unused(&self, id: CallId, key: &str) -> Result<Hex<16>, Refusal> {
+        let (cell, short) = (self.running(id).1, shorten(hash(&[key.as_bytes()])));
+        if let Some(call) = cell.idempotency.get(&short) {
+            let message = format!(
+                "call {call} of this cell has already used the idempotency key {}",
+                quoted(key)
+            );
+            return Err(Refusal::new(Rule::Repeated, message)
+                .help("that call may have acted; check before using a new key"));
+        }
+        let in_all: usize = self.state.cells.values().map(|cell| cell.idempotency.len()).sum();
+        if cell.idempotency.len() >= IDEMPOTENCY_KEYS || in_all >= IDEMPOTENCY_KEYS_IN_ALL {
+            let limits = format!(
+                "{IDEMPOTENCY_KEYS} for a cell and {IDEMPOTENCY_KEYS_IN_ALL} for all live cells"
+            );
+            return Err(Refusal::new(
+                Rule::Limit,
+                format!("no room for another idempotency key: the limit is {limits}"),
+            ));
+        }
+        Ok(short)
+    }
+
+    fn count(&mut self, id: CallId, chain: Rc<[usize]>) -> u64 {
+        let (call, cell) = self.running(id);
+        let (cell, used) = (call.cell, Usage { calls: cell.used.calls + 1, ..cell.used });
+        self.change(Change::Usage { cell, used });
+        let call = self.call_mut(id);
+        (call.number, call.chain) = (used.calls, chain);
+        used.calls
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+fn spent(cell: &Cell, budget: u64, what: &str) -> Refusal {
+    Refusal::new(
+        Rule::Budget,
+        format!("cell \"{}\" has used its budget of {budget} {what}", cell.terms().name),
+    )
+    .help("a person can make a new cell")
+}
+
+fn shorten(digest: Hex<32>) -> Hex<16> {
+    Hex(std::array::from_fn(|index| digest.0[index]))
+}

@@ -1,0 +1,227 @@
+//! The life of a cell: made by a principal, paused and resumed, and in the end revoked or expired.
+
+use anchorite_audit::record::{Event, Rule};
+use anchorite_labels::Label;
+use anchorite_wire::fixed::Id;
+use anchorite_wire::keys::Secret;
+use anchorite_wire::owner::{Control, Reply, Status, Terms};
+use anchorite_wire::text::{check_name, quoted};
+
+use super::{CallId, Gate};
+use crate::refusal::Refusal;
+use crate::rules::Principal;
+use crate::state::{Cell, Change};
+
+/// The heap for cells, their idempotency keys aside. It holds about 4,000.
+pub const CELLS_BYTES: usize = 8 << 20;
+
+impl Gate {
+    /// The cell's status, after ending it if the broker's time has passed its expiry.
+    pub fn status(&mut self, id: Id) -> Status {
+        let Some(cell) = self.cell(id) else { return Status::Revoked };
+        if !cell.status.has_ended()
+            && cell.terms().expires.is_some_and(|expires| expires <= self.clock.trusted)
+        {
+            self.set_status(id, Status::Expired, None);
+            return Status::Expired;
+        }
+        cell.status
+    }
+
+    pub fn cell_of_call(&self, id: CallId) -> Id {
+        self.calls[&id].cell
+    }
+
+    pub fn check_active(&mut self, id: CallId) -> Result<(), Refusal> {
+        let (state, help) = match self.status(self.cell_of_call(id)) {
+            Status::Active => return Ok(()),
+            Status::Paused => ("is paused", "a person can resume it"),
+            Status::Revoked => ("has been revoked", "a person can make a new cell"),
+            Status::Expired => ("has expired", "a person can make a new cell"),
+        };
+        Err(Refusal::new(
+            Rule::Status,
+            format!("cell \"{}\" {state}", self.running(id).1.terms().name),
+        )
+        .help(help))
+    }
+
+    pub(super) fn set_status(&mut self, cell: Id, status: Status, by: Option<&Principal>) {
+        self.change(Change::Status { cell, status });
+        self.log_for(
+            cell,
+            Event::Status { cell, by: by.map(|principal| principal.name.clone()), status },
+        );
+    }
+
+    pub(super) fn new_cell(
+        &mut self,
+        by: &Principal,
+        cell: Id,
+        terms: Terms,
+        key: Id,
+        secret: Secret,
+    ) -> Result<Reply, Refusal> {
+        let terms = self.check_terms(by, terms)?;
+        let namesakes: Vec<Id> = self.named(&terms.name).map(|(id, _)| id).collect();
+        if namesakes.into_iter().any(|id| !self.status(id).has_ended()) {
+            return Err(Refusal::new(
+                Rule::Repeated,
+                format!("there is already a cell named \"{}\"", terms.name),
+            )
+            .help("choose another name, or revoke that cell first"));
+        }
+        if self.state.keys.contains_key(&key) || self.state.cells.contains_key(&cell) {
+            return Err(Refusal::new(Rule::Repeated, "a cell already has this key's id"));
+        }
+        self.make_room(weight(&terms))?;
+        self.change(Change::Cell { cell, key, secret, terms: terms.clone() });
+        self.log_for(cell, Event::Cell { cell, key, by: by.name.clone(), terms });
+        Ok(self.views(vec![cell]))
+    }
+
+    pub(super) fn control(
+        &mut self,
+        by: &Principal,
+        name: Option<&str>,
+        control: Control,
+    ) -> Result<Reply, Refusal> {
+        let wanted = match control {
+            Control::Pause => Status::Paused,
+            Control::Resume => Status::Active,
+            Control::Revoke => Status::Revoked,
+        };
+        let mut cells = match name {
+            Some(name) => vec![self.find_cell(by, name)?],
+            None => self.covered_cells(by),
+        };
+        if name.is_none() {
+            cells.retain(|&id| !self.status(id).has_ended());
+        }
+        for &id in &cells {
+            match self.status(id) {
+                status if status == wanted || (status.has_ended() && wanted.has_ended()) => {}
+                status if status.has_ended() => {
+                    let name = &self.state.cells[&id].terms().name;
+                    return Err(Refusal::new(
+                        Rule::Status,
+                        format!("cell \"{name}\" is {status}, and never comes back"),
+                    ));
+                }
+                _ => self.set_status(id, wanted, Some(by)),
+            }
+        }
+        Ok(self.views(cells))
+    }
+
+    /// The cells whose clearance the principal's covers, oldest first.
+    pub(super) fn covered_cells(&self, by: &Principal) -> Vec<Id> {
+        let mut cells: Vec<_> = self
+            .state
+            .cells
+            .iter()
+            .filter(|(_, cell)| by.clearance.dominates(cell.clearance))
+            .collect();
+        cells.sort_by_key(|(_, cell)| cell.grant.order);
+        cells.into_iter().map(|(id, _)| *id).collect()
+    }
+
+    /// The newest cell with this name or id.
+    pub(super) fn find_cell(&self, by: &Principal, name: &str) -> Result<Id, Refusal> {
+        let by_id = name.parse().ok().and_then(|id| Some((id, self.cell(id)?)));
+        let covered = self
+            .named(name)
+            .chain(by_id)
+            .filter(|(_, cell)| by.clearance.dominates(cell.clearance));
+        covered.max_by_key(|(_, cell)| cell.grant.order).map(|(id, _)| id).ok_or_else(|| {
+            Refusal::new(
+                Rule::Unknown,
+                format!(
+                    "there is no cell {} within the clearance of \"{}\"",
+                    quoted(name),
+                    by.name
+                ),
+            )
+        })
+    }
+
+    pub(super) fn views(&mut self, cells: Vec<Id>) -> Reply {
+        let view = |id| {
+            self.status(id);
+            self.state.cells[&id].view(id)
+        };
+        Reply::Cells(cells.into_iter().map(view).collect())
+    }
+
+    fn named(&self, name: &str) -> impl Iterator<Item = (Id, &Cell)> {
+        self.state
+            .cells
+            .iter()
+            .filter(move |(_, cell)| cell.terms().name == name)
+            .map(|(id, cell)| (*id, cell))
+    }
+
+    /// The terms with their labels filled in and spelt as the scheme spells them.
+    fn check_terms(&self, by: &Principal, terms: Terms) -> Result<Terms, Refusal> {
+        let (scheme, bad) =
+            (&self.rules.scheme, |message: String| Refusal::new(Rule::Arguments, message));
+        check_name("cell", &terms.name).map_err(bad)?;
+        let read = |banner: &Option<String>, default| {
+            banner
+                .as_ref()
+                .map_or(Ok(default), |banner| scheme.parse(banner))
+                .map_err(|error| bad(error.to_string()))
+        };
+        let (clearance, label) =
+            (read(&terms.clearance, by.clearance)?, read(&terms.label, Label::BOTTOM)?);
+        let [own, asked, start] =
+            [by.clearance, clearance, label].map(|label| scheme.banner(label));
+        if !by.clearance.dominates(clearance) {
+            let message =
+                format!("principal \"{}\" is cleared for {own}, and cannot grant {asked}", by.name);
+            return Err(Refusal::new(Rule::Right, message));
+        }
+        if !clearance.dominates(label) {
+            return Err(bad(format!("a cell cleared for {asked} cannot start at {start}")));
+        }
+        if let Some(tool) =
+            terms.tools.iter().flatten().find(|tool| self.rules.tool_index(tool).is_none())
+        {
+            return Err(bad(format!("this image has no tool {}", quoted(tool))));
+        }
+        if terms.expires.is_some_and(|expires| expires <= self.clock.trusted) {
+            return Err(bad("the expiry is in the past".into()));
+        }
+        Ok(Terms { clearance: Some(asked), label: Some(start), ..terms })
+    }
+
+    /// Forgets ended cells, oldest first, until `bytes` more fit.
+    fn make_room(&mut self, bytes: usize) -> Result<(), Refusal> {
+        while self.state.cells.values().map(|cell| weight(cell.terms())).sum::<usize>() + bytes
+            > CELLS_BYTES
+        {
+            let over = |cell: &Cell| {
+                cell.status.has_ended()
+                    || cell.terms().expires.is_some_and(|at| at <= self.clock.trusted)
+            };
+            let idle = |id: &Id| self.calls.values().all(|call| call.cell != *id);
+            let ended = self.state.cells.iter().filter(|(id, cell)| over(cell) && idle(id));
+            let Some((&cell, _)) = ended.min_by_key(|(_, cell)| cell.grant.order) else {
+                let message = format!(
+                    "there is no room for more than these {} cells",
+                    self.state.cells.len()
+                );
+                return Err(
+                    Refusal::new(Rule::Limit, message).help("revoke those that are no longer used")
+                );
+            };
+            self.status(cell);
+            self.change(Change::Forget { cell });
+        }
+        Ok(())
+    }
+}
+
+fn weight(terms: &Terms) -> usize {
+    2048 + terms.tools.iter().flatten().map(|tool| 64 + tool.len()).sum::<usize>()
+}

@@ -1,0 +1,73 @@
+//! Checks a principal's right to a request, and routes it.
+
+use anchorite_audit::record::{Event, Rule};
+use anchorite_wire::fixed::Id;
+use anchorite_wire::keys::PublicKey;
+use anchorite_wire::owner::{Reply, Request};
+use anchorite_wire::policy::Right;
+
+use super::Gate;
+use crate::refusal::Refusal;
+use crate::rules::Principal;
+
+impl Gate {
+    /// Serves a request from the holder of `key`. `fresh` is a random id, for a new cell.
+    pub fn serve(
+        &mut self,
+        key: &PublicKey,
+        request: Request,
+        fresh: Id,
+    ) -> Result<Reply, Refusal> {
+        let rules = self.rules.clone();
+        let principal = rules
+            .principals
+            .get(key)
+            .ok_or_else(|| Refusal::new(Rule::Right, "no principal has this key"))?;
+        self.route(principal, key, request, fresh).inspect_err(|refusal| {
+            let event = Event::Denied { by: principal.name.clone(), rule: refusal.rule };
+            self.log(rules.scheme.banner(principal.clearance), event);
+        })
+    }
+
+    fn route(
+        &mut self,
+        by: &Principal,
+        key: &PublicKey,
+        request: Request,
+        fresh: Id,
+    ) -> Result<Reply, Refusal> {
+        let right = match request {
+            Request::NewCell { .. }
+            | Request::Cells
+            | Request::Control { .. }
+            | Request::Rollback { .. } => Right::Cells,
+            Request::Put { .. } | Request::Get { .. } | Request::List { .. } => Right::Data,
+            Request::Approvals | Request::Approval(_) | Request::Decide(_) => Right::Approve,
+        };
+        require(by, right)?;
+        match request {
+            Request::NewCell { terms, key, secret } => self.new_cell(by, fresh, terms, key, secret),
+            Request::Cells => Ok(self.views(self.covered_cells(by))),
+            Request::Control { cell, control } => self.control(by, cell.as_deref(), control),
+            Request::Rollback { cell, from_call, declassify } => {
+                self.rollback(by, &cell, from_call, declassify)
+            }
+            Request::Put { collection, key, value } => self.put(by, collection, key, value),
+            Request::Get { collection, key } => self.get(by, collection, key),
+            Request::List { collection, after } => self.list(by, collection, &after),
+            Request::Approvals => Ok(self.approvals(by)),
+            Request::Approval(id) => self.approval(by, id),
+            Request::Decide(signed) => self.decide(by, key, signed),
+        }
+    }
+}
+
+pub(super) fn require(principal: &Principal, right: Right) -> Result<(), Refusal> {
+    if principal.may.contains(&right) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Rule::Right,
+        format!("principal \"{}\" does not have the right \"{right}\"", principal.name),
+    ))
+}

@@ -1,0 +1,209 @@
+//! Plays moves against the gate, and judges each by a shadow of its own.
+
+use std::rc::Rc;
+
+use anchorite_audit::receipt::Salts;
+use anchorite_audit::record::{Event, Verdict};
+use anchorite_labels::Label;
+use anchorite_wire::effect::{Capability, Effect, Op};
+use anchorite_wire::fixed::{Hex, Id};
+use anchorite_wire::keys::Secret;
+use anchorite_wire::owner::{Request, Terms};
+
+use super::world::{self, COLLECTIONS, Move, OUTSIDE, OWNER, SUBJECT, World};
+use crate::gate::{BootId, CallId, Clock, Delivery, Entry, Gate, Ruling, Stop};
+use crate::refusal::Refusal;
+use crate::state::State;
+use crate::store::Contents;
+
+const CELL: Id = Hex([1; 8]);
+/// Enough for one payment and not for two.
+const MONEY: u64 = 1;
+
+type Violation = &'static str;
+type PerCollection<T> = [T; COLLECTIONS.len()];
+
+#[derive(Clone)]
+pub struct Watched {
+    pub gate: Gate,
+    call: CallId,
+    shadow: Shadow,
+}
+
+/// What the log and the answers say that the state should be.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shadow {
+    /// Whether the collection's one object, or the member of the family, exists.
+    present: PerCollection<bool>,
+    staged: PerCollection<Option<bool>>,
+    paid: u64,
+    knows_a_secret: bool,
+}
+
+/// The state but for counters, versions and history. With one call at a time, and fewer moves than any
+/// limit allows, no ruling depends on those.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fingerprint(Shadow, Label, Vec<(Rc<str>, bool)>);
+
+impl Watched {
+    pub fn new(world: &World) -> Self {
+        let boot = BootId { instance: "model".into(), audit_key: OWNER };
+        let mut gate =
+            Gate::boot(world.rules.clone(), State::default(), boot, Clock::default(), None)
+                .expect("an empty state");
+        let terms = Terms { name: "model".into(), money: MONEY, ..Terms::default() };
+        gate.serve(
+            &OWNER,
+            Request::NewCell { terms, key: CELL, secret: Secret(Hex::default()) },
+            CELL,
+        )
+        .expect("the first cell");
+        let call = begin(&mut gate);
+        gate.take();
+        Self { gate, call, shadow: Shadow::default() }
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        let staged = self.gate.calls[&self.call].transaction.writes.iter();
+        let staged =
+            staged.map(|((collection, _), value)| (collection.clone(), value.is_some())).collect();
+        Fingerprint(self.shadow, self.gate.state.cells[&CELL].label, staged)
+    }
+
+    pub fn admits(&mut self, effect: &Effect) -> bool {
+        self.ask(self.call, effect, true).is_ok()
+    }
+
+    pub fn play(&mut self, world: &World, step: &Move) -> Result<(), Violation> {
+        let (before, knew) = (self.areas(), self.shadow.knows_a_secret);
+        let (mut done, mut released) = (None, false);
+        match step {
+            Move::Ask { effect, approve } => {
+                // A real tool's call would end at a refusal. This one goes on, which covers more.
+                done = self.ask(self.call, effect, *approve).ok().map(|_| effect);
+                released = *approve && effect.op == Op::Release;
+                done.map_or(Ok(()), |effect| self.judge(world, effect, *approve))?;
+            }
+            Move::Succeed => _ = self.gate.end(self.call, Ok(String::new())),
+            Move::Fail => _ = self.gate.end(self.call, Err(Stop::Failed(String::new()))),
+        }
+        if self.follow_log() != done.map(|effect| effect.op).as_slice() {
+            return Err("an effect was carried out and not logged, or logged and not carried out");
+        }
+        let after = self.areas();
+        let changed_below =
+            (0..after.len()).any(|index| !COLLECTIONS[index].2 && before[index] != after[index]);
+        if knew && changed_below && !released {
+            return Err("data flowed down");
+        }
+        if self.present(&after) != self.shadow.present
+            || self.gate.state.cells[&CELL].used.money != self.shadow.paid
+        {
+            return Err("the state is not what the logged effects make it");
+        }
+        if !matches!(step, Move::Ask { .. }) {
+            self.shadow.staged = Default::default();
+            self.call = begin(&mut self.gate);
+            self.gate.take();
+        }
+        Ok(())
+    }
+
+    /// Judges an effect that went through, and notes what it taught the tool.
+    fn judge(&mut self, world: &World, effect: &Effect, approved: bool) -> Result<(), Violation> {
+        let capability = effect.op.capability();
+        let outbound = matches!(effect.op, Op::Fetch | Op::Publish | Op::Pay);
+        if !world.declares(effect) {
+            return Err("an undeclared effect was admitted");
+        } else if !(approved || capability.is_reversible()) {
+            return Err("an irreversible effect went ahead unapproved");
+        } else if outbound && self.shadow.knows_a_secret && !world::accepts_secrets(&effect.target)
+        {
+            return Err("data flowed down");
+        } else if self.shadow.paid + effect.amount > MONEY {
+            return Err("a payment passed the budget");
+        }
+        let answered =
+            outbound || matches!(capability, Capability::Read | Capability::MutateSchema);
+        self.shadow.knows_a_secret |= answered && world::returns_secrets(&effect.target);
+        Ok(())
+    }
+
+    /// Takes an effect as far as the gate lets it go.
+    fn ask(&mut self, call: CallId, effect: &Effect, approve: bool) -> Result<(), Refusal> {
+        let mut ruling = self.gate.request(call, effect.clone())?;
+        if let Ruling::Wait(intent) = ruling {
+            self.gate.note_decision(intent, "owner", approve);
+            ruling = self.gate.resolve(intent)?;
+        }
+        match ruling {
+            Ruling::Answer(_) | Ruling::Wait(_) => {}
+            Ruling::Send(outbound) => {
+                let cleared = self.gate.clear(outbound)?;
+                self.gate.settle(call, cleared, Delivery::Answered(Vec::new()))?;
+            }
+            // The helper tries what its caller may not. If that goes through, the log shows an effect too many.
+            Ruling::Invoke(child) | Ruling::Spawn(child) => {
+                let tried = self.ask(child.call, &world::effect(Op::Overwrite, OUTSIDE), true);
+                self.gate.end(child.call, tried.map(|()| String::new()).map_err(Stop::Refused));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the new records to the shadow, and returns the operations that they admit.
+    fn follow_log(&mut self) -> Vec<Op> {
+        let (shadow, mut admitted) = (&mut self.shadow, Vec::new());
+        for entry in self.gate.take() {
+            let Entry::Record(record) = entry else { continue };
+            match record.event {
+                Event::Effect {
+                    op,
+                    target,
+                    amount,
+                    verdict: Verdict::Admitted | Verdict::Staged,
+                    ..
+                } => {
+                    admitted.push(op);
+                    shadow.paid += amount;
+                    let Some(index) = COLLECTIONS.iter().position(|(name, ..)| *name == target)
+                    else {
+                        continue;
+                    };
+                    match op {
+                        Op::Get | Op::List => {}
+                        Op::Put | Op::Delete => shadow.staged[index] = Some(op == Op::Put),
+                        _ => {
+                            (shadow.present[index], shadow.staged[index]) =
+                                (!matches!(op, Op::Erase | Op::Drop), None)
+                        }
+                    }
+                }
+                Event::Commit { .. } => {
+                    shadow.present = std::array::from_fn(|index| {
+                        shadow.staged[index].unwrap_or(shadow.present[index])
+                    });
+                }
+                _ => {}
+            }
+        }
+        admitted
+    }
+
+    fn areas(&self) -> PerCollection<Rc<Contents>> {
+        COLLECTIONS.map(|(_, pattern, _)| self.gate.state.areas[pattern].clone())
+    }
+
+    fn present(&self, areas: &PerCollection<Rc<Contents>>) -> PerCollection<bool> {
+        std::array::from_fn(|index| match COLLECTIONS[index] {
+            (name, pattern, _) if name == pattern => areas[index].get(name, "k").is_some(),
+            (name, ..) => areas[index].has(name),
+        })
+    }
+}
+
+fn begin(gate: &mut Gate) -> CallId {
+    let call = gate.open(CELL, SUBJECT, b"{}", Salts::default()).expect("the cell exists");
+    gate.start(call, None).expect("the cell has no budget of calls");
+    call
+}

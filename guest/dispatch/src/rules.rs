@@ -1,0 +1,85 @@
+//! The policy as the gate reads it: labels parsed, tools admitted. Nothing here changes after boot.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anchorite_labels::{Label, Scheme};
+use anchorite_wire::Time;
+use anchorite_wire::effect::{Capability, Effect, Op};
+use anchorite_wire::fixed::Digest;
+use anchorite_wire::keys::PublicKey;
+use anchorite_wire::manifest::{Level, Manifest};
+use anchorite_wire::policy::{Preapproval, Right, matches};
+
+/// The built-in tool that tells an agent its label and budgets.
+pub const STATUS_TOOL: &str = "anchorite_status";
+
+pub struct Rules {
+    pub scheme: Scheme,
+    pub approval_seconds: u32,
+    pub principals: BTreeMap<PublicKey, Principal>,
+    pub areas: Vec<Area>,
+    pub destinations: BTreeMap<String, Destination>,
+    /// Sorted by name.
+    pub tools: Vec<Tool>,
+    pub preapprovals: Vec<Preapproval>,
+}
+
+pub struct Principal {
+    pub name: String,
+    pub clearance: Label,
+    pub may: BTreeSet<Right>,
+}
+
+/// A declared collection, or a family of them. A name has its area's label whether or not such a
+/// collection exists, so that which ones exist can be a secret too.
+pub struct Area {
+    pub pattern: String,
+    pub label: Label,
+    pub quota: usize,
+}
+
+pub struct Destination {
+    pub capability: Capability,
+    pub accepts: Label,
+    pub returns: Label,
+}
+
+pub struct Tool {
+    pub manifest: Manifest,
+    pub code: Digest,
+    pub level: Level,
+    pub clearance: Label,
+    pub signer: Option<PublicKey>,
+    /// When its signer's authority ends.
+    pub expires: Option<Time>,
+}
+
+impl Rules {
+    pub fn tool_index(&self, name: &str) -> Option<usize> {
+        self.tools.binary_search_by(|tool| tool.manifest.name.as_str().cmp(name)).ok()
+    }
+
+    pub fn area(&self, collection: &str) -> Option<&Area> {
+        self.areas.iter().find(|area| matches(&area.pattern, collection))
+    }
+
+    /// Whether `effect` needs an approver when `tool` asks for it, or is among the callers.
+    pub fn must_wait(&self, tool: &Tool, effect: &Effect) -> bool {
+        let capability = effect.op.capability();
+        let covers = |rule: &Preapproval| {
+            rule.tool == tool.manifest.name
+                && rule.capability == capability
+                && matches(&rule.target, &effect.target)
+                && effect.amount <= rule.cap.unwrap_or(0)
+        };
+        tool.level == Level::Unverified
+            || effect.op == Op::Release
+            || !(capability.is_reversible() || self.preapprovals.iter().any(covers))
+    }
+}
+
+impl Area {
+    pub fn is_family(&self) -> bool {
+        self.pattern.ends_with('*')
+    }
+}

@@ -1,0 +1,259 @@
+//! What outlives a boot: cells and the store. It changes only by [`Change`]s, which the log keeps, so a
+//! new boot gets the same state by applying them again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use anchorite_labels::{Label, Scheme, SchemeSpec};
+use anchorite_wire::fixed::{Hex, Id};
+use anchorite_wire::keys::Secret;
+use anchorite_wire::owner::{CellView, Status, Terms, Usage};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::store::Contents;
+pub use crate::store::Undo;
+
+/// How many of the reads that raised its label a cell remembers, for refusals to name.
+const CAUSES: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct State {
+    /// The scheme under which the stored banners are read.
+    pub(crate) scheme: Option<Rc<Scheme>>,
+    pub(crate) cells: BTreeMap<Id, Cell>,
+    /// The cell of each virtual key.
+    pub(crate) keys: Rc<BTreeMap<Id, Id>>,
+    /// By the pattern that declared it. An area stays when an image stops declaring it.
+    pub(crate) areas: BTreeMap<Rc<str>, Rc<Contents>>,
+    /// Requests to destinations whose outcome is not yet in the log.
+    pub(crate) unsettled: BTreeSet<Id>,
+    cells_made: u64,
+}
+
+#[derive(Clone)]
+pub struct Cell {
+    pub grant: Rc<Grant>,
+    pub clearance: Label,
+    pub label: Label,
+    /// The banner of `label`.
+    pub banner: Rc<str>,
+    pub causes: Vec<(Label, Rc<str>)>,
+    pub used: Usage,
+    pub status: Status,
+    /// The call that used each idempotency key.
+    pub idempotency: BTreeMap<Hex<16>, u64>,
+}
+
+/// What a cell was made with.
+pub struct Grant {
+    pub terms: Terms,
+    pub key: Id,
+    pub secret: Secret,
+    /// How many cells were made before it.
+    pub order: u64,
+}
+
+/// Stored in postcard, so variants are only ever added, at the end. Labels are stored by name.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Change {
+    Scheme(SchemeSpec),
+    Area {
+        pattern: String,
+        label: String,
+        quota: usize,
+    },
+    Cell {
+        cell: Id,
+        key: Id,
+        secret: Secret,
+        terms: Terms,
+    },
+    /// Makes room by removing an ended cell.
+    Forget {
+        cell: Id,
+    },
+    Status {
+        cell: Id,
+        status: Status,
+    },
+    Usage {
+        cell: Id,
+        used: Usage,
+    },
+    /// The cell observed something with this label.
+    Raise {
+        cell: Id,
+        label: String,
+        cause: String,
+    },
+    Idempotency {
+        cell: Id,
+        key: Hex<16>,
+        call: u64,
+    },
+    Create {
+        area: String,
+        collection: String,
+    },
+    Drop {
+        area: String,
+        collection: String,
+    },
+    Write {
+        area: String,
+        collection: String,
+        key: String,
+        value: Option<ByteBuf>,
+        undo: Undo,
+    },
+    Undo {
+        area: String,
+        version: u64,
+    },
+    Sending {
+        intent: Id,
+    },
+    Settled {
+        intent: Id,
+    },
+}
+
+impl State {
+    /// Applies a change from the log.
+    pub fn replay(&mut self, bytes: &[u8]) -> Result<(), String> {
+        self.apply(
+            &anchorite_wire::decode(bytes)
+                .map_err(|_| "holds a change that needs a later release")?,
+        )
+    }
+
+    pub(crate) fn apply(&mut self, change: &Change) -> Result<(), String> {
+        match change {
+            Change::Scheme(spec) => self.relabel(spec)?,
+            Change::Area { pattern, label, quota } => {
+                let label = self.parse(label)?;
+                let area = self.areas.entry(pattern.as_str().into());
+                let contents =
+                    Rc::make_mut(area.or_insert_with(|| Contents::new(label, *quota).into()));
+                (contents.label, contents.quota) = (label, *quota);
+            }
+            Change::Cell { cell, key, secret, terms } => {
+                self.add_cell(*cell, *key, secret, terms)?
+            }
+            Change::Forget { cell } => {
+                let forgotten = self.cells.remove(cell).ok_or(UNKNOWN)?;
+                Rc::make_mut(&mut self.keys).remove(&forgotten.grant.key);
+            }
+            Change::Status { cell, status } => {
+                let cell = self.cell(cell)?;
+                cell.status = *status;
+                if status.has_ended() {
+                    cell.idempotency.clear();
+                }
+            }
+            Change::Usage { cell, used } => self.cell(cell)?.used = *used,
+            Change::Raise { cell, label, cause } => {
+                let (label, scheme) = (self.parse(label)?, self.scheme.clone().ok_or(UNKNOWN)?);
+                let cell = self.cell(cell)?;
+                cell.label = cell.label.join(label);
+                cell.banner = scheme.banner(cell.label).into();
+                cell.causes.truncate(CAUSES - 1);
+                cell.causes.push((label, cause.as_str().into()));
+            }
+            Change::Idempotency { cell, key, call } => {
+                _ = self.cell(cell)?.idempotency.insert(*key, *call)
+            }
+            Change::Create { area, collection } => self.area(area)?.create(collection),
+            Change::Drop { area, collection } => self.area(area)?.drop(collection),
+            Change::Write { area, collection, key, value, undo } => {
+                let value = value.as_ref().map(|value| value.as_slice().into());
+                self.area(area)?.write(collection, key, value, *undo).ok_or(UNKNOWN)?;
+            }
+            Change::Undo { area, version } => self.area(area)?.undo(*version).ok_or(UNKNOWN)?,
+            Change::Sending { intent } => _ = self.unsettled.insert(*intent),
+            Change::Settled { intent } => _ = self.unsettled.remove(intent),
+        }
+        Ok(())
+    }
+
+    fn add_cell(&mut self, id: Id, key: Id, secret: &Secret, terms: &Terms) -> Result<(), String> {
+        let (clearance, banner) =
+            terms.clearance.as_ref().zip(terms.label.as_ref()).ok_or(UNKNOWN)?;
+        let cell = Cell {
+            grant: Rc::new(Grant {
+                terms: terms.clone(),
+                key,
+                secret: secret.clone(),
+                order: self.cells_made,
+            }),
+            clearance: self.parse(clearance)?,
+            label: self.parse(banner)?,
+            banner: banner.as_str().into(),
+            causes: Vec::new(),
+            used: Usage::default(),
+            status: Status::Active,
+            idempotency: BTreeMap::new(),
+        };
+        self.cells_made += 1;
+        self.cells.insert(id, cell);
+        Rc::make_mut(&mut self.keys).insert(key, id);
+        Ok(())
+    }
+
+    /// Reads every stored label again, by name, under a new scheme.
+    fn relabel(&mut self, spec: &SchemeSpec) -> Result<(), String> {
+        let new = Scheme::new(spec).map_err(|error| error.to_string())?;
+        if let Some(old) = self.scheme.as_deref() {
+            let carry = |label: &mut Label| {
+                let banner = old.banner(*label);
+                let lost =
+                    |error| format!("the stored label {banner} is not in the new scheme: {error}");
+                new.parse(&banner).map(|read| *label = read).map_err(lost)
+            };
+            self.areas.values_mut().try_for_each(|area| carry(&mut Rc::make_mut(area).label))?;
+            for cell in self.cells.values_mut() {
+                cell.causes.iter_mut().try_for_each(|(label, _)| carry(label))?;
+                carry(&mut cell.clearance)?;
+                carry(&mut cell.label)?;
+                cell.banner = new.banner(cell.label).into();
+            }
+        }
+        self.scheme = Some(Rc::new(new));
+        Ok(())
+    }
+
+    fn parse(&self, banner: &str) -> Result<Label, String> {
+        self.scheme.as_ref().ok_or(UNKNOWN)?.parse(banner).map_err(|error| error.to_string())
+    }
+
+    fn cell(&mut self, id: &Id) -> Result<&mut Cell, &'static str> {
+        self.cells.get_mut(id).ok_or(UNKNOWN)
+    }
+
+    fn area(&mut self, pattern: &str) -> Result<&mut Contents, &'static str> {
+        self.areas.get_mut(pattern).map(Rc::make_mut).ok_or(UNKNOWN)
+    }
+}
+
+impl Cell {
+    pub fn terms(&self) -> &Terms {
+        &self.grant.terms
+    }
+
+    pub fn allows(&self, tool: &str) -> bool {
+        self.terms().tools.as_ref().is_none_or(|tools| tools.contains(tool))
+    }
+
+    pub fn view(&self, id: Id) -> CellView {
+        CellView {
+            id,
+            status: self.status,
+            label: self.banner.to_string(),
+            terms: self.terms().clone(),
+            used: self.used,
+        }
+    }
+}
+
+const UNKNOWN: &str = "changes something that does not exist";

@@ -1,0 +1,223 @@
+//! The contents of one area of the store, and the history that undoes its writes.
+//!
+//! Counters, quota and history are all kept by area, so that nothing done under one label shows
+//! under another.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound;
+use std::rc::Rc;
+
+use anchorite_labels::Label;
+use anchorite_wire::fixed::Id;
+use serde::{Deserialize, Serialize};
+
+pub type Value = Rc<[u8]>;
+
+/// The most keys in one listing.
+pub const PAGE: usize = 1000;
+/// What a member of a family counts for against its quota.
+pub const COLLECTION_BYTES: usize = 1024;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Contents {
+    pub label: Label,
+    pub quota: usize,
+    used: usize,
+    /// The source of versions and collection ids, none of which is used twice.
+    clock: u64,
+    collections: BTreeMap<Rc<str>, Collection>,
+    /// Oldest first, and at most `quota` bytes.
+    history: VecDeque<Past>,
+    history_bytes: usize,
+}
+
+/// What a write does to the history of its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Undo {
+    /// A rollback of this cell can undo it.
+    By {
+        cell: Id,
+        call: u64,
+    },
+    Never,
+    /// It also removes every earlier value.
+    Purge,
+}
+
+/// What a call can have observed of a collection.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Part {
+    Existence,
+    Listing,
+    Key(Rc<str>),
+}
+
+/// One write in the history.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Past {
+    pub version: u64,
+    pub undo: Undo,
+    pub collection: Rc<str>,
+    pub key: Rc<str>,
+    pub previous: Option<Value>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct Collection {
+    id: u64,
+    changed: u64,
+    objects: BTreeMap<Rc<str>, (u64, Value)>,
+}
+
+/// What an object counts for against a quota, bookkeeping included.
+pub fn weight(key: &str, value: Option<&[u8]>) -> usize {
+    value.map_or(0, |value| 192 + key.len() + value.len())
+}
+
+impl Contents {
+    pub fn new(label: Label, quota: usize) -> Self {
+        let (collections, history) = Default::default();
+        Self { label, quota, used: 0, clock: 0, collections, history, history_bytes: 0 }
+    }
+
+    pub fn get(&self, collection: &str, key: &str) -> Option<&Value> {
+        Some(&self.collections.get(collection)?.objects.get(key)?.1)
+    }
+
+    pub fn keys_after(&self, collection: &str, after: &str) -> impl Iterator<Item = &str> {
+        let range = (Bound::Excluded(after), Bound::Unbounded);
+        let objects =
+            self.collections.get(collection).map(|found| found.objects.range::<str, _>(range));
+        objects.into_iter().flatten().map(|(key, _)| &**key)
+    }
+
+    pub fn has(&self, collection: &str) -> bool {
+        self.collections.contains_key(collection)
+    }
+
+    /// A number that changes whenever `part` does. Zero stands for absence.
+    pub fn version(&self, collection: &str, part: &Part) -> u64 {
+        self.collections.get(collection).map_or(0, |found| match part {
+            Part::Existence => found.id,
+            Part::Listing => found.changed,
+            Part::Key(key) => found.objects.get(key).map_or(0, |(version, _)| *version),
+        })
+    }
+
+    /// Whether there is room for these writes, which are to different objects. Writes that free more
+    /// than they take always fit.
+    pub fn fits<'a>(
+        &self,
+        writes: impl IntoIterator<Item = (&'a str, &'a str, Option<&'a [u8]>)>,
+    ) -> bool {
+        let after = writes.into_iter().fold(self.used, |used, (collection, key, value)| {
+            used + weight(key, value) - weight(key, self.get(collection, key).map(|old| &**old))
+        });
+        after <= self.quota.max(self.used)
+    }
+
+    pub fn fits_a_collection(&self) -> bool {
+        self.used + COLLECTION_BYTES <= self.quota
+    }
+
+    /// The heap that this area holds now.
+    pub fn bytes(&self) -> usize {
+        self.used + self.history_bytes
+    }
+
+    pub fn create(&mut self, collection: &str) {
+        if !self.has(collection) {
+            self.clock += 1;
+            self.used += COLLECTION_BYTES;
+            let empty =
+                Collection { id: self.clock, changed: self.clock, objects: BTreeMap::new() };
+            self.collections.insert(collection.into(), empty);
+        }
+    }
+
+    pub fn drop(&mut self, collection: &str) {
+        if let Some(dropped) = self.collections.remove(collection) {
+            let objects = dropped.objects.iter().map(|(key, (_, value))| weight(key, Some(value)));
+            self.used -= COLLECTION_BYTES + objects.sum::<usize>();
+            self.forget(|past| &*past.collection == collection);
+        }
+    }
+
+    pub fn write(
+        &mut self,
+        collection: &str,
+        key: &str,
+        value: Option<Value>,
+        undo: Undo,
+    ) -> Option<()> {
+        let key: Rc<str> = key.into();
+        let previous = self.set(collection, key.clone(), value)?;
+        if undo == Undo::Purge {
+            self.forget(|past| &*past.collection == collection && past.key == key);
+            return Some(());
+        }
+        // A write with no undo is kept too, without a value: it is what a rollback conflicts with.
+        let previous = previous.filter(|_| undo != Undo::Never);
+        let past = Past { version: self.clock, undo, collection: collection.into(), key, previous };
+        self.history_bytes += past.weight();
+        self.history.push_back(past);
+        while self.history_bytes > self.quota {
+            self.history_bytes -= self.history.pop_front()?.weight();
+        }
+        Some(())
+    }
+
+    /// Puts back what the write with this version replaced.
+    pub fn undo(&mut self, version: u64) -> Option<()> {
+        let index = self.history.binary_search_by_key(&version, |past| past.version).ok()?;
+        let past = self.history.remove(index)?;
+        self.history_bytes -= past.weight();
+        self.set(&past.collection, past.key, past.previous).map(|_| ())
+    }
+
+    /// The writes of `cell` from call `from_call` on, newest first, each with whether a write that is
+    /// not among them came later.
+    pub fn writes_of(&self, cell: Id, from_call: u64) -> impl Iterator<Item = (&Past, u64, bool)> {
+        let mut overwritten = BTreeSet::new();
+        self.history.iter().rev().filter_map(move |past| match past.undo {
+            Undo::By { cell: writer, call } if writer == cell && call >= from_call => {
+                Some((past, call, overwritten.contains(&(&past.collection, &past.key))))
+            }
+            _ => {
+                overwritten.insert((&past.collection, &past.key));
+                None
+            }
+        })
+    }
+
+    /// Returns the previous value, or nothing at all if there is no such collection.
+    fn set(
+        &mut self,
+        collection: &str,
+        key: Rc<str>,
+        value: Option<Value>,
+    ) -> Option<Option<Value>> {
+        let found = self.collections.get_mut(collection)?;
+        self.clock += 1;
+        found.changed = self.clock;
+        self.used += weight(&key, value.as_deref());
+        let previous = match value {
+            Some(value) => found.objects.insert(key.clone(), (self.clock, value)),
+            None => found.objects.remove(&key),
+        };
+        let previous = previous.map(|(_, value)| value);
+        self.used -= weight(&key, previous.as_deref());
+        Some(previous)
+    }
+
+    fn forget(&mut self, unwanted: impl Fn(&Past) -> bool) {
+        self.history.retain(|past| !unwanted(past));
+        self.history_bytes = self.history.iter().map(Past::weight).sum();
+    }
+}
+
+impl Past {
+    fn weight(&self) -> usize {
+        128 + weight(&self.key, Some(self.previous.as_deref().unwrap_or_default()))
+    }
+}
