@@ -1,0 +1,166 @@
+//! The per-user store of the edk2 source and of firmware built from it.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write as _};
+use std::path::{Path, PathBuf};
+
+use anchorite_measurement::digest::Digest;
+
+use crate::provenance::{Records, VERSION};
+use crate::{FirmwareError, Progress, Provenance, SOURCE_NAME, Variant};
+use crate::{at, recipe, recipe_digest, source, tool};
+
+pub struct Cache {
+    root: PathBuf,
+}
+
+/// Both firmwares of one build. Their hashes were checked against the record as they were read.
+pub struct Firmware {
+    pub provenance: Provenance,
+    folder: PathBuf,
+    files: [Vec<u8>; 2],
+}
+
+const RECORD: &str = "provenance.json";
+
+impl Cache {
+    /// The cache in `$ANCHORITE_CACHE`, `$XDG_CACHE_HOME/anchorite` or `~/.cache/anchorite`.
+    pub fn for_user() -> Result<Self, FirmwareError> {
+        let variable =
+            |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let root = variable("ANCHORITE_CACHE")
+            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("anchorite")))
+            .or_else(|| Some(std::env::home_dir()?.join(".cache/anchorite")))
+            .ok_or(FirmwareError::NoCache)?;
+        Ok(Self::at(&std::path::absolute(&root).map_err(at(&root))?))
+    }
+
+    pub fn at(root: &Path) -> Self {
+        Self { root: root.join("firmware") }
+    }
+
+    /// The firmware of this program's recipe, if it has been built.
+    pub fn find(&self) -> Result<Option<Firmware>, FirmwareError> {
+        let folder = self.folder();
+        let record = folder.join(RECORD);
+        let records = match fs::read(&record) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            text => serde_json::from_slice::<Records>(&text.map_err(at(&record))?).ok(),
+        };
+        let provenance = records
+            .filter(|records| records.version == VERSION)
+            .and_then(|mut records| records.builds.pop())
+            .filter(|build| build.recipe == recipe_digest())
+            .ok_or(FirmwareError::Damaged(record))?;
+        provenance.check_against(&Provenance::known())?;
+
+        let [snp, tdx] = Variant::ALL.map(|variant| {
+            let path = folder.join(variant.file_name());
+            let bytes = fs::read(&path).ok();
+            let intact = |bytes: &Vec<u8>| Digest::of(bytes) == provenance.digest(variant);
+            bytes.filter(intact).ok_or(FirmwareError::Damaged(path))
+        });
+        Ok(Some(Firmware { files: [snp?, tdx?], provenance, folder }))
+    }
+
+    /// The cached firmware, which is built first if it is missing or damaged.
+    ///
+    /// `archive` is the edk2 source, for a machine that cannot fetch it.
+    pub fn build(
+        &self,
+        archive: Option<&Path>,
+        progress: Progress<'_>,
+    ) -> Result<Firmware, FirmwareError> {
+        let given = archive.map(source::read).transpose()?;
+        let _lock = self.lock(progress)?;
+        if let Ok(Some(firmware)) = self.find() {
+            return Ok(firmware);
+        }
+        let firmware = self.compile(given, progress)?;
+        firmware.provenance.check_against(&Provenance::known())?;
+
+        for variant in Variant::ALL {
+            replace(&firmware.path(variant), firmware.bytes(variant))?;
+        }
+        // The record comes last, so an interrupted build leaves nothing that looks finished.
+        let records = Records { version: VERSION, builds: vec![firmware.provenance.clone()] };
+        let text = serde_json::to_string_pretty(&records).expect("a record holds only strings");
+        replace(&firmware.folder.join(RECORD), (text + "\n").as_bytes())?;
+        Ok(firmware)
+    }
+
+    /// Builds afresh, to check somebody else's build. The result is in memory only.
+    pub fn rebuild(
+        &self,
+        archive: Option<&Path>,
+        progress: Progress<'_>,
+    ) -> Result<Firmware, FirmwareError> {
+        let given = archive.map(source::read).transpose()?;
+        let _lock = self.lock(progress)?;
+        self.compile(given, progress)
+    }
+
+    fn compile(
+        &self,
+        given: Option<Vec<u8>>,
+        progress: Progress<'_>,
+    ) -> Result<Firmware, FirmwareError> {
+        let toolchain = tool::toolchain()?;
+        let kept = self.root.join(SOURCE_NAME);
+        let archive = match given.or_else(|| source::read(&kept).ok()) {
+            Some(archive) => archive,
+            None => {
+                progress(&format!("fetching {SOURCE_NAME}"));
+                source::fetch()?
+            }
+        };
+        replace(&kept, &archive)?;
+
+        let files = recipe::run(&archive, &self.root.join("build.log"), progress)?;
+        let [snp, tdx] = files.each_ref().map(|bytes| Digest::of(bytes));
+        let (source, recipe) = (Digest::of(&archive), recipe_digest());
+        let provenance = Provenance { source, recipe, toolchain, snp, tdx };
+        Ok(Firmware { provenance, folder: self.folder(), files })
+    }
+
+    /// Held until the file is dropped or the process dies. Readers need none.
+    fn lock(&self, progress: Progress<'_>) -> Result<File, FirmwareError> {
+        let path = self.root.join("lock");
+        fs::create_dir_all(&self.root).map_err(at(&self.root))?;
+        let file = File::create(&path).map_err(at(&path))?;
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            progress("waiting for another build of the firmware");
+        }
+        file.lock().map_err(at(&path))?;
+        Ok(file)
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.root.join(format!("{:.16}", recipe_digest().0))
+    }
+}
+
+impl Firmware {
+    /// Where the cache keeps it.
+    pub fn path(&self, variant: Variant) -> PathBuf {
+        self.folder.join(variant.file_name())
+    }
+
+    pub fn bytes(&self, variant: Variant) -> &[u8] {
+        let [snp, tdx] = &self.files;
+        match variant {
+            Variant::Snp => snp,
+            Variant::Tdx => tdx,
+        }
+    }
+}
+
+/// Writes a file so that a reader sees all of it or none.
+fn replace(path: &Path, bytes: &[u8]) -> Result<(), FirmwareError> {
+    // The lock keeps other writers away from the draft.
+    let draft = path.with_extension("draft");
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(at(path))?;
+    let mut file = File::create(&draft).map_err(at(&draft))?;
+    file.write_all(bytes).and_then(|()| file.sync_all()).map_err(at(&draft))?;
+    fs::rename(&draft, path).map_err(at(path))
+}

@@ -1,0 +1,99 @@
+//! The pins file, as people save and edit it.
+
+use anchorite_measurement::digest::{Digest, sha384};
+use anchorite_measurement::launch::Cpu;
+use anchorite_measurement::pins::{Expected, MAX_BYTES, MAX_RELEASES, Pins, Release, SnpPin};
+use anchorite_wire::keys::SecretKey;
+use serde_json::{Value, json};
+
+fn pins(name: &str) -> Pins {
+    let pin = SnpPin {
+        measurement: sha384(&[name.as_bytes()]),
+        cpu: Cpu::Genoa,
+        vcpus: 1,
+        features: 1,
+        memory: sha384(&[b"memory"]),
+        reset_address: 0x80_B004,
+    };
+    let release = Release { digest: Digest::of(name.as_bytes()), expect: Expected::Snp(pin) };
+    Pins::for_release(SecretKey::from_seed([1; 32]).public(), release)
+}
+
+/// The complaint about an edited file, which must also be refused inside a cell file.
+fn refusal(edit: impl FnOnce(&mut Value)) -> String {
+    let mut value = serde_json::to_value(pins("one")).unwrap();
+    edit(&mut value);
+    assert!(serde_json::from_value::<Pins>(value.clone()).is_err());
+    Pins::parse(&value.to_string()).unwrap_err().to_string()
+}
+
+#[test]
+fn a_file_saved_on_windows_with_capital_hex_means_the_same() {
+    let pins = pins("one");
+    let mut text = format!("\u{feff}{}", pins.to_json().replace('\n', "\r\n"));
+    for hex in
+        [sha384(&[b"one"]).to_string(), Digest::of(b"one").to_string(), pins.broker.0.to_string()]
+    {
+        assert!(text.contains(&hex));
+        text = text.replace(&hex, &hex.to_uppercase());
+    }
+    assert_eq!(Pins::parse(&text).unwrap(), pins);
+}
+
+#[test]
+fn the_output_of_measure_serves_as_pins() {
+    let output = json!({ "measurement": "00", "image": "boot.efi", "pins": pins("one") });
+    assert_eq!(Pins::parse(&output.to_string()).unwrap(), pins("one"));
+}
+
+#[test]
+fn a_misspelt_or_inconsistent_file_is_refused_by_name() {
+    for (complaint, expected) in [
+        (refusal(|file| file["relases"] = json!([])), "unknown field `relases`"),
+        (
+            refusal(|file| file["releases"][0]["expect"]["snp"]["tcb"] = json!(1)),
+            "unknown field `tcb`",
+        ),
+        (refusal(|file| file["version"] = json!(2)), "version 2"),
+        (refusal(|file| file["releases"] = json!([])), "at least one release"),
+        (refusal(|file| file["tee"] = json!("tdx")), "not for the TEE"),
+        (refusal(|file| file["tee"] = json!("none")), "not for the TEE"),
+        (
+            refusal(|file| file["releases"][0]["expect"]["snp"]["measurement"] = json!("00")),
+            "96 hex",
+        ),
+    ] {
+        assert!(complaint.contains(expected), "{complaint}");
+    }
+}
+
+#[test]
+fn a_key_that_is_given_twice_is_refused() {
+    let text = pins("one").to_json().replacen("\"tee\"", "\"tee\": \"none\", \"tee\"", 1);
+    assert!(Pins::parse(&text).unwrap_err().to_string().contains("duplicate field"));
+}
+
+#[test]
+fn an_oversized_file_is_refused() {
+    let text = pins("one").to_json() + &" ".repeat(MAX_BYTES);
+    assert!(Pins::parse(&text).unwrap_err().to_string().contains("at most"));
+}
+
+#[test]
+fn merging_keeps_each_release_once_and_within_the_limit() {
+    let both = pins("one").merged(pins("two")).unwrap().merged(pins("two")).unwrap();
+    assert_eq!(both.releases, [pins("one").releases, pins("two").releases].concat());
+
+    let add = |all: Pins, number: usize| all.merged(pins(&number.to_string()));
+    let full = (1..MAX_RELEASES).try_fold(pins("0"), add).unwrap();
+    assert_eq!(Pins::parse(&full.to_json()).unwrap(), full);
+    assert!(add(full, MAX_RELEASES).is_err());
+}
+
+#[test]
+fn pins_of_another_broker_or_tee_do_not_merge() {
+    let stranger = Pins { broker: SecretKey::from_seed([2; 32]).public(), ..pins("two") };
+    assert!(pins("one").merged(stranger).unwrap_err().to_string().contains("broker"));
+    let test_boot = Pins::test_boot(pins("one").broker);
+    assert!(pins("one").merged(test_boot).unwrap_err().to_string().contains("TEE"));
+}
