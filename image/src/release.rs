@@ -1,0 +1,124 @@
+//! An image: the boot file, its firmware, how to launch them, and what they were made from.
+
+use anchorite_firmware::{Firmware, Provenance, Variant};
+use anchorite_measurement::digest::Digest;
+use anchorite_measurement::launch::{Cpu, Launch};
+use anchorite_measurement::pins::{Pins, Release};
+use anchorite_measurement::predict::{BootFile, PredictError, predict};
+use anchorite_wire::policy::{Policy, Tee};
+use serde::{Deserialize, Serialize};
+
+use crate::oci::{self, Blob};
+use crate::{boot_file, policy_of, sbom};
+
+/// The version of [`Description`].
+pub(crate) const VERSION: u32 = 1;
+
+/// The compiler of the guest that is built into this program.
+pub const RUSTC: &str = env!("GUEST_RUSTC");
+
+/// Everything that one manifest digest, and so one signature, covers.
+pub struct Image {
+    pub description: Description,
+    pub boot_file: Blob,
+    /// An image for a test boot has none.
+    pub firmware: Option<Blob>,
+    pub sbom: Blob,
+    pub(crate) config: Blob,
+    pub(crate) manifest: Blob,
+}
+
+/// The image's OCI configuration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Description {
+    pub version: u32,
+    pub launch: Launch,
+    pub anchorite: String,
+    pub rustc: String,
+    pub firmware: Option<Provenance>,
+}
+
+/// A guest binary, and the version of the compiler that made it.
+#[derive(Clone, Copy)]
+pub struct GuestBinary<'a> {
+    pub elf: &'a [u8],
+    pub rustc: &'a str,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    #[error(transparent)]
+    BootFile(#[from] boot_file::Error),
+    #[error(transparent)]
+    Predict(#[from] PredictError),
+    #[error("an image for tee \"{0}\" needs firmware")]
+    NoFirmware(Tee),
+    #[error("the policy in the boot file is not one that this version of Anchorite reads")]
+    Policy,
+    #[error("the boot file is for tee \"{policy}\", but its launch is for tee \"{launch}\"")]
+    Tee { policy: Tee, launch: Tee },
+}
+
+/// The firmware that launches on `tee`.
+pub fn firmware_for(tee: Tee) -> Option<Variant> {
+    match tee {
+        Tee::None => None,
+        Tee::Snp => Some(Variant::Snp),
+        Tee::Tdx => Some(Variant::Tdx),
+    }
+}
+
+impl Image {
+    /// Makes the image for the TEE that `policy` names. The same inputs give the same digest.
+    pub fn build(
+        guest: GuestBinary<'_>,
+        policy: &Policy,
+        cpu: Cpu,
+        firmware: Option<&Firmware>,
+    ) -> Result<Self, ImageError> {
+        let firmware = match (firmware_for(policy.tee), firmware) {
+            (Some(_), None) => return Err(ImageError::NoFirmware(policy.tee)),
+            (variant, firmware) => variant.zip(firmware),
+        };
+        let provenance = firmware.map(|(variant, firmware)| (variant, &firmware.provenance));
+        let description = Description {
+            version: VERSION,
+            launch: Launch::new(policy.tee, cpu),
+            anchorite: env!("CARGO_PKG_VERSION").to_owned(),
+            rustc: guest.rustc.to_owned(),
+            firmware: provenance.map(|(_, provenance)| provenance.clone()),
+        };
+        let boot_file = Blob::new(boot_file(guest.elf, &policy.encode())?);
+        let sbom = Blob::new(sbom::sbom(boot_file.digest(), policy, guest.rustc, provenance));
+        let firmware = firmware.map(|(variant, both)| Blob::new(both.bytes(variant).to_vec()));
+        let config = Blob::new(oci::canonical(&description));
+        let manifest = oci::manifest(&config, &boot_file, firmware.as_ref(), &sbom);
+        Ok(Self { description, boot_file, firmware, sbom, config, manifest })
+    }
+
+    /// The digest of the OCI manifest, which is what Cosign signs.
+    pub fn digest(&self) -> Digest {
+        self.manifest.digest()
+    }
+
+    /// The pins that accept this image, launched as it describes, and nothing else.
+    ///
+    /// They are worth no more than the firmware: check where that came from first.
+    pub fn pins(&self) -> Result<Pins, ImageError> {
+        let launch = &self.description.launch;
+        let policy = policy_of(self.boot_file.bytes())?;
+        let policy = Policy::decode(policy).map_err(|_| ImageError::Policy)?;
+        if policy.tee != launch.tee() {
+            return Err(ImageError::Tee { policy: policy.tee, launch: launch.tee() });
+        }
+        let firmware = match &self.firmware {
+            None if policy.tee == Tee::None => return Ok(Pins::test_boot(policy.broker)),
+            None => return Err(ImageError::NoFirmware(policy.tee)),
+            Some(firmware) => firmware.bytes(),
+        };
+        let boot_file = BootFile { bytes: self.boot_file.bytes(), digest: self.boot_file.digest() };
+        let expect = predict(launch, firmware, boot_file)?;
+        Ok(Pins::for_release(policy.broker, Release { digest: self.digest(), expect }))
+    }
+}
