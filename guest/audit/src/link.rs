@@ -8,9 +8,10 @@
 use std::io;
 
 use anchorite_wire::Time;
-use anchorite_wire::attestation::{Binding, Boot, Evidence};
+use anchorite_wire::attestation::{Binding, Boot};
 use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::{Secret, Signed, Statement};
+use anchorite_wire::policy::Tee;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
@@ -31,7 +32,9 @@ pub struct Greeting {
 
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
-    pub evidence: Evidence,
+    pub kind: Tee,
+    #[serde(with = "serde_bytes")]
+    pub evidence: Vec<u8>,
     pub binding: Signed<Binding>,
     /// In a test boot, [`token_proof`].
     pub token_proof: Option<Digest>,

@@ -1,1 +1,131 @@
 //! What the VM serves: MCP, attestation and the owner's requests.
+#![forbid(unsafe_code)]
+
+mod attestation;
+mod body;
+mod broker;
+mod connections;
+mod mcp;
+pub mod memory;
+mod owner;
+mod routes;
+
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use anchorite_audit::record::Event;
+use anchorite_dispatch::admission;
+use anchorite_dispatch::engine::{Dispatcher, Journal, Outside, Pool};
+use anchorite_dispatch::gate::{BootId, Cleared, Delivery, Gate};
+use anchorite_machine::{Machine, Task, random, until};
+use anchorite_tls::Acceptor;
+use anchorite_wire::attestation::{Boot, Hints};
+use anchorite_wire::fixed::hash;
+use anchorite_wire::keys::{SecretKey, Signed};
+use anchorite_wire::policy::{Policy, Tee};
+
+use crate::broker::Broker;
+use crate::connections::Connections;
+
+/// The console line that says that the guest serves.
+pub const READY: &str = "serving";
+
+/// Boots and serves. It returns only if it cannot go on, with the reason, which holds no data.
+pub async fn serve(machine: Rc<dyn Machine>) -> String {
+    let Err(reason) = boot_and_serve(machine).await;
+    reason
+}
+
+struct Gateway {
+    machine: Rc<dyn Machine>,
+    tee: Tee,
+    audit_key: Rc<SecretKey>,
+    boot: Signed<Boot>,
+    acceptor: Acceptor,
+    dispatcher: Rc<Dispatcher>,
+    catalogue: mcp::Catalogue,
+    connections: Connections,
+    /// For large bodies, and lists of tools.
+    agent_memory: Rc<Pool>,
+    /// Apart from the agents', so that they cannot keep a person from stopping them.
+    owner_memory: Rc<Pool>,
+}
+
+async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallible, String> {
+    let policy =
+        Policy::decode(machine.policy()).map_err(|_| "the boot file's policy is malformed")?;
+    if policy.tee != Tee::None {
+        return Err(format!("this image is built for {}, and this is no such machine", policy.tee));
+    }
+    // A new boot fences the VM before it, so everything that can be refused without the broker is.
+    let admitted = admission::admit(&policy).map_err(|rejection| rejection.to_string())?;
+    memory::for_calls(&*machine, &admitted, memory::store_bytes(&admitted))?;
+    let hints: Hints =
+        anchorite_wire::decode(machine.hints()).map_err(|_| "the launcher named no broker")?;
+
+    let audit_key = Rc::new(SecretKey::from_seed(random(&*machine)));
+    let acceptor = Acceptor::new(random(&*machine))
+        .map_err(|error| format!("cannot make a TLS key: {error}"))?;
+    let (key, tee, tls_key) = (audit_key.clone(), policy.tee, acceptor.tls_key());
+    let broker = Broker {
+        machine: machine.clone(),
+        hints,
+        pinned: policy.broker,
+        tee,
+        audit_key: key,
+        tls_key,
+    };
+    let (link, attestation, state, writer) = broker.restore().await?;
+
+    let boot = attestation.boot.clone();
+    let Boot { instance, time, epoch, .. } = boot.statement.clone();
+    admission::check_expiry(&policy, time).map_err(|rejection| rejection.to_string())?;
+    drop(policy);
+    let journal = Journal::new(machine.clone(), audit_key.clone(), writer, time);
+    let first =
+        Event::Boot { attestation: Box::new(attestation), policy: hash(&[machine.policy()]) };
+    let id = BootId { instance, audit_key: audit_key.public() };
+    let gate = Gate::boot(admitted.rules.clone(), state, id, journal.clock(), Some(first))?;
+
+    let catalogue = mcp::Catalogue::new(&admitted.rules);
+    let calls = memory::for_calls(&*machine, &admitted, gate.store_headroom())?;
+    let gateway = Rc::new(Gateway {
+        dispatcher: Dispatcher::new(
+            machine.clone(),
+            admitted,
+            gate,
+            journal.clone(),
+            calls,
+            Box::new(NoClient),
+        ),
+        connections: Connections::default(),
+        agent_memory: Pool::new(memory::AGENT_BYTES),
+        owner_memory: Pool::new(memory::OWNER_BYTES),
+        machine,
+        tee,
+        audit_key,
+        boot,
+        acceptor,
+        catalogue,
+    });
+    let serve = async {
+        while journal.durable(journal.ticket()).await.is_err() {
+            gateway.machine.sleep(broker::RETRY).await;
+        }
+        gateway.machine.say(READY);
+        connections::accept_all(gateway.clone()).await;
+    };
+    gateway.machine.spawn(Box::pin(connections::sweep(gateway.clone())));
+    Err(until(serve, broker.keep_log(link, &journal, epoch)).await.unwrap_or_default())
+}
+
+/// The guest has no HTTPS client, so a request that the gate has cleared goes no further.
+struct NoClient;
+
+impl Outside for NoClient {
+    fn send<'a>(&'a self, _: &'a Cleared) -> Task<'a, Delivery> {
+        Box::pin(async {
+            Delivery::NotSent("nothing was sent: this release cannot reach destinations".into())
+        })
+    }
+}

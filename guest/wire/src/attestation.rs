@@ -6,26 +6,20 @@ use sha2::{Digest as _, Sha512};
 use crate::Time;
 use crate::fixed::{Digest, Hex, Id};
 use crate::keys::{PublicKey, Signed, Statement};
+use crate::policy::Tee;
 
 /// The reply to `GET /attestation`, and the first record of each boot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Attestation {
-    pub evidence: Evidence,
+    pub kind: Tee,
+    /// The hardware's word for the binding's report data. Empty for kind `none`.
+    #[serde(with = "report")]
+    pub evidence: Vec<u8>,
     /// Signed with the audit key.
     pub binding: Signed<Binding>,
     /// Signed by the broker.
     pub boot: Signed<Boot>,
-}
-
-/// The hardware's word for a [`Binding::report_data`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Evidence {
-    pub kind: crate::policy::Tee,
-    /// Empty for kind `none`.
-    #[serde(with = "report")]
-    pub report: Vec<u8>,
 }
 
 /// Ties evidence to one question on one connection. A nonce and a key alone could be relayed, and
@@ -73,10 +67,6 @@ pub struct Hints {
     pub instance: String,
     /// Stands in for evidence in a test boot.
     pub token: Option<crate::keys::Secret>,
-}
-
-impl Evidence {
-    pub const NONE: Self = Self { kind: crate::policy::Tee::None, report: Vec::new() };
 }
 
 impl Binding {

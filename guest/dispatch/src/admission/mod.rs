@@ -11,7 +11,7 @@ use std::rc::Rc;
 use anchorite_labels::{Label, Scheme};
 use anchorite_wire::Time;
 use anchorite_wire::effect::Capability;
-use anchorite_wire::manifest::Level;
+use anchorite_wire::manifest::{Level, Package};
 use anchorite_wire::policy::{Policy, Preapproval, matches};
 use anchorite_wire::text::check_name;
 
@@ -32,8 +32,8 @@ pub struct Rejection {
     pub problem: String,
 }
 
-/// Without the time, expiry is not judged: an old image can still be rebuilt.
-pub fn admit(policy: &Policy, now: Option<Time>) -> Result<Admitted, Rejection> {
+/// Every check but [`check_expiry`], so that an old image can still be rebuilt.
+pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
     let mut rules = rules_without_tools(policy)?;
     let mut packages: Vec<_> = policy.tools.iter().collect();
     packages.sort_by_key(|package| &package.manifest.name);
@@ -44,8 +44,7 @@ pub fn admit(policy: &Policy, now: Option<Time>) -> Result<Admitted, Rejection> 
         if rules.tool_index(&package.manifest.name).is_some() {
             return Err(reject("it is listed twice".into()));
         }
-        let (tool, compiled) =
-            tool::admit(policy, &rules, package, now, &mut prover).map_err(reject)?;
+        let (tool, compiled) = tool::admit(policy, &rules, package, &mut prover).map_err(reject)?;
         rules.tools.push(tool);
         code.push(compiled);
     }
@@ -53,6 +52,23 @@ pub fn admit(policy: &Policy, now: Option<Time>) -> Result<Admitted, Rejection> 
         check_preapproval(&rules, rule).map_err(rejecting("the pre-approval for", &rule.tool))?;
     }
     Ok(Admitted { rules: Rc::new(rules), code })
+}
+
+/// Refuses a tool whose signer's authority has ended.
+pub fn check_expiry(policy: &Policy, now: Time) -> Result<(), Rejection> {
+    for (name, signer) in
+        policy.signers.iter().filter(|(_, signer)| signer.expires.is_some_and(|at| at <= now))
+    {
+        let signed = |tool: &&Package| {
+            tool.voucher.as_ref().is_some_and(|voucher| voucher.statement.signer == signer.key)
+        };
+        if let Some(tool) = policy.tools.iter().find(signed) {
+            return Err(rejecting("tool", &tool.manifest.name)(format!(
+                "its signer \"{name}\" has expired"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Checks everything in the policy but its tools.

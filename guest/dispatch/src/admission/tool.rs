@@ -3,7 +3,6 @@
 use anchorite_labels::Label;
 use anchorite_sandbox::{ABI, Program};
 use anchorite_schema::Schema;
-use anchorite_wire::Time;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::fixed::hash;
 use anchorite_wire::manifest::{Level, Manifest, Package};
@@ -40,6 +39,12 @@ pub fn check_unsigned(Package { manifest, code, .. }: &Package) -> Result<Code, 
     {
         return Err("its schema must have \"type\": \"object\", as MCP requires".into());
     }
+    if manifest.schema.contains("\"x-mcp-header\"") {
+        return Err(
+            "its schema uses x-mcp-header, which would copy labelled arguments into HTTP headers"
+                .into(),
+        );
+    }
     let program = Program::load(code, manifest.limits).map_err(|error| error.to_string())?;
     // Wasm has no reflection, so what a module imports bounds what it can do.
     if let Some(op) =
@@ -58,13 +63,12 @@ pub(super) fn admit(
     policy: &Policy,
     rules: &Rules,
     package: &Package,
-    now: Option<Time>,
     prover: &mut formal::Prover,
 ) -> Result<(Tool, Code), String> {
     let manifest = &package.manifest;
     let code = check_unsigned(package)?;
     check_targets(policy, manifest)?;
-    let (level, signer) = check_voucher(policy, package, now)?;
+    let (level, signer) = check_voucher(policy, package)?;
     let clearance = check_clearance(rules, manifest, signer)?;
     if level >= Level::Tested {
         cases::require(manifest, &code)?;
@@ -91,7 +95,6 @@ pub(super) fn admit(
 fn check_voucher<'a>(
     policy: &'a Policy,
     package: &Package,
-    now: Option<Time>,
 ) -> Result<(Level, Option<&'a Signer>), String> {
     let sign = format!("help: `anchorite tool sign {}`", package.manifest.name);
     let Some(signed) = &package.voucher else {
@@ -115,8 +118,6 @@ fn check_voucher<'a>(
         Err(format!("its code has changed since it was signed\n  {sign}, if you meant that"))
     } else if voucher.manifest != actual.manifest {
         Err(format!("its manifest has changed since it was signed\n  {sign}, if you meant that"))
-    } else if signer.expires.zip(now).is_some_and(|(expires, now)| expires <= now) {
-        Err(format!("its signer \"{name}\" has expired"))
     } else if voucher.level > signer.level {
         Err(format!(
             "it claims level {}, and \"{name}\" may vouch for {} at most",

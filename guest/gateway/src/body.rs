@@ -1,0 +1,177 @@
+//! Bodies, each of which holds its memory lease for as long as it holds the memory.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use anchorite_dispatch::engine::{Lease, Pool};
+use anchorite_machine::within;
+use anchorite_mcp::{BODY_BYTES, Fault};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+
+use crate::Gateway;
+use crate::connections::{Connection, Phase};
+use crate::memory::SMALL_BODY;
+
+/// How long a request waits for memory.
+const MEMORY_WAIT: Duration = Duration::from_secs(30);
+
+/// Part of a body.
+#[derive(Default)]
+pub struct Chunk {
+    pub bytes: Vec<u8>,
+    lease: Option<Lease>,
+    sent: usize,
+    /// The connection that is sending it.
+    sender: Option<Rc<Connection>>,
+}
+
+/// A response's body.
+#[derive(Default)]
+pub struct Outgoing {
+    chunks: VecDeque<Chunk>,
+    source: Option<Box<dyn Source>>,
+    connection: Option<Rc<Connection>>,
+}
+
+/// Makes the chunks of a body that is not known in advance.
+pub trait Source {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Vec<Chunk>>>;
+}
+
+impl Chunk {
+    pub fn new(bytes: impl Into<Vec<u8>>, lease: Option<Lease>) -> Self {
+        Self { bytes: bytes.into(), lease, sent: 0, sender: None }
+    }
+
+    pub fn take_lease(&mut self) -> Option<Lease> {
+        self.lease.take()
+    }
+}
+
+impl Outgoing {
+    pub fn stream(source: impl Source + 'static) -> Self {
+        Self { source: Some(Box::new(source)), ..Self::default() }
+    }
+
+    pub fn send_on(&mut self, connection: &Rc<Connection>) {
+        connection.enter(if self.source.is_some() { Phase::Working } else { Phase::Idle });
+        self.connection = Some(connection.clone());
+    }
+}
+
+/// Room for `bytes`, which a connection has of its own if they are few.
+pub async fn lease(
+    gateway: &Gateway,
+    pool: &Rc<Pool>,
+    bytes: usize,
+) -> Result<Option<Lease>, Fault> {
+    if bytes <= SMALL_BODY {
+        return Ok(None);
+    }
+    let lease = within(&*gateway.machine, MEMORY_WAIT, pool.take(bytes)).await;
+    lease.map(Some).ok_or_else(|| {
+        Fault::http(503, "other requests hold the memory that this one needs; try again")
+    })
+}
+
+/// The most that a request's body can come to. It is refused unread if it is known to be too large.
+pub fn expected(body: &Incoming) -> Result<usize, Fault> {
+    let declared = body.size_hint().exact().map_or(Ok(BODY_BYTES), usize::try_from);
+    declared.ok().filter(|&bytes| bytes <= BODY_BYTES).ok_or_else(too_large)
+}
+
+pub async fn read(
+    connection: &Connection,
+    mut body: Incoming,
+    lease: Option<Lease>,
+) -> Result<Chunk, Fault> {
+    connection.enter(Phase::Receiving);
+    let limit = expected(&body)?;
+    let mut bytes = Vec::with_capacity(limit);
+    while let Some(frame) =
+        std::future::poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await
+    {
+        let frame =
+            frame.map_err(|error| Fault::http(400, format!("cannot read the body: {error}")))?;
+        let data = frame.data_ref().map_or(&[][..], |data| data);
+        if bytes.len() + data.len() > limit {
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(data);
+    }
+    connection.enter(Phase::Working);
+    Ok(Chunk::new(bytes, lease))
+}
+
+fn too_large() -> Fault {
+    Fault::http(413, format!("a request has at most {BODY_BYTES} bytes"))
+}
+
+impl From<Vec<Chunk>> for Outgoing {
+    fn from(chunks: Vec<Chunk>) -> Self {
+        Self { chunks: chunks.into(), ..Self::default() }
+    }
+}
+
+impl hyper::body::Body for Outgoing {
+    type Data = Chunk;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Chunk>, Infallible>>> {
+        if let (true, Some(source)) = (self.chunks.is_empty(), &mut self.source) {
+            self.chunks = ready!(source.poll_next(context)).unwrap_or_default().into();
+            let phase = if self.chunks.is_empty() { Phase::Idle } else { Phase::Working };
+            self.connection.iter().for_each(|connection| connection.enter(phase));
+        }
+        let next = self.chunks.pop_front().map(|mut chunk| {
+            if let Some(connection) = self.connection.as_ref().filter(|_| chunk.lease.is_some()) {
+                connection.unsent.update(|chunks| chunks + 1);
+                chunk.sender = Some(connection.clone());
+            }
+            Ok(Frame::data(chunk))
+        });
+        Poll::Ready(next)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.chunks.is_empty() && self.source.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self.source {
+            None => {
+                SizeHint::with_exact(self.chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum())
+            }
+            Some(_) => SizeHint::new(),
+        }
+    }
+}
+
+impl bytes::Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.bytes.len() - self.sent
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes[self.sent..]
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.sent += count;
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        if let Some(connection) = &self.sender {
+            connection.unsent.update(|chunks| chunks - 1);
+        }
+    }
+}

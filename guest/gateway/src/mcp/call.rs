@@ -1,0 +1,100 @@
+//! `tools/call`: hands the call to the dispatcher, and writes its result with the receipt.
+
+use anchorite_audit::receipt::META_KEY;
+use anchorite_audit::record::{End, Event, Rule};
+use anchorite_dispatch::engine::{Reply, Request};
+use anchorite_machine::until;
+use anchorite_mcp::{Era, Fault, Params};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::progress::Waiting;
+use super::{Answer, Exchange};
+use crate::body::Chunk;
+use crate::routes::unavailable;
+
+/// More than a receipt and the JSON around a result.
+const WRAPPING_BYTES: usize = 2048;
+
+impl Exchange {
+    pub(super) async fn call(
+        &self,
+        id: &RawValue,
+        params: &Params<'_>,
+        era: Era,
+        alone: bool,
+    ) -> Result<Answer, Fault> {
+        let bad_params = |message| {
+            Fault::new(
+                if era == Era::Stateless { 400 } else { 200 },
+                Fault::INVALID_PARAMS,
+                message,
+            )
+        };
+        let tool = params
+            .name()
+            .ok_or_else(|| bad_params("tools/call needs the \"name\" of a tool".into()))?;
+        let waiting = |intent| {
+            let token = params.meta.progress_token.map(ToOwned::to_owned);
+            *self.waiting.borrow_mut() =
+                (alone && self.accepts_events()).then_some(Waiting { intent, token });
+        };
+        let (arguments, idempotency_key) =
+            (params.arguments(), params.meta.idempotency_key.as_deref());
+        let request =
+            Request { cell: self.cell, tool, arguments, idempotency_key, waiting: &waiting };
+
+        self.connection.call.borrow_mut().clear();
+        self.call_name(id)
+            .iter()
+            .for_each(|part| self.connection.call.borrow_mut().extend_from_slice(part));
+        let reply =
+            until(self.connection.cancel.notified(), self.gateway.dispatcher.call(request)).await;
+        let reply = (reply
+            .ok_or_else(|| Fault::new(200, Fault::CANCELLED, "the client cancelled the call"))?)
+        .map_err(unavailable)?
+        .map_err(|refusal| Fault::http(401, refusal.message))?;
+
+        // Other refusals are the tool's result, which the model gets to read.
+        if let Event::Call { call: 0, end: End::Refused(Rule::Unknown), .. } =
+            reply.receipt.record.event
+        {
+            return Err(Fault {
+                data: Some(json!({ META_KEY: reply.receipt })),
+                ..bad_params(reply.text)
+            });
+        }
+        result(id, reply, era).map(Answer::ok).map_err(|error| Fault::http(500, error.to_string()))
+    }
+}
+
+fn result(
+    id: &RawValue,
+    Reply { end, text, receipt, lease }: Reply,
+    era: Era,
+) -> serde_json::Result<Chunk> {
+    // Growing the buffer would take more than the lease allows for.
+    let escapes = text.bytes().filter(|&byte| byte < 0x20 || byte == b'"' || byte == b'\\').count();
+    let mut json = Vec::with_capacity(text.len() + 5 * escapes + WRAPPING_BYTES);
+    let put = |json: &mut Vec<u8>, parts: &[&str]| {
+        parts.iter().for_each(|part| json.extend_from_slice(part.as_bytes()))
+    };
+
+    let kind = if era == Era::Stateless { r#""resultType":"complete","# } else { "" };
+    put(
+        &mut json,
+        &[
+            r#"{"jsonrpc":"2.0","id":"#,
+            id.get(),
+            r#","result":{"#,
+            kind,
+            r#""content":[{"type":"text","text":"#,
+        ],
+    );
+    serde_json::to_writer(&mut json, &text)?;
+    let failed = if end == End::Succeeded { "false" } else { "true" };
+    put(&mut json, &[r#"}],"isError":"#, failed, r#","_meta":{""#, META_KEY, "\":"]);
+    serde_json::to_writer(&mut json, &receipt)?;
+    put(&mut json, &["}}}"]);
+    Ok(Chunk::new(json, lease))
+}

@@ -1,0 +1,98 @@
+//! The methods of the protocol, in each era.
+
+use anchorite_mcp::{Era, Fault, Message, REVISIONS, SESSION_HEADER, negotiate};
+use anchorite_wire::text::quoted;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Answer, Exchange, check_live};
+use crate::body::{self, Chunk};
+
+const INSTRUCTIONS: &str = "These tools run under Bell-LaPadula labels. Reading data raises this cell's label for good, \
+    and nothing can then be written to a lower label, so do lower work first. Irreversible effects wait for a person. \
+    anchorite_status gives the label and what is left of each budget.";
+
+/// Lists depend on the virtual key, and change with the image.
+const CACHEABLE: &str = r#""resultType":"complete","ttlMs":60000,"cacheScope":"private","#;
+
+impl Exchange {
+    /// `alone` is false within a batch.
+    pub(super) async fn dispatch(
+        &self,
+        message: &Message<'_>,
+        era: Era,
+        alone: bool,
+    ) -> Result<Answer, Fault> {
+        match (message.id, &*message.method) {
+            (Some(id), "tools/call") => self.call(id, &message.params, era, alone).await,
+            (Some(id), _) => Box::pin(self.describe(id, message, era)).await,
+            (None, method) => {
+                if let Some(id) =
+                    message.params.request_id.filter(|_| method == "notifications/cancelled")
+                {
+                    self.gateway.connections.cancel(self.cell, &self.call_name(id).concat());
+                }
+                Ok(Answer::accepted())
+            }
+        }
+    }
+
+    /// What tells a call from the others of its cell.
+    pub(super) fn call_name<'a>(&'a self, id: &'a RawValue) -> [&'a [u8]; 3] {
+        [
+            self.headers.get(SESSION_HEADER).map_or(&[], |session| session.as_bytes()),
+            b"\n",
+            id.get().as_bytes(),
+        ]
+    }
+
+    async fn describe(
+        &self,
+        id: &RawValue,
+        message: &Message<'_>,
+        era: Era,
+    ) -> Result<Answer, Fault> {
+        check_live(&self.gateway, self.cell).await?;
+        let server = json!({ "name": "anchorite", "version": env!("CARGO_PKG_VERSION") });
+        let opening = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#);
+        let result = |value: Value| Answer::ok(Chunk::new(format!("{opening}{value}}}"), None));
+        match (&*message.method, era) {
+            ("initialize", Era::Handshake) => {
+                let revision = negotiate(message.params.protocol_version.as_deref());
+                let value = json!({
+                    "protocolVersion": revision, "capabilities": { "tools": {} }, "serverInfo": server, "instructions": INSTRUCTIONS,
+                });
+                Ok(Answer { starts_session: true, ..result(value) })
+            }
+            ("ping", Era::Handshake) => Ok(result(json!({}))),
+            ("server/discover", Era::Stateless) => Ok(result(json!({
+                "resultType": "complete", "ttlMs": 60_000, "cacheScope": "private",
+                "supportedVersions": REVISIONS, "capabilities": { "tools": {} }, "instructions": INSTRUCTIONS,
+                "_meta": { "io.modelcontextprotocol/serverInfo": server },
+            }))),
+            ("tools/list", _) => {
+                let catalogue = &self.gateway.catalogue;
+                let lease =
+                    body::lease(&self.gateway, &self.gateway.agent_memory, 2 * catalogue.bytes())
+                        .await?;
+                let gate = self.gateway.dispatcher.gate();
+                let tools = catalogue
+                    .list(|tool| gate.cell(self.cell).is_some_and(|cell| cell.allows(tool)));
+                let cacheable = if era == Era::Stateless { CACHEABLE } else { "" };
+                Ok(Answer::ok(Chunk::new(
+                    [&opening, "{", cacheable, "\"tools\":[", &tools, "]}}"].concat(),
+                    lease,
+                )))
+            }
+            (method, _) => {
+                // Before 2026-07-28, a 404 tells the client that its session has ended.
+                let status = if era == Era::Stateless { 404 } else { 200 };
+                Err(Fault::new(
+                    status,
+                    Fault::NO_METHOD,
+                    format!("there is no method {}", quoted(method)),
+                ))
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! `POST /owner`: a principal's request, and its reply or refusal, in postcard.
+
+use anchorite_mcp::Fault;
+use anchorite_wire::owner::authenticate;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::header::AUTHORIZATION;
+
+use crate::Gateway;
+use crate::body::{self, Chunk};
+use crate::connections::Connection;
+use crate::memory::OWNER_BYTES;
+use crate::routes::{Response, header, reply, unavailable};
+
+pub async fn post(
+    gateway: &Gateway,
+    connection: &Connection,
+    request: Request<Incoming>,
+) -> Result<Response, Fault> {
+    let known = |key: &_| gateway.dispatcher.rules.principals.contains_key(key);
+    let key = header(request.headers(), AUTHORIZATION)
+        .and_then(|shown| authenticate(shown, &connection.exporter.get(), known))
+        .ok_or_else(|| Fault::http(401, "this key is not one of the image's principals"))?;
+    connection.known.set(true);
+
+    let lease = body::lease(gateway, &gateway.owner_memory, OWNER_BYTES).await?;
+    let mut body = body::read(connection, request.into_body(), lease).await?;
+    let request = anchorite_wire::decode(&body.bytes).map_err(|_| {
+        Fault::http(
+            400,
+            "the request is malformed; use the anchorite command that built this image",
+        )
+    })?;
+    let answer = gateway.dispatcher.serve(&key, request).await.map_err(unavailable)?;
+    let answer = anchorite_wire::encode(&answer.map_err(|refusal| refusal.message));
+    Ok(reply(200, "application/octet-stream", vec![Chunk::new(answer, body.take_lease())]))
+}
