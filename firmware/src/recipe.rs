@@ -23,6 +23,7 @@ const FILES: &[(&str, &str)] = recipe_files![
     "build.sh",
     "patches/1-flash-layout.patch",
     "patches/2-no-option-roms.patch",
+    "patches/3-measure-without-acpi.patch",
 ];
 
 /// Names this version of the script, the patches and our package.
