@@ -70,7 +70,7 @@ absent! {
     _Unwind_Backtrace _Unwind_GetDataRelBase _Unwind_GetIP _Unwind_GetIPInfo
     _Unwind_GetLanguageSpecificData _Unwind_GetRegionStart _Unwind_GetTextRelBase _Unwind_Resume
     _Unwind_SetGR _Unwind_SetIP close dl_iterate_phdr free fstat64 getcwd lseek64 mmap64 munmap
-    open64 read readlink realpath stat64 syscall writev
+    open64 read readlink realpath stat64 syscall writev __xpg_strerror_r
 }
 
 extern "C" fn needs_an_operating_system() -> ! {
