@@ -177,7 +177,7 @@ impl<L: Link> Stack<L> {
         if self.vacancies() <= OUTGOING_PLACES {
             self.evict(now)?;
         }
-        let index = self.table.insert(key, Phase::Opening(now))?;
+        let index = self.table.insert(key, Phase::Opening(now), &self.link)?;
         if self.table.get(index).socket().listen(self.port).is_err() {
             self.table.remove(index);
             return None;

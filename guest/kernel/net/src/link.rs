@@ -11,6 +11,13 @@ pub trait Link {
     /// The largest IP packet that the link carries.
     fn mtu(&self) -> usize;
 
+    /// Whether the peer is at the other end of the link, with no router between to lose frames.
+    /// Congestion control is then off, and it must be off on one side when both are smoltcp:
+    /// two that slow down after timeouts at once ignore each other's acknowledgements for good.
+    fn is_direct(&self) -> bool {
+        false
+    }
+
     /// Whether [`Link::send`] would take a frame now.
     fn has_room(&mut self) -> bool;
 

@@ -41,7 +41,10 @@ impl<L: Link> Stack<L> {
                 self.table.find(&(peer, self.last_port)).is_none().then_some(self.last_port)
             })
             .ok_or_else(full)?;
-        let index = self.table.insert((peer, port), Phase::Held).ok_or(ErrorKind::OutOfMemory)?;
+        let index = self
+            .table
+            .insert((peer, port), Phase::Held, &self.link)
+            .ok_or(ErrorKind::OutOfMemory)?;
         if self.table.get(index).socket().connect(self.interface.context(), peer, port).is_err() {
             self.table.remove(index);
             return Err(ErrorKind::AddrNotAvailable.into());

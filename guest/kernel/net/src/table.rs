@@ -7,6 +7,8 @@ use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};
 use smoltcp::time::{Duration, Instant};
 
+use crate::Link;
+
 /// The heap that one connection takes.
 pub const CONNECTION_BYTES: usize = 2 * BUFFER + 2048;
 
@@ -14,7 +16,9 @@ pub const CONNECTION_BYTES: usize = 2 * BUFFER + 2048;
 pub(crate) const ACK_DELAY: Duration = Duration::from_millis(5);
 pub(crate) const NEVER: Instant = Instant::from_micros_const(i64::MAX);
 
-const BUFFER: usize = 64 * 1024;
+/// The most that needs no window scaling. A scaled window is rounded, so its edge can move back,
+/// and a smoltcp peer that has sent past the edge of a closed window never recovers.
+const BUFFER: usize = 65_535;
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// Longer than the widest gap between probes of a closed window, which is a minute.
 const DEAD_PEER: Duration = Duration::from_secs(90);
@@ -79,13 +83,17 @@ impl Table {
     }
 
     /// Adds a closed socket, unless the heap has no room for its buffers.
-    pub fn insert(&mut self, key: Key, phase: Phase) -> Option<usize> {
+    pub fn insert(&mut self, key: Key, phase: Phase, link: &impl Link) -> Option<usize> {
         let mut socket = Socket::new(buffer()?, buffer()?);
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(Some(ACK_DELAY));
         socket.set_keep_alive(Some(KEEP_ALIVE));
         socket.set_timeout(Some(DEAD_PEER));
-        socket.set_congestion_control(CongestionControl::Reno);
+        socket.set_congestion_control(if link.is_direct() {
+            CongestionControl::None
+        } else {
+            CongestionControl::Reno
+        });
         let mut set = SocketSet::new(vec![SocketStorage::EMPTY]);
         let handle = set.add(socket);
 

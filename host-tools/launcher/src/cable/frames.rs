@@ -79,6 +79,10 @@ impl Link for Outbox {
         super::MTU
     }
 
+    fn is_direct(&self) -> bool {
+        true
+    }
+
     fn has_room(&mut self) -> bool {
         self.0.len() < OUTBOX
     }

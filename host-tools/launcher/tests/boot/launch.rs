@@ -140,12 +140,12 @@ fn the_guest_also_works_on_the_network_of_qemu() {
     let socket = folder.path().join("monitor");
     let monitor = UnixListener::bind(&socket).unwrap();
     let chardev = format!("socket,id=monitor,path={}", socket.to_str().unwrap().replace(',', ",,"));
-    let card = "virtio-net-pci,netdev=n,bus=port,iommu_platform=on,disable-legacy=on,romfile=";
+    let card = "virtio-net-pci,netdev=n,bus=bridge,iommu_platform=on,disable-legacy=on,romfile=";
     let arguments = [
         ["-chardev", &chardev],
         ["-mon", "monitor"],
         ["-netdev", "user,id=n,restrict=on,hostfwd=tcp:127.0.0.1:0-:443"],
-        ["-device", "pcie-root-port,id=port,chassis=1"],
+        ["-device", "pcie-root-port,id=bridge,chassis=1"],
         ["-device", card],
     ];
     let (_qemu, mut lines) = bare_qemu(&plan, arguments.as_flattened());
