@@ -1,5 +1,7 @@
 //! Applies rules to a document, within a budget of steps.
 
+mod unevaluated;
+
 use std::collections::BTreeMap;
 
 use crate::Schema;
@@ -30,23 +32,20 @@ pub(crate) enum Kind<'s> {
     TooCostly,
 }
 
-pub(crate) fn check<'s>(schema: &'s Schema, document: &Document, bytes: usize) -> Checked<'s> {
-    let steps = BASE_STEPS + bytes * STEPS_PER_BYTE;
+pub(crate) fn check<'s>(schema: &'s Schema, document: &Document) -> Checked<'s> {
     let mut checker =
-        Checker { schema, document, steps, depth: 0, marks: 0, known: BTreeMap::new() };
+        Checker { schema, document, steps: MAX_STEPS, depth: 0, marks: 0, known: BTreeMap::new() };
     checker.apply(0, document.at(0))
 }
 
 /// A step is about one rule applied to one value.
-const BASE_STEPS: usize = 200_000;
-const STEPS_PER_BYTE: usize = 8;
+const MAX_STEPS: usize = 8_000_000;
 const BYTES_PER_STEP: usize = 8;
 /// Subschemas in progress at once, which bounds the native stack.
 const MAX_NESTING: usize = 320;
 /// Results that took this many steps are remembered, so that recursive unions take linear time.
 const WORTH_KEEPING: usize = 64;
 const MAX_KNOWN: usize = 1 << 14;
-const MAX_MARKS: usize = 1 << 20;
 
 type Checked<'s, T = ()> = Result<T, Fault<'s>>;
 
@@ -318,78 +317,6 @@ impl<'s> Checker<'s, '_> {
             1 => Ok(()),
             _ => Err(fault(value, Kind::Broken(rule, fitting))),
         }
-    }
-
-    fn unevaluated(&mut self, id: Id, of: Counted, schema: Id, value: Value) -> Checked<'s> {
-        let len = match (of, value.node()) {
-            (Counted::Items, Node::Array { len, .. })
-            | (Counted::Properties, Node::Object { len, .. }) => len as usize,
-            _ => return Ok(()),
-        };
-        self.spend(if self.marks + len <= MAX_MARKS { len } else { usize::MAX }, value)?;
-        self.marks += len;
-        let mut marks = vec![false; len];
-        let result = self.mark(id, id, value, &mut marks).and_then(|()| {
-            let children = value.items().chain(value.members().map(|(_, child)| child));
-            let mut left = children.zip(&marks).filter(|(_, marked)| !**marked);
-            left.try_for_each(|(child, _)| self.apply(schema, child))
-        });
-        self.marks -= len;
-        result
-    }
-
-    /// Marks the items or properties that a subschema looks at, given that the value fits it.
-    fn mark(&mut self, asker: Id, id: Id, value: Value, marks: &mut [bool]) -> Checked<'s> {
-        let is_array = matches!(value.node(), Node::Array { .. });
-        self.nested(id, value, |this, rule| {
-            this.spend(marks.len() / BYTES_PER_STEP, value)?;
-            match rule {
-                Rule::Members(members) => {
-                    for ((key, _), mark) in value.members().zip(&mut *marks) {
-                        *mark |= members.others.is_some() || members.get(key.name()).is_some();
-                        for (pattern, _) in &members.patterns {
-                            *mark |= this.search(pattern, key)?;
-                        }
-                    }
-                }
-                Rule::Items { prefix, rest } if is_array => {
-                    let count = if rest.is_some() { marks.len() } else { prefix.len() };
-                    marks.iter_mut().take(count).for_each(|mark| *mark = true);
-                }
-                Rule::Contains { schema, .. } => {
-                    for (item, mark) in value.items().zip(&mut *marks) {
-                        *mark |= this.fits(*schema, item)?;
-                    }
-                }
-                Rule::Unevaluated { of, .. }
-                    if id != asker && is_array == (*of == Counted::Items) =>
-                {
-                    marks.fill(true);
-                }
-                Rule::Also(schema) => this.mark(asker, *schema, value, marks)?,
-                Rule::Dependent { given, schema }
-                    if value.get(this.schema.source.at(*given).name()).is_some() =>
-                {
-                    this.mark(asker, *schema, value, marks)?;
-                }
-                Rule::Alternatives { schemas, .. } => {
-                    for schema in schemas {
-                        if this.fits(*schema, value)? {
-                            this.mark(asker, *schema, value, marks)?;
-                        }
-                    }
-                }
-                Rule::If { condition, then, otherwise } => {
-                    let fits = this.fits(*condition, value)?;
-                    let taken = if fits { [Some(*condition), *then] } else { [None, *otherwise] };
-                    for schema in taken.into_iter().flatten() {
-                        this.mark(asker, schema, value, marks)?;
-                    }
-                }
-                _ => {}
-            }
-            Ok(())
-        })
     }
 }
 

@@ -100,7 +100,7 @@ fn broken(schema: &Schema, rule: &Rule, detail: Index, value: Value) -> String {
         }
         Rule::Alternatives { schemas, only_one } => {
             // Generators write an enumeration with descriptions as a union of constants.
-            let constants = schemas.iter().map(|id| constants(schema, *id));
+            let constants = schemas.iter().take(LISTED).map(|id| constants(schema, *id));
             match constants.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) {
                 Some(all) => one_of(&all.into_iter().flatten().take(LISTED).collect::<Vec<_>>()),
                 None if *only_one => format!("fits none of {} alternatives (oneOf)", schemas.len()),

@@ -72,7 +72,6 @@ impl Schema {
     /// Names the first rule that the arguments break.
     pub fn check(&self, arguments_json: &str) -> Result<(), Violation> {
         let arguments = parse::parse(arguments_json, Role::Arguments)?;
-        check::check(self, &arguments, arguments_json.len())
-            .map_err(|fault| explain::explain(self, &arguments, fault))
+        check::check(self, &arguments).map_err(|fault| explain::explain(self, &arguments, fault))
     }
 }
