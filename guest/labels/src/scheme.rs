@@ -61,7 +61,7 @@ impl Scheme {
             insert(&mut markings, marking_key(&group.name)?, &group.name, label)?;
             insert(&mut audiences, key(&group.name), &group.name, members)?;
         }
-        // Without audiences a user would never write REL TO NOBODY, but it parses, so it is the top.
+        // REL TO NOBODY parses in every scheme, even one that names no audience.
         let top = Label { excluded: u64::MAX, ..top };
         let scheme = Self { spec: spec.clone(), levels, markings, audiences, top };
         scheme.refuse_ambiguous_levels()?;

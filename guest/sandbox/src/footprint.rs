@@ -101,7 +101,7 @@ impl Footprint {
 }
 
 const PAGE_BYTES: u64 = 1 << 16;
-// Upper bounds on the sizes of wasmi's private types, which `tests/reservation.rs` checks.
+// Upper bounds on the sizes of wasmi's private types, which the reservation tests check.
 const FRAME_BYTES: usize = 24;
 const ELEMENT_BYTES: usize = 4;
 const ENTITY_BYTES: usize = 256;

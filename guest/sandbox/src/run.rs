@@ -141,7 +141,7 @@ impl Run {
     }
 }
 
-/// About 0.1 ms of native time.
+/// Small enough that a spinning tool delays others by milliseconds, even under emulation.
 const SLICE: u64 = 100_000;
 
 enum Stage {
