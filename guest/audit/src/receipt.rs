@@ -89,7 +89,9 @@ impl Receipt {
             Err("its version needs a later release")
         } else if self.key != *key || !key.verifies(&Root(root).message(), &self.signature) {
             Err("the VM's audit key did not sign it")
-        } else if logged != tool || *sent != self.salts.arguments.hide(arguments.as_bytes()) {
+        } else if logged != Record::tool_name(tool)
+            || *sent != self.salts.arguments.hide(arguments.as_bytes())
+        {
             Err("it is for another tool or other arguments")
         } else if *answered != self.salts.result.hide(result.as_bytes()) {
             Err("it is for another result")

@@ -119,6 +119,11 @@ pub enum Rule {
 }
 
 impl Record {
+    /// What the log keeps of the name that a client called: enough that no long name passes for a real one.
+    pub fn tool_name(called: &str) -> &str {
+        anchorite_wire::text::clip(called, 2 * anchorite_wire::limits::NAME_BYTES)
+    }
+
     /// The record's leaf in the Merkle tree.
     pub fn leaf(&self) -> Digest {
         crate::tree::leaf(&anchorite_wire::encode(self))

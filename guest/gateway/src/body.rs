@@ -81,7 +81,7 @@ pub async fn lease(
 /// The most that a request's body can come to. It is refused unread if it is known to be too large.
 pub fn expected(body: &Incoming) -> Result<usize, Fault> {
     let declared = body.size_hint().exact().map_or(Ok(BODY_BYTES), usize::try_from);
-    declared.ok().filter(|&bytes| bytes <= BODY_BYTES).ok_or_else(too_large)
+    declared.ok().filter(|&bytes| bytes <= BODY_BYTES).ok_or_else(Fault::too_large)
 }
 
 pub async fn read(
@@ -99,16 +99,12 @@ pub async fn read(
             frame.map_err(|error| Fault::http(400, format!("cannot read the body: {error}")))?;
         let data = frame.data_ref().map_or(&[][..], |data| data);
         if bytes.len() + data.len() > limit {
-            return Err(too_large());
+            return Err(Fault::too_large());
         }
         bytes.extend_from_slice(data);
     }
     connection.enter(Phase::Working);
     Ok(Chunk::new(bytes, lease))
-}
-
-fn too_large() -> Fault {
-    Fault::http(413, format!("a request has at most {BODY_BYTES} bytes"))
 }
 
 impl From<Vec<Chunk>> for Outgoing {

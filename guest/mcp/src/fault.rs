@@ -37,12 +37,20 @@ impl Fault {
         )
     }
 
+    pub fn too_large() -> Self {
+        Self::http(413, format!("a request has at most {} bytes", crate::BODY_BYTES))
+    }
+
     /// The response to the request with this id.
     pub fn to_json(&self, id: Option<&RawValue>) -> String {
         let mut error = json!({ "code": self.code, "message": self.message });
         if let Some(data) = &self.data {
             error["data"] = data.clone();
         }
+        Self::response(id, &error)
+    }
+
+    pub fn response(id: Option<&RawValue>, error: &Value) -> String {
         format!(r#"{{"jsonrpc":"2.0","id":{},"error":{error}}}"#, id.map_or("null", RawValue::get))
     }
 }

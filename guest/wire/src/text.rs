@@ -20,8 +20,13 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
 
 /// Someone else's text, escaped and cut short, for a message.
 pub fn quoted(text: &str) -> String {
-    let shown = &text[..text.floor_char_boundary(120)];
+    let shown = clip(text, 120);
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
+}
+
+/// As much of `text` as fits in `bytes`.
+pub fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
 }
 
 /// Valid JSON without the white space between its tokens. Order, escapes and numbers stay as written.

@@ -1,1 +1,36 @@
 //! The verified channel to a running VM.
+//!
+//! A [`Channel`] exists only once the VM has proved itself against the pins, so nothing built on it,
+//! whether for an [`Agent`] or a [`Principal`], can send anything before that.
+
+mod agent;
+mod cell_file;
+mod channel;
+mod events;
+mod principal;
+pub mod proxy;
+
+pub use crate::agent::{Agent, Called};
+pub use crate::cell_file::CellFile;
+pub use crate::channel::{Channel, Endpoint, accept_evidence};
+pub use crate::principal::{Principal, Waiting};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    BadInput(String),
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("the VM is not to be trusted: {0}")]
+    Unverified(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// `N` bytes from the operating system.
+fn random<const N: usize>() -> Result<anchorite_wire::fixed::Hex<N>, Error> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::Unreachable(format!("cannot get random bytes: {error}")))?;
+    Ok(anchorite_wire::fixed::Hex(bytes))
+}

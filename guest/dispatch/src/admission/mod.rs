@@ -16,7 +16,7 @@ use anchorite_wire::policy::{Policy, Preapproval, matches};
 use anchorite_wire::text::check_name;
 
 pub use self::tool::{Code, check_unsigned};
-use crate::rules::{Area, Destination, Principal, Rules};
+use crate::rules::{Area, Destination, Principal, Rules, Tool};
 
 /// A policy that has passed every check.
 pub struct Admitted {
@@ -30,6 +30,12 @@ pub struct Admitted {
 pub struct Rejection {
     pub subject: String,
     pub problem: String,
+}
+
+impl Rejection {
+    pub fn of_tool(package: &Package, problem: String) -> Self {
+        rejecting("tool", &package.manifest.name)(problem)
+    }
 }
 
 /// Every check but [`check_expiry`], so that an old image can still be rebuilt.
@@ -54,6 +60,13 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
     Ok(Admitted { rules: Rc::new(rules), code })
 }
 
+/// Checks one tool of a policy, whatever the state of the others.
+pub fn admit_one(policy: &Policy, package: &Package) -> Result<(Tool, Code), Rejection> {
+    let rules = rules_without_tools(policy)?;
+    tool::admit(policy, &rules, package, &mut formal::Prover::default())
+        .map_err(rejecting("tool", &package.manifest.name))
+}
+
 /// Refuses a tool whose signer's authority has ended.
 pub fn check_expiry(policy: &Policy, now: Time) -> Result<(), Rejection> {
     for (name, signer) in
@@ -72,7 +85,7 @@ pub fn check_expiry(policy: &Policy, now: Time) -> Result<(), Rejection> {
 }
 
 /// Checks everything in the policy but its tools.
-pub fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
+fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
     let scheme = Scheme::new(&policy.scheme)
         .map_err(|error| Rejection { subject: "the scheme".into(), problem: error.to_string() })?;
     let read = |kind, name: &str, banner| {

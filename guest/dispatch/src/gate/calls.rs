@@ -3,9 +3,8 @@
 use std::rc::Rc;
 
 use anchorite_audit::receipt::Salts;
-use anchorite_audit::record::{End, Event, Rule};
+use anchorite_audit::record::{End, Event, Record, Rule};
 use anchorite_wire::fixed::{Hex, Id, hash};
-use anchorite_wire::limits::NAME_BYTES;
 use anchorite_wire::owner::Usage;
 use anchorite_wire::text::quoted;
 
@@ -56,7 +55,7 @@ impl Gate {
             cell,
             number: 0,
             parent: None,
-            tool: tool[..tool.floor_char_boundary(NAME_BYTES + 4)].into(),
+            tool: Record::tool_name(tool).into(),
             chain: Rc::new([]),
             background: false,
             arguments: salts.arguments.hide(arguments),

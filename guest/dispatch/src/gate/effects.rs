@@ -4,7 +4,7 @@ use anchorite_audit::record::{Event, Rule, Verdict};
 use anchorite_wire::effect::{Answer, Capability, Effect, Op};
 use anchorite_wire::fixed::{Id, hash};
 use anchorite_wire::limits::{KEY_BYTES, NAME_BYTES, PAYLOAD_BYTES};
-use anchorite_wire::text::{check_name, quoted};
+use anchorite_wire::text::{check_name, clip, quoted};
 
 use super::{CallId, Gate, Ruling, broken};
 use crate::refusal::Refusal;
@@ -102,14 +102,13 @@ impl Gate {
             return;
         }
         let call = &self.calls[&id];
-        let cut = |text: &str, limit| text[..text.floor_char_boundary(limit)].to_owned();
         let event = Event::Effect {
             cell: call.cell,
             call: call.number,
             tool: call.tool.to_string(),
             op: effect.op,
-            target: cut(&effect.target, NAME_BYTES),
-            key: cut(&effect.key, KEY_BYTES),
+            target: clip(&effect.target, NAME_BYTES).into(),
+            key: clip(&effect.key, KEY_BYTES).into(),
             payload: (!effect.payload.is_empty()).then(|| call.salts.effects.hide(&effect.payload)),
             amount: effect.amount,
             intent,

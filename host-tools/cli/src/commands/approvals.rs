@@ -1,0 +1,81 @@
+//! `approvals`, `approve` and `deny`: the person in the loop.
+
+use anchorite_client::Waiting;
+use anchorite_wire::effect::Op;
+use anchorite_wire::fixed::Id;
+use anchorite_wire::owner::Intent;
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::output::{Output, bytes_field};
+use crate::target::AsPrincipal;
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    principal: AsPrincipal,
+}
+
+#[derive(clap::Args)]
+pub struct Decide {
+    /// As `anchorite approvals` shows it
+    id: Id,
+    #[command(flatten)]
+    principal: AsPrincipal,
+}
+
+impl List {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let all = self.principal.connect().await?.approvals().await?;
+        let text = if all.is_empty() {
+            "Nothing is waiting.".into()
+        } else {
+            all.iter().map(describe).collect::<Vec<_>>().join("\n\n")
+        };
+        output.report(json!({ "approvals": all.iter().map(fields).collect::<Vec<_>>() }), text)
+    }
+}
+
+impl Decide {
+    pub async fn run(self, output: Output, approve: bool) -> Result<()> {
+        let mut principal = self.principal.connect().await?;
+        let waiting = principal.approval(self.id).await?;
+        principal.decide(waiting.intent.clone(), approve).await?;
+        let text =
+            format!("{} {}", if approve { "Approved" } else { "Denied" }, describe(&waiting));
+        output.report(json!({ "approved": approve, "effect": fields(&waiting) }), text)
+    }
+}
+
+fn fields(Waiting { intent, cell_name, payload }: &Waiting) -> Value {
+    let Intent { id, call, tool, op, target, key, amount, label, .. } = intent;
+    let mut fields = json!({
+        "id": id, "cell": cell_name, "label": label, "call": call, "tool": tool,
+        "capability": op.capability(), "op": op, "target": target, "key": key, "amount": amount,
+    });
+    let (name, payload) = bytes_field("payload", payload);
+    fields[name] = payload;
+    fields
+}
+
+/// Key and payload are the tool's own words. They are quoted whole, with everything invisible spelt out.
+fn describe(Waiting { intent, cell_name, payload }: &Waiting) -> String {
+    let Intent { id, call, tool, op, target, key, amount, label, .. } = intent;
+    let mut text =
+        format!("{id}: {tool} uses {} ({}) on \"{target}\"", op.import(), op.capability());
+    text += &format!("\n  cell     {cell_name} ({label}), call {call}");
+    if *op == Op::Release {
+        text += &format!("\n  warning  this declassifies the key and payload from {label}");
+    }
+    if *op == Op::Pay {
+        text += &format!("\n  amount   {amount}");
+    }
+    if !key.is_empty() {
+        text += &format!("\n  key      {key:?}");
+    }
+    match std::str::from_utf8(payload) {
+        Ok("") => text,
+        Ok(payload) => text + &format!("\n  payload  {payload:?}"),
+        Err(_) => text + &format!("\n  payload  b\"{}\"", payload.escape_ascii()),
+    }
+}

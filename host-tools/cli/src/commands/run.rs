@@ -1,0 +1,230 @@
+//! `run`: the test boot, with its local broker.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anchorite_client::{Endpoint, Principal};
+use anchorite_launcher::{Accelerator, BROKER_IN_GUEST, TestBoot, Vm};
+use anchorite_measurement::pins::Pins;
+use anchorite_project::test_state::{INSTANCE, TestState};
+use anchorite_project::{Project, files};
+use anchorite_wire::attestation::Hints;
+use anchorite_wire::fixed::Hex;
+use anchorite_wire::keys::Secret;
+use anchorite_wire::limits::PAYLOAD_BYTES;
+use anchorite_wire::owner::Request;
+use anyhow::{Context as _, Result, bail};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::build::build;
+use super::test_broker;
+use crate::output::{Failure, Output, Status, note};
+use crate::target::{SERVING, warn_of_test_boot};
+
+/// How long a boot may take. Most of a long one is spent reading the log again.
+const BOOT_PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The port to serve on; 0 takes any [default: the one used last if it is free, else any]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The address to serve on
+    #[arg(long, default_value_t = Ipv4Addr::LOCALHOST.into(), value_name = "IP")]
+    bind: IpAddr,
+    /// Start with no cells, data or log. What there was is moved aside, not deleted
+    #[arg(long)]
+    fresh: bool,
+}
+
+/// The processes of a test boot. Dropping it ends them.
+struct Running {
+    vm: Vm,
+    broker: test_broker::Process,
+    console: mpsc::UnboundedReceiver<String>,
+}
+
+impl Run {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let [mut interrupt, mut terminate, mut hangup] = [
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ];
+        let project = Project::here()?;
+        let state = TestState::of(&project.root);
+        let _lock = state.lock()?;
+        _ = fs::remove_file(state.path(SERVING));
+        let result = tokio::select! {
+            result = self.serve(&project, &state, output) => result,
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            _ = hangup.recv() => Ok(()),
+        };
+        _ = fs::remove_file(state.path(SERVING));
+        result
+    }
+
+    async fn serve(&self, project: &Project, state: &TestState, output: Output) -> Result<()> {
+        let (started, policy) = (Instant::now(), project.policy()?);
+        if let Some(old) = self.fresh.then(|| state.set_aside()).transpose()?.flatten() {
+            note(format_args!("moved the earlier state to {}", old.display()));
+        }
+        state.prepare()?;
+        let policy = state.policy(policy)?;
+        let built = build(project, &policy)?;
+        files::write_private(&state.path("anchorite.efi"), &built.boot_file)?;
+
+        let (mut running, accelerator) = self.start(state, built.memory_mib)?;
+        drop(built);
+        let late = || Failure::new(Status::Unreachable, "the VM did not start serving in time");
+        tokio::time::timeout(BOOT_PATIENCE, running.watch(Some(anchorite_gateway::READY)))
+            .await
+            .map_err(|_| late())??;
+
+        let address = reachable(running.vm.address());
+        let endpoint =
+            Endpoint { url: format!("https://{address}"), pins: Pins::test_boot(policy.broker) };
+        seed(project, state, &mut Principal::connect(&endpoint, state.owner_key()?).await?).await?;
+        files::write_private(&state.path("pins.json"), endpoint.pins.to_json())?;
+        files::write_private(&state.path("port"), address.port().to_string())?;
+        files::write_private(&state.path(SERVING), &endpoint.url)?;
+
+        warn_of_test_boot(&endpoint);
+        let how = match accelerator {
+            Accelerator::Kvm => "under KVM".into(),
+            Accelerator::Tcg { reason } => format!("under emulation ({reason})"),
+        };
+        let text = format!(
+            "Serving at {} after {:.1?}, {how}. Ctrl-C stops it.",
+            endpoint.url,
+            started.elapsed()
+        );
+        let (qemu_pid, broker_pid, pins) = (
+            running.vm.pid(),
+            running.broker.child.id(),
+            std::path::absolute(state.path("pins.json"))?,
+        );
+        output.report(json!({ "url": endpoint.url, "qemu_pid": qemu_pid, "broker_pid": broker_pid, "pins": pins.to_string_lossy() }), text)?;
+        running.watch(None).await
+    }
+
+    fn start(&self, state: &TestState, memory_mib: u32) -> Result<(Running, Accelerator)> {
+        let token = Secret(Hex(anchorite_broker::random()?));
+        let broker = test_broker::Process::start(&token)?;
+        let hints = anchorite_wire::encode(&Hints {
+            broker: BROKER_IN_GUEST,
+            instance: INSTANCE.into(),
+            token: Some(token),
+        });
+        // Cell files hold the URL, so they go on working if the port stays.
+        let last_port = || files::read_text(&state.path("port")).ok()?.parse().ok();
+        let listen = SocketAddr::new(self.bind, self.port.or_else(last_port).unwrap_or(0));
+        let mut boot = TestBoot {
+            boot_file: state.path("anchorite.efi"),
+            firmware: None,
+            hints,
+            memory_mib,
+            listen,
+            broker: broker.address,
+        };
+        let accelerator = anchorite_launcher::accelerator(
+            &anchorite_launcher::find_qemu()?,
+            &anchorite_launcher::find_ovmf()?,
+        )?;
+        let mut vm = match boot.start_with(&accelerator) {
+            Err(anchorite_launcher::Error::Listen { .. }) if self.port.is_none() => {
+                boot.listen.set_port(0);
+                boot.start_with(&accelerator)?
+            }
+            other => other?,
+        };
+        let (lines, (sender, console)) =
+            (vm.take_console().context("the console is new")?, mpsc::unbounded_channel());
+        std::thread::spawn(move || lines.iter().try_for_each(|line| sender.send(line)));
+        Ok((Running { vm, broker, console }, accelerator))
+    }
+}
+
+impl Running {
+    /// Passes on what the guest says, until it says `awaited`, or it or the broker stops.
+    async fn watch(&mut self, awaited: Option<&str>) -> Result<()> {
+        let mut child_ended = signal(SignalKind::child())?;
+        loop {
+            if let Some(status) = self.broker.child.try_wait()? {
+                bail!(Failure::new(
+                    Status::Unreachable,
+                    format!("the broker has stopped ({status})")
+                ));
+            }
+            let line = tokio::select! {
+                line = self.console.recv() => line.ok_or_else(|| Failure::new(Status::Unreachable, "QEMU has stopped"))?,
+                _ = child_ended.recv() => continue,
+            };
+            let said = line.strip_prefix("anchorite: ");
+            if said.is_some() && said == awaited {
+                return Ok(());
+            } else if let Some(reason) = said.and_then(|said| said.strip_prefix("stopped: ")) {
+                let stored = if reason.contains("stored") || reason.contains("would lower") {
+                    FRESH
+                } else {
+                    ""
+                };
+                bail!(Failure::new(
+                    Status::Refused,
+                    format!("the VM has stopped: {reason}{stored}")
+                ));
+            }
+            note(line);
+        }
+    }
+}
+
+const FRESH: &str =
+    "\n  help: undo the change, or set the test state aside with `anchorite run --fresh`";
+
+/// Stores each seed once, so that what has happened to its objects since is not undone.
+async fn seed(project: &Project, state: &TestState, owner: &mut Principal) -> Result<()> {
+    for (collection, folder) in project.seeds() {
+        let done = state.path("seeded").join(collection);
+        if done.exists() {
+            continue;
+        }
+        for entry in fs::read_dir(&folder)
+            .with_context(|| format!("cannot read the seed {}", folder.display()))?
+        {
+            let path = entry?.path();
+            let key = path
+                .file_name()
+                .and_then(|name| name.to_str())
+                .context("a seed's file names must be UTF-8")?;
+            if !key.starts_with('.') {
+                put(owner, collection, key, &path)
+                    .await
+                    .with_context(|| format!("cannot seed {collection}"))?;
+            }
+        }
+        files::write_private(&done, "")?;
+    }
+    Ok(())
+}
+
+async fn put(owner: &mut Principal, collection: &str, key: &str, file: &Path) -> Result<()> {
+    let value = files::read(file, PAYLOAD_BYTES)?.into();
+    owner.ask(&Request::Put { collection: collection.into(), key: key.into(), value }).await?;
+    Ok(())
+}
+
+/// An address that listens everywhere is reached on loopback.
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    address
+}

@@ -1,0 +1,72 @@
+//! The broker of a test boot, in a process of its own. It reads the launch's token from standard input,
+//! and prints its address once it listens.
+
+use std::io::{self, BufRead as _, Write as _};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use anchorite_broker::{Broker, Store, TestBoot};
+use anchorite_project::test_state::{INSTANCE, TestState};
+use anchorite_wire::keys::Secret;
+use anyhow::{Context as _, Result, anyhow};
+
+use crate::output::note;
+
+pub const NAME: &str = "test-broker";
+
+/// The broker's process, which ends when this is dropped.
+pub struct Process {
+    pub child: Child,
+    pub address: SocketAddr,
+}
+
+impl Process {
+    pub fn start(token: &Secret) -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args([NAME, "--json"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let child = anchorite_launcher::spawn_tied(command).context("cannot start the broker")?;
+        let mut process = Self { child, address: (Ipv4Addr::LOCALHOST, 0).into() };
+        let (mut input, output) = process
+            .child
+            .stdin
+            .take()
+            .zip(process.child.stdout.take())
+            .context("both are piped")?;
+        writeln!(input, "{}", token.0)?;
+        let line =
+            io::BufReader::new(output).lines().next().context("the broker stopped at once")??;
+        let failure = || {
+            serde_json::from_str::<serde_json::Value>(&line).unwrap_or_default()["error"]
+                .as_str()
+                .map(String::from)
+        };
+        process.address = line.parse().map_err(|_| anyhow!(failure().unwrap_or_default()))?;
+        Ok(process)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Whatever it has acknowledged is durable, so it needs no warning.
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+pub async fn serve() -> Result<()> {
+    let token = Secret(io::stdin().lines().next().context("no token was given")??.parse()?);
+    let state = TestState::of(Path::new(""));
+    let store = Store::open(&state.store()).map_err(|error| {
+        anyhow!("cannot open {}: {error}\n  help: restore it, or start again with `anchorite run --fresh`", state.store().display())
+    })?;
+    let broker = Broker {
+        store,
+        key: state.broker_key()?,
+        admits: TestBoot { instance: INSTANCE.into(), token },
+    };
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    writeln!(io::stdout(), "{}", listener.local_addr()?)?;
+    let Err(error) = broker.serve(listener, |error| note(format_args!("broker: {error}"))).await;
+    Err(error.into())
+}

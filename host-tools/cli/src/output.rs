@@ -1,0 +1,164 @@
+//! What a command prints, for people or as JSON, and how it exits.
+
+use std::fmt::{self, Display};
+use std::io::{self, IsTerminal as _, Write as _};
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use anchorite_client::Error as ClientError;
+use anchorite_dispatch::admission::Rejection;
+use anchorite_wire::Time;
+use anyhow::Result;
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+/// An error that chooses its exit status, and what `--json` adds to its message.
+#[derive(Debug)]
+pub struct Failure {
+    pub status: Status,
+    pub message: String,
+    pub fields: Value,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Status {
+    Refused = 1,
+    BadInput = 2,
+    Unreachable = 3,
+}
+
+impl Output {
+    /// Prints the command's result: `fields` with `--json`, else `text`.
+    pub fn report(self, fields: Value, text: impl Display) -> Result<()> {
+        let line = if self.json { fields.to_string() } else { inert(&text.to_string()) };
+        Ok(writeln!(io::stdout(), "{line}")?)
+    }
+
+    /// Like [`Self::report`], for data. A file or pipe gets exactly `bytes`, then `ending`.
+    pub fn data(self, fields: impl FnOnce() -> Value, bytes: &[u8], ending: &str) -> Result<()> {
+        if self.json || io::stdout().is_terminal() {
+            return self.report(fields(), String::from_utf8_lossy(bytes).trim_end_matches('\n'));
+        }
+        let mut out = io::stdout();
+        out.write_all(bytes)?;
+        out.write_all(ending.as_bytes())?;
+        Ok(out.flush()?)
+    }
+
+    pub fn fail(self, error: &anyhow::Error) -> ExitCode {
+        // The reader of the output has gone, as `head` does.
+        let closed = |cause: &(dyn std::error::Error + 'static)| {
+            cause
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        };
+        let message = format!("{error:#}");
+        let mut fields =
+            error.downcast_ref::<Failure>().map_or(json!({}), |failure| failure.fields.clone());
+        if self.json {
+            fields["error"] = message.into();
+            _ = self.report(fields, "");
+        } else if !error.chain().any(closed) {
+            note(format_args!("error: {}", message.trim_end()));
+        }
+        ExitCode::from(status(error) as u8)
+    }
+}
+
+impl Failure {
+    pub fn new(status: Status, message: impl Display) -> Self {
+        Self { status, message: message.to_string(), fields: json!({}) }
+    }
+
+    #[must_use]
+    pub fn with(self, fields: Value) -> Self {
+        Self { fields, ..self }
+    }
+}
+
+/// A line on standard error.
+pub fn note(text: impl Display) {
+    _ = writeln!(io::stderr(), "{}", inert(&text.to_string()));
+}
+
+/// The fields that hold bytes in JSON: `NAME` if they are UTF-8, else `NAME_hex`.
+pub fn bytes_field(name: &str, bytes: &[u8]) -> (String, Value) {
+    match std::str::from_utf8(bytes) {
+        Ok(text) => (name.into(), text.into()),
+        Err(_) => (format!("{name}_hex"), hex::encode(bytes).into()),
+    }
+}
+
+pub fn date(time: Time) -> String {
+    // The formatter stops at the year 9999.
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(time.min(253_402_300_799_000));
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// Rows of cells, in columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
+/// Spells out the characters with which text could steer a terminal or reorder what it shows.
+fn inert(text: &str) -> String {
+    let steers = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
+        if steers(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
+}
+
+fn status(error: &anyhow::Error) -> Status {
+    if let Some(failure) = error.downcast_ref::<Failure>() {
+        return failure.status;
+    }
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(ClientError::Refused(_) | ClientError::Unverified(_)), _) => Status::Refused,
+        (Some(ClientError::Unreachable(_)), _) => Status::Unreachable,
+        (
+            _,
+            Some(anchorite_launcher::Error::Missing { .. } | anchorite_launcher::Error::Start(_)),
+        ) => Status::Unreachable,
+        _ if error.is::<Rejection>() => Status::Refused,
+        _ => Status::BadInput,
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_steer_the_terminal_and_is_otherwise_kept() {
+        assert_eq!(inert("a\u{1b}[2J\r\u{9b}\u{202e}b"), "a\\u{1b}[2J\\r\\u{9b}\\u{202e}b");
+        let ordinary = "naïve\tمی\u{200c}خواهم 👩\u{200d}💻\n";
+        assert_eq!(inert(ordinary), ordinary);
+    }
+}

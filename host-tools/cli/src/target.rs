@@ -1,0 +1,208 @@
+//! Which VM a command talks to, and as whom.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anchorite_client::{Agent, CellFile, Endpoint, Principal};
+use anchorite_measurement::pins::Pins;
+use anchorite_project::test_state::TestState;
+use anchorite_project::{PRIVATE, Project, files, keys};
+use anchorite_wire::owner::{CellView, Terms};
+use anchorite_wire::policy::Tee;
+use anchorite_wire::text::check_name;
+use anyhow::{Context as _, Error, Result, bail, ensure};
+
+use crate::output::{Failure, Status, note};
+
+/// The file in the test state that holds the URL of the `run` that is serving.
+pub const SERVING: &str = "serving";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which VM")]
+pub struct Target {
+    /// The VM, as https://HOST:PORT [default: the project's `run`]
+    #[arg(long, global = true)]
+    url: Option<String>,
+    /// What the VM must prove itself to be [default: the project's `run`]
+    #[arg(long, global = true, value_name = "FILE")]
+    pins: Option<PathBuf>,
+}
+
+/// A target, for a principal.
+#[derive(clap::Args)]
+pub struct AsPrincipal {
+    #[command(flatten)]
+    target: Target,
+    /// The principal's private key [default: the project's owner]
+    #[arg(long, global = true, value_name = "FILE")]
+    key: Option<PathBuf>,
+}
+
+/// A target, for an agent.
+#[derive(clap::Args)]
+pub struct AsAgent {
+    /// A cell's name, or its file. Under `run`, a named cell is made on first use [default: default]
+    #[arg(long, value_name = "NAME|FILE")]
+    cell: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// A VM, and where this project keeps what it has for that VM.
+pub struct Vm {
+    endpoint: Endpoint,
+    /// Set if it is this project's test boot.
+    test: Option<TestState>,
+}
+
+impl AsPrincipal {
+    pub async fn connect(&self) -> Result<Principal> {
+        Ok(self.connect_to_vm().await?.0)
+    }
+
+    pub async fn connect_to_vm(&self) -> Result<(Principal, Vm)> {
+        let vm = self.target.vm()?;
+        warn_of_test_boot(&vm.endpoint);
+        Ok((vm.principal(self.key.as_deref()).await?, vm))
+    }
+}
+
+impl AsAgent {
+    pub async fn connect(&self) -> Result<Agent> {
+        let is_file = |cell: &&str| {
+            cell.contains('/') || cell.ends_with(".json") || Path::new(cell).is_file()
+        };
+        let (endpoint, key) = match self.cell.as_deref().filter(is_file) {
+            Some(path) => {
+                let CellFile { endpoint: Endpoint { url, pins }, key, .. } =
+                    read_cell(Path::new(path))?;
+                let pins = self.target.pins.as_deref().map_or(Ok(pins), read_pins)?;
+                (Endpoint { url: self.target.url.clone().unwrap_or(url), pins }, key)
+            }
+            None => {
+                let vm = self.target.vm()?;
+                let key = vm.named_cell(self.cell.as_deref()).await?.key;
+                (vm.endpoint, key)
+            }
+        };
+        warn_of_test_boot(&endpoint);
+        Ok(Agent::connect(endpoint, key).await?)
+    }
+}
+
+impl Target {
+    fn vm(&self) -> Result<Vm> {
+        let state = TestState::of(Path::new(""));
+        let url = match &self.url {
+            Some(url) => url.clone(),
+            None if state.path(SERVING).exists() => files::read_text(&state.path(SERVING))?,
+            None => {
+                Project::here()?;
+                let help =
+                    "help: start `anchorite run` in another terminal, or give --url and --pins";
+                bail!(Failure::new(
+                    Status::Unreachable,
+                    format!("this project is not running\n  {help}")
+                ));
+            }
+        };
+        let pins = pins_or_test(self.pins.as_deref())?;
+        let is_ours = pins.tee == Tee::None
+            && state.broker_key().is_ok_and(|key| key.public() == pins.broker);
+        Ok(Vm { endpoint: Endpoint { url, pins }, test: is_ours.then_some(state) })
+    }
+}
+
+impl Vm {
+    /// Makes a cell, and writes its file to `out` or else to the project.
+    pub async fn new_cell(
+        &self,
+        principal: &mut Principal,
+        terms: Terms,
+        out: Option<PathBuf>,
+    ) -> Result<(CellView, CellFile, PathBuf)> {
+        if let Some(out) = &out {
+            ensure!(!out.exists(), "{} already exists", out.display());
+        }
+        let path = out.map_or_else(|| self.cell_path(&terms.name), Ok)?;
+        let file = CellFile::new(&terms.name, self.endpoint.clone())?;
+        // The key is on disk before its cell exists, and replaces no other until the VM has agreed.
+        let draft = path.with_added_extension(file.key.id.to_string());
+        files::write_private(&draft, file.to_json())?;
+        let made = principal.new_cell(terms, &file.key).await;
+        if let Err(anchorite_client::Error::Refused(_)) = made {
+            fs::remove_file(&draft)?;
+        }
+        let view = made?;
+        fs::rename(&draft, &path)?;
+        Ok((view, file, path))
+    }
+
+    async fn principal(&self, key: Option<&Path>) -> Result<Principal> {
+        let key = match (key, &self.test) {
+            (Some(path), _) => keys::read(path)?,
+            (None, Some(test)) => test.owner_key()?,
+            (None, None) => keys::read(&keys::path(Path::new(""), "owner"))
+                .context("give a principal's key with --key")?,
+        };
+        Ok(Principal::connect(&self.endpoint, key).await?)
+    }
+
+    async fn named_cell(&self, name: Option<&str>) -> Result<CellFile> {
+        let name = name
+            .or(self.test.as_ref().map(|_| "default"))
+            .context("give the cell's name or file with --cell")?;
+        let path = self.cell_path(name)?;
+        if let Some(test) = self.test.as_ref().filter(|_| !path.exists()) {
+            // Several clients may start at once, and must end up in one cell.
+            let lock = File::create(test.path("cells.lock"))?;
+            lock.lock()?;
+            if !path.exists() {
+                self.new_cell(
+                    &mut self.principal(None).await?,
+                    Terms { name: name.into(), ..Terms::default() },
+                    None,
+                )
+                .await?;
+            }
+        }
+        ensure!(
+            path.exists(),
+            "this project has no cell \"{name}\"\n  help: make it with `anchorite cell new {name}`"
+        );
+        read_cell(&path)
+    }
+
+    fn cell_path(&self, name: &str) -> Result<PathBuf> {
+        check_name("cell", name).map_err(Error::msg)?;
+        let folder =
+            self.test.as_ref().map_or(Path::new(PRIVATE).join("cells"), |test| test.path("cells"));
+        Ok(folder.join(format!("{name}.json")))
+    }
+}
+
+/// The pins in `path`, or else those of this project's test boots.
+pub fn pins_or_test(path: Option<&Path>) -> Result<Pins> {
+    let state = TestState::of(Path::new(""));
+    match path {
+        Some(path) => read_pins(path),
+        None if state.exists() => Ok(Pins::test_boot(state.broker_key()?.public())),
+        None => bail!(
+            "no project has run in this folder, so there is nothing to check against\n  help: give --pins FILE"
+        ),
+    }
+}
+
+pub fn warn_of_test_boot(endpoint: &Endpoint) {
+    if endpoint.pins.tee == Tee::None {
+        note("warning: this is a test boot with no TEE, so nothing is confidential");
+    }
+}
+
+fn read_pins(path: &Path) -> Result<Pins> {
+    Pins::parse(&files::read_text(path)?).with_context(|| path.display().to_string())
+}
+
+fn read_cell(path: &Path) -> Result<CellFile> {
+    CellFile::parse(&files::read_text(path)?).with_context(|| path.display().to_string())
+}

@@ -1,0 +1,230 @@
+//! One connection to a VM that has proved who it is.
+
+use std::time::Duration;
+
+use anchorite_measurement::pins::Pins;
+use anchorite_tls::{HttpIo, Session};
+use anchorite_wire::attestation::{Attestation, Binding, Role};
+use anchorite_wire::fixed::{Digest, Id};
+use anchorite_wire::policy::Tee;
+use bytes::Bytes;
+use http_body_util::{BodyExt as _, Full, Limited};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::{HOST, HeaderMap, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode, Uri};
+use tokio::net::TcpStream;
+
+use crate::Error;
+
+/// How long the VM has to prove itself.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The limit on what a peer may send before it is verified.
+const EVIDENCE_BYTES: usize = 1 << 20;
+
+/// Where a VM is, and what it must be.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub url: String,
+    pub pins: Pins,
+}
+
+pub struct Channel {
+    sender: SendRequest<Full<Bytes>>,
+    binding: Binding,
+}
+
+impl Channel {
+    /// `virtual_key` is the id of the key that will be used, for the evidence to commit to.
+    pub async fn open(endpoint: &Endpoint, virtual_key: Option<Id>) -> Result<Self, Error> {
+        let address = endpoint.address()?;
+        let unreachable = |cause: &dyn std::fmt::Display| {
+            Error::Unreachable(format!("cannot reach {}: {cause}", endpoint.url))
+        };
+        let nonce = crate::random()?;
+        let ask = async {
+            let stream = TcpStream::connect(address).await?;
+            stream.set_nodelay(true)?;
+            let (stream, session) = anchorite_tls::connect(stream).await?;
+            let (mut sender, connection) = http1::handshake(HttpIo(stream)).await?;
+            tokio::spawn(connection);
+            let key = virtual_key.map(|id| format!("&key={id}")).unwrap_or_default();
+            let uri = format!("/attestation?nonce={nonce}{key}").parse()?;
+            let response = sender
+                .send_request(request(Method::GET, uri, HeaderMap::new(), Bytes::new()))
+                .await?;
+            let evidence =
+                Limited::new(response.into_body(), EVIDENCE_BYTES).collect().await?.to_bytes();
+            Ok::<_, Box<dyn std::error::Error + Send + Sync>>((sender, session, evidence))
+        };
+        let asked = tokio::time::timeout(PATIENCE, ask)
+            .await
+            .map_err(|_| unreachable(&"it did not answer in time"))?;
+        let (sender, session, evidence) = asked.map_err(|error| unreachable(&error))?;
+        let binding = verify(&evidence, &endpoint.pins, session, nonce, virtual_key)
+            .map_err(Error::Unverified)?;
+        Ok(Self { sender, binding })
+    }
+
+    /// What the VM proved.
+    pub fn binding(&self) -> &Binding {
+        &self.binding
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.sender.is_ready()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+
+    /// A request is sent once at most.
+    pub(crate) async fn post(
+        &mut self,
+        path: &'static str,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, Error> {
+        self.sender.ready().await.map_err(lost)?;
+        self.sender
+            .send_request(request(Method::POST, Uri::from_static(path), headers, body))
+            .await
+            .map_err(lost)
+    }
+}
+
+impl Endpoint {
+    fn address(&self) -> Result<(String, u16), Error> {
+        let uri =
+            self.url.trim().parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https"));
+        let address = uri.and_then(|uri| {
+            Some((uri.host()?.trim_matches(['[', ']']).to_owned(), uri.port_u16().unwrap_or(443)))
+        });
+        address.ok_or_else(|| {
+            Error::BadInput(format!("{:?} is not a URL of the form https://HOST:PORT", self.url))
+        })
+    }
+}
+
+/// Whether the pins accept this kind of evidence. Connections and audit logs are judged alike.
+pub fn accept_evidence(pins: &Pins, attestation: &Attestation) -> Result<(), String> {
+    match (pins.tee, attestation.kind) {
+        (Tee::None, Tee::None) if attestation.evidence.is_empty() => Ok(()),
+        (pinned, shown) if pinned != shown => {
+            Err(format!("its evidence is of kind {shown}, and the pins ask for {pinned}"))
+        }
+        (_, shown) => Err(format!("this release cannot check evidence of kind {shown}")),
+    }
+}
+
+pub(crate) async fn collect(body: Incoming) -> Result<Bytes, Error> {
+    Ok(body.collect().await.map_err(lost)?.to_bytes())
+}
+
+pub(crate) fn lost(error: hyper::Error) -> Error {
+    Error::Unreachable(format!(
+        "the connection to the VM was lost ({error}); the request may have taken effect, and was not repeated"
+    ))
+}
+
+/// The error for a JSON-RPC error that came with this status.
+pub(crate) fn refusal(status: StatusCode, body: &[u8]) -> Error {
+    let body: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let message = body["error"]["message"]
+        .as_str()
+        .map_or_else(|| format!("the VM answered {status}"), Into::into);
+    if status.is_server_error() { Error::Unreachable(message) } else { Error::Refused(message) }
+}
+
+fn verify(
+    evidence: &[u8],
+    pins: &Pins,
+    session: Session,
+    nonce: Digest,
+    key: Option<Id>,
+) -> Result<Binding, String> {
+    let attestation: Attestation =
+        serde_json::from_slice(evidence).map_err(|_| "it sent no evidence")?;
+    accept_evidence(pins, &attestation)?;
+    let binding = attestation.endorsed_by(&pins.broker)?;
+    if (binding.exporter, binding.tls_key) != (session.exporter, session.tls_key) {
+        Err("its evidence is for another connection, as if relayed".into())
+    } else if (binding.role, binding.nonce, binding.virtual_key) != (Role::Server, nonce, key) {
+        Err("its evidence answers another question, as if replayed".into())
+    } else {
+        Ok(binding.clone())
+    }
+}
+
+fn request(method: Method, uri: Uri, mut headers: HeaderMap, body: Bytes) -> Request<Full<Bytes>> {
+    headers.insert(HOST, HeaderValue::from_static("anchorite"));
+    let mut request = Request::new(Full::new(body));
+    (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
+    request
+}
+
+#[cfg(test)]
+mod tests {
+    use anchorite_wire::attestation::Boot;
+    use anchorite_wire::fixed::Hex;
+    use anchorite_wire::keys::SecretKey;
+
+    use super::*;
+
+    const SESSION: Session = Session { exporter: Hex([1; 32]), tls_key: Hex([2; 32]) };
+    const NONCE: Digest = Hex([3; 32]);
+
+    fn check(
+        change_binding: fn(&mut Binding),
+        change_pins: fn(&mut Pins),
+    ) -> Result<Binding, String> {
+        let (broker, audit) = (SecretKey::from_seed([4; 32]), SecretKey::from_seed([5; 32]));
+        let (instance, audit_key, head) = ("test".to_owned(), audit.public(), Digest::default());
+        let boot = broker.sign(Boot {
+            instance: instance.clone(),
+            epoch: 1,
+            audit_key,
+            root: head,
+            time: 0,
+        });
+        let Session { exporter, tls_key } = SESSION;
+        let mut binding = Binding {
+            role: Role::Server,
+            nonce: NONCE,
+            exporter,
+            tls_key,
+            audit_key,
+            instance,
+            cell: None,
+            virtual_key: None,
+            head,
+        };
+        let mut pins = Pins::test_boot(broker.public());
+        change_binding(&mut binding);
+        change_pins(&mut pins);
+        let attestation = Attestation {
+            kind: Tee::None,
+            evidence: Vec::new(),
+            binding: audit.sign(binding),
+            boot,
+        };
+        verify(&serde_json::to_vec(&attestation).unwrap(), &pins, SESSION, NONCE, None)
+    }
+
+    #[test]
+    fn evidence_must_be_for_this_connection_this_question_and_these_pins() {
+        assert!(check(|_| (), |_| ()).is_ok());
+        let refused = |binding, pins| check(binding, pins).unwrap_err();
+        assert!(refused(|binding| binding.exporter.0[0] ^= 1, |_| ()).contains("relayed"));
+        assert!(refused(|binding| binding.tls_key.0[0] ^= 1, |_| ()).contains("relayed"));
+        assert!(refused(|binding| binding.nonce.0[0] ^= 1, |_| ()).contains("replayed"));
+        assert!(refused(|binding| binding.role = Role::BrokerClient, |_| ()).contains("replayed"));
+        assert!(refused(|binding| binding.instance = "other".into(), |_| ()).contains("instance"));
+        assert!(
+            refused(|_| (), |pins| pins.broker = SecretKey::from_seed([6; 32]).public())
+                .contains("pinned broker")
+        );
+        assert!(refused(|_| (), |pins| pins.tee = Tee::Snp).contains("the pins ask for snp"));
+    }
+}

@@ -1,0 +1,101 @@
+//! Acts on the VM for a person: cells, data and approvals.
+
+use anchorite_wire::fixed::Id;
+use anchorite_wire::keys::SecretKey;
+use anchorite_wire::owner::{self, CellView, Decision, Intent, Reply, Request, Terms};
+use anchorite_wire::virtual_key::VirtualKey;
+use hyper::header::{AUTHORIZATION, HeaderMap};
+
+use crate::channel::{collect, refusal};
+use crate::{Channel, Endpoint, Error};
+
+pub struct Principal {
+    channel: Channel,
+    key: SecretKey,
+}
+
+/// An effect that waits for approval, checked against what a decision on it would sign.
+pub struct Waiting {
+    pub intent: Intent,
+    pub cell_name: String,
+    pub payload: Vec<u8>,
+}
+
+impl Principal {
+    pub async fn connect(endpoint: &Endpoint, key: SecretKey) -> Result<Self, Error> {
+        Ok(Self { channel: Channel::open(endpoint, None).await?, key })
+    }
+
+    pub async fn ask(&mut self, request: &Request) -> Result<Reply, Error> {
+        let login = owner::authorization(&self.key, &self.channel.binding().exporter);
+        let headers = HeaderMap::from_iter([(
+            AUTHORIZATION,
+            login.try_into().expect("hex is a valid header"),
+        )]);
+        let response =
+            self.channel.post("/owner", headers, anchorite_wire::encode(request).into()).await?;
+        let (status, body) = (response.status(), collect(response.into_body()).await?);
+        if !status.is_success() {
+            return Err(refusal(status, &body));
+        }
+        anchorite_wire::decode::<Result<Reply, String>>(&body)
+            .map_err(|_| Error::unexpected())?
+            .map_err(Error::Refused)
+    }
+
+    /// For the requests that are answered with cells.
+    pub async fn cells(&mut self, request: &Request) -> Result<Vec<CellView>, Error> {
+        match self.ask(request).await? {
+            Reply::Cells(cells) => Ok(cells),
+            _ => Err(Error::unexpected()),
+        }
+    }
+
+    pub async fn new_cell(&mut self, terms: Terms, key: &VirtualKey) -> Result<CellView, Error> {
+        let request = Request::NewCell { terms, key: key.id, secret: key.secret.clone() };
+        self.cells(&request).await?.pop().ok_or_else(Error::unexpected)
+    }
+
+    pub async fn approvals(&mut self) -> Result<Vec<Waiting>, Error> {
+        let Reply::Approvals(ids) = self.ask(&Request::Approvals).await? else {
+            return Err(Error::unexpected());
+        };
+        let mut all = Vec::new();
+        for id in ids {
+            match self.approval(id).await {
+                Ok(waiting) => all.push(waiting),
+                // It has stopped waiting since it was listed.
+                Err(Error::Refused(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(all)
+    }
+
+    pub async fn approval(&mut self, id: Id) -> Result<Waiting, Error> {
+        let Reply::Approval { intent, cell_name, salt, payload } =
+            self.ask(&Request::Approval(id)).await?
+        else {
+            return Err(Error::unexpected());
+        };
+        let binding = self.channel.binding();
+        if (intent.id, intent.boot, &intent.instance, intent.payload)
+            != (id, binding.audit_key, &binding.instance, salt.hide(&payload))
+        {
+            return Err(Error::Unverified(
+                "the effect that it shows is not the one that it asks to have signed".into(),
+            ));
+        }
+        Ok(Waiting { intent, cell_name, payload: payload.into_vec() })
+    }
+
+    pub async fn decide(&mut self, intent: Intent, approve: bool) -> Result<(), Error> {
+        self.ask(&Request::Decide(self.key.sign(Decision { intent, approve }))).await.map(|_| ())
+    }
+}
+
+impl Error {
+    pub fn unexpected() -> Self {
+        Self::Unreachable("the VM's reply is not one that this release knows; use the anchorite command that built its image".into())
+    }
+}

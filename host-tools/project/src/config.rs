@@ -1,0 +1,130 @@
+//! `anchorite.toml` as people write it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anchorite_wire::Time;
+use anchorite_wire::effect::Capability;
+use anchorite_wire::keys::PublicKey;
+use anchorite_wire::manifest::Level;
+use anchorite_wire::policy::{Flavour, Preapproval, Right, Tee};
+use anyhow::{Context as _, Result};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub version: u32,
+    pub tee: Tee,
+    #[serde(default)]
+    pub flavour: Flavour,
+    pub scheme: String,
+    #[serde(default)]
+    pub compartments: Vec<String>,
+    #[serde(default)]
+    pub tools: Vec<String>,
+    pub broker: PublicKey,
+    #[serde(default = "five_minutes")]
+    pub approval_seconds: NonZeroU32,
+    pub memory_mib: Option<u32>,
+    #[serde(default)]
+    pub principals: BTreeMap<String, Principal>,
+    #[serde(default)]
+    pub signers: BTreeMap<String, Signer>,
+    #[serde(default)]
+    pub collections: BTreeMap<String, Collection>,
+    #[serde(default)]
+    pub destinations: BTreeMap<String, Destination>,
+    #[serde(default)]
+    pub preapprove: BTreeSet<Preapproval>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Principal {
+    pub key: PublicKey,
+    pub clearance: String,
+    pub may: BTreeSet<Right>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Signer {
+    pub key: PublicKey,
+    pub clearance: String,
+    #[serde(default = "declared")]
+    pub level: Level,
+    /// A TOML date, or the same in quotes.
+    expires: Option<toml::Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Collection {
+    pub label: String,
+    #[serde(default = "eight")]
+    pub size_mib: u32,
+    pub seed: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Destination {
+    pub capability: Capability,
+    pub accepts: String,
+    pub returns: String,
+}
+
+impl Signer {
+    pub fn expires(&self) -> Result<Option<Time>> {
+        let text =
+            |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        self.expires.as_ref().map(|value| parse_time(&text(value))).transpose()
+    }
+}
+
+/// A time in UTC, or a date, which stands for the start of that day in UTC.
+pub fn parse_time(text: &str) -> Result<Time> {
+    let text = text.trim().to_ascii_uppercase();
+    let time = humantime::parse_rfc3339_weak(&text)
+        .or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")));
+    let time = time.ok().with_context(|| {
+        format!(
+            "{text:?} is not a date such as 2030-12-31, or a UTC time such as 2030-12-31T18:00:00Z"
+        )
+    })?;
+    Ok(time.duration_since(SystemTime::UNIX_EPOCH)?.as_millis().try_into()?)
+}
+
+fn five_minutes() -> NonZeroU32 {
+    const { NonZeroU32::new(300).unwrap() }
+}
+
+fn declared() -> Level {
+    Level::Declared
+}
+
+fn eight() -> u32 {
+    8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_as_utc_or_refused() {
+        for text in
+            ["2030-01-02", "2030-01-02T00:00:00Z", " 2030-01-02 00:00:00", "2030-01-02t00:00:00z"]
+        {
+            assert_eq!(parse_time(text).unwrap(), 1_893_542_400_000, "{text}");
+        }
+        for text in
+            ["01/02/2030", "2030-01-02T00:00:00+02:00", "2030-01-02T00:00:00.5-05:00", "2030-02-30"]
+        {
+            assert!(parse_time(text).is_err(), "{text}");
+        }
+    }
+}

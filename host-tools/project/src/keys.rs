@@ -1,0 +1,40 @@
+//! Private keys on disk: Ed25519 in PKCS #8, as `openssl genpkey -algorithm ed25519` writes them.
+
+use std::path::{Path, PathBuf};
+
+use anchorite_wire::keys::SecretKey;
+use anyhow::{Result, anyhow, ensure};
+use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
+use ed25519_dalek::pkcs8::{DecodePrivateKey as _, EncodePrivateKey as _, KeypairBytes};
+
+use crate::{PRIVATE, files};
+
+/// Where `init` puts the key of the `owner`, `signer` or `broker`.
+pub fn path(root: &Path, role: &str) -> PathBuf {
+    root.join(PRIVATE).join("keys").join(role).with_extension("key")
+}
+
+/// Never replaces a key.
+pub fn create(path: &Path) -> Result<SecretKey> {
+    ensure!(!path.exists(), "{} already exists", path.display());
+    let pair = KeypairBytes { secret_key: anchorite_broker::random()?, public_key: None };
+    files::write_private(
+        path,
+        pair.to_pkcs8_pem(LineEnding::LF).map_err(|error| anyhow!("{error}"))?.as_bytes(),
+    )?;
+    Ok(SecretKey::from_seed(pair.secret_key))
+}
+
+/// Reads PEM or DER.
+pub fn read(path: &Path) -> Result<SecretKey> {
+    let pair = match KeypairBytes::from_pkcs8_der(&files::read(path, files::TEXT_BYTES)?) {
+        Ok(pair) => Some(pair),
+        Err(_) => files::read_text(path)
+            .ok()
+            .and_then(|pem| KeypairBytes::from_pkcs8_pem(pem.trim()).ok()),
+    };
+    let pair = pair.ok_or_else(|| {
+        anyhow!("{} is not an unencrypted Ed25519 private key in PKCS #8", path.display())
+    })?;
+    Ok(SecretKey::from_seed(pair.secret_key))
+}

@@ -1,0 +1,98 @@
+//! What test boots keep in `.anchorite/test`: keys, state and cells that no real deployment shares.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anchorite_broker::Store;
+use anchorite_labels::Scheme;
+use anchorite_wire::keys::SecretKey;
+use anchorite_wire::policy::{Policy, Principal, Right, Tee};
+use anyhow::{Context as _, Result, bail};
+
+use crate::{PRIVATE, files, keys};
+
+/// The name of a test boot's instance.
+pub const INSTANCE: &str = "test";
+/// The principal that a test boot adds, with every right.
+const OWNER: &str = "test-owner";
+
+pub struct TestState {
+    folder: PathBuf,
+}
+
+impl TestState {
+    pub fn of(root: &Path) -> Self {
+        Self { folder: root.join(PRIVATE).join("test") }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.folder.exists()
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.path("broker.redb")
+    }
+
+    pub fn broker_key(&self) -> Result<SecretKey> {
+        keys::read(&self.path("broker.key"))
+    }
+
+    pub fn owner_key(&self) -> Result<SecretKey> {
+        keys::read(&self.path("owner.key"))
+    }
+
+    /// Holds the state for one `run`, for as long as the file is open. A `run` that is going down gets a
+    /// moment to finish.
+    pub fn lock(&self) -> Result<File> {
+        let private = self.folder.parent().context("the folder has a parent")?;
+        files::private_folder(private)?;
+        // For a clone of the project that has lost its own .gitignore.
+        files::write_private(&private.join(".gitignore"), "*\n")?;
+        let file = File::create(self.folder.with_extension("lock"))?;
+        for _ in 0..60 {
+            match file.try_lock() {
+                Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
+                other => return Ok(other.map(|()| file)?),
+            }
+        }
+        bail!("this project is already running\n  help: stop the other `anchorite run` first")
+    }
+
+    /// Makes the keys and the store, all or none, unless the folder is there. If it is, nothing in it is
+    /// made anew, so that lost state is noticed.
+    pub fn prepare(&self) -> Result<()> {
+        if self.exists() {
+            return Ok(());
+        }
+        let draft = tempfile::Builder::new()
+            .tempdir_in(self.folder.parent().context("the folder has a parent")?)?;
+        let new = Self { folder: draft.path().join("test") };
+        keys::create(&new.path("broker.key"))?;
+        keys::create(&new.path("owner.key"))?;
+        Store::create(&new.store(), INSTANCE)?;
+        Ok(fs::rename(new.folder, &self.folder)?)
+    }
+
+    /// Moves the state out of the way, and returns where to.
+    pub fn set_aside(&self) -> Result<Option<PathBuf>> {
+        let old = self.folder.with_extension(anchorite_broker::now().to_string());
+        Ok(self.exists().then(|| fs::rename(&self.folder, &old).map(|()| old)).transpose()?)
+    }
+
+    /// The project's policy as a test boot has it: no TEE, the test broker, and the test owner.
+    pub fn policy(&self, mut policy: Policy) -> Result<Policy> {
+        let scheme = Scheme::new(&policy.scheme)?;
+        let owner = Principal {
+            key: self.owner_key()?.public(),
+            clearance: scheme.banner(scheme.top()),
+            may: Right::ALL.into(),
+        };
+        policy.principals.insert(OWNER.into(), owner);
+        Ok(Policy { tee: Tee::None, broker: self.broker_key()?.public(), ..policy })
+    }
+}

@@ -1,0 +1,168 @@
+//! A tool's files in `tools/`: `NAME.toml`, `NAME.wasm`, `NAME.sig`, and for a formal tool `NAME.evidence/`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anchorite_dispatch::admission::{self, Rejection, formal};
+use anchorite_wire::effect::Capability;
+use anchorite_wire::keys::{SecretKey, Signature, Signed};
+use anchorite_wire::limits::{Limits, MODULE_BYTES};
+use anchorite_wire::manifest::{BUNDLE_FILES, Bundle, Case, Level, Manifest, Package, Voucher};
+use anchorite_wire::policy::Policy;
+use anchorite_wire::text::{check_name, minify};
+use anyhow::{Context as _, Error, Result, ensure};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+
+const VERSION: u32 = 1;
+
+pub fn path(root: &Path, name: &str, extension: &str) -> PathBuf {
+    root.join("tools").join(format!("{name}.{extension}"))
+}
+
+pub fn read(root: &Path, name: &str) -> Result<Package> {
+    let mut package = read_unsigned(root, name)?;
+    let signature = path(root, name, "sig");
+    if signature.exists() {
+        let SignatureFile { version, voucher: statement, signature } =
+            files::read_json(&signature)?;
+        check_version(version).with_context(|| format!("the signature of {name}"))?;
+        package.bundle = (statement.level == Level::Formal)
+            .then(|| read_bundle(&path(root, name, "evidence")))
+            .transpose()?;
+        package.voucher = Some(Signed { statement, signature });
+    }
+    Ok(package)
+}
+
+/// The level at which the tool was last signed, or else `declared`.
+pub fn level(root: &Path, name: &str) -> Level {
+    files::read_json(&path(root, name, "sig"))
+        .map_or(Level::Declared, |file: SignatureFile| file.voucher.level)
+}
+
+/// The manifest and the code alone.
+pub fn read_unsigned(root: &Path, name: &str) -> Result<Package> {
+    check_name("tool", name).map_err(Error::msg)?;
+    let file = path(root, name, "toml");
+    let manifest = parse_manifest(name, &files::read_text(&file)?)
+        .with_context(|| file.display().to_string())?;
+    Ok(Package {
+        manifest,
+        code: files::read(&path(root, name, "wasm"), MODULE_BYTES)?,
+        voucher: None,
+        bundle: None,
+    })
+}
+
+pub fn parse_manifest(name: &str, text: &str) -> Result<Manifest> {
+    let ManifestFile { version, abi, description, schema, clearance, capabilities, limits, cases } =
+        toml::from_str(text)?;
+    check_version(version)?;
+    serde_json::from_str::<IgnoredAny>(&schema).context("its schema is not JSON")?;
+    Ok(Manifest {
+        name: name.into(),
+        description,
+        abi,
+        schema: minify(&schema),
+        clearance,
+        capabilities,
+        limits,
+        cases,
+    })
+}
+
+/// The text of a new manifest.
+pub fn draft_manifest(
+    description: &str,
+    schema: &str,
+    capabilities: &BTreeMap<Capability, BTreeSet<String>>,
+    abi: u32,
+) -> String {
+    let [description, schema] = [description, schema].map(toml::Value::from);
+    let mut text = format!(
+        "version = {VERSION}\nabi = {abi}\ndescription = {description}\nschema = {schema}\n"
+    );
+    text += "\n# Each capability, with the collections, tools or destinations that it reaches.\n[capabilities]\n";
+    for (capability, targets) in capabilities {
+        text += &format!(
+            "\"{capability}\" = {}\n",
+            toml::Value::from(Vec::from_iter(targets.iter().cloned()))
+        );
+    }
+    let Limits { fuel, memory_mib } = Limits::default();
+    text + &format!("\n[limits]\nfuel = {fuel}\nmemory_mib = {memory_mib}\n")
+}
+
+/// Vouches for the tool at `level`, and checks that the project would then admit it. Nothing is written.
+pub fn sign(
+    policy: &Policy,
+    mut package: Package,
+    key: &SecretKey,
+    level: Level,
+) -> Result<Package, Rejection> {
+    package.voucher = Some(key.sign(package.voucher_for(key.public(), level)));
+    package.bundle = None;
+    if level == Level::Formal {
+        let prove =
+            |code: admission::Code| formal::Prover::default().make(&package, &code.program, key);
+        let bundle = admission::check_unsigned(&package).and_then(prove);
+        package.bundle = Some(bundle.map_err(|problem| Rejection::of_tool(&package, problem))?);
+    }
+    admission::admit_one(policy, &package)?;
+    Ok(package)
+}
+
+/// Writes what [`sign`] made.
+pub fn write_signature(root: &Path, package: &Package) -> Result<()> {
+    let name = &package.manifest.name;
+    for (file, json) in BUNDLE_FILES.iter().zip(package.bundle.iter().flatten()) {
+        files::write(&path(root, name, "evidence").join(file), json)?;
+    }
+    let Signed { statement: voucher, signature } =
+        package.voucher.clone().context("the tool is not signed")?;
+    let json =
+        serde_json::to_string_pretty(&SignatureFile { version: VERSION, voucher, signature })?;
+    files::write(&path(root, name, "sig"), json + "\n")
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ManifestFile {
+    version: u32,
+    abi: u32,
+    description: String,
+    schema: String,
+    clearance: Option<String>,
+    #[serde(default)]
+    capabilities: BTreeMap<Capability, BTreeSet<String>>,
+    #[serde(default)]
+    limits: Limits,
+    #[serde(default)]
+    cases: Vec<Case>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SignatureFile {
+    version: u32,
+    voucher: Voucher,
+    signature: Signature,
+}
+
+/// An editor may have laid the files out again. What they say is what counts.
+fn read_bundle(folder: &Path) -> Result<Bundle> {
+    let [a, b, c, d] =
+        BUNDLE_FILES.map(|file| files::read_json(&folder.join(file)).map(formal::canonical));
+    Ok([a?, b?, c?, d?])
+}
+
+fn check_version(version: u32) -> Result<()> {
+    ensure!(
+        version == VERSION,
+        "it has version {version}, and this release reads version {VERSION}"
+    );
+    Ok(())
+}
