@@ -1,1 +1,62 @@
-//! Whole-system tests.
+//! What the whole-system tests share: a project in a scratch folder, driven through the real command.
+
+mod process;
+mod project;
+mod wasm;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use crate::process::{Background, Ran, Signal, is_alive, signal};
+pub use crate::project::{Booted, Project};
+pub use crate::wasm::{compile_c, puppet};
+
+/// How long anything may take before a test gives up on it. No test depends on it being short.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// The `anchorite` command: `ANCHORITE`, or else the one that Cargo built beside this program.
+pub fn anchorite() -> PathBuf {
+    let beside = || {
+        std::env::current_exe()
+            .unwrap()
+            .ancestors()
+            .skip(1)
+            .map(|folder| folder.join("anchorite"))
+            .find(|path| path.is_file())
+    };
+    std::env::var_os("ANCHORITE")
+        .map(PathBuf::from)
+        .or_else(beside)
+        .expect("run the tests with `cargo xtask test`")
+}
+
+/// A program from the Python environment that `cargo xtask test` sets up.
+pub fn python_tool(name: &str) -> PathBuf {
+    let path = repository().join("target/venv/bin").join(name);
+    assert!(path.exists(), "{} is missing; `cargo xtask test` installs it", path.display());
+    path
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Tries until there is a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}

@@ -1,3 +1,105 @@
-//! Set-up, tests and the demo.
+//! The one entry point for development: `cargo xtask TASK`.
 
-fn main() {}
+mod demo;
+mod setup;
+mod shell;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use crate::shell::{cargo, root, run, tool};
+
+const USAGE: &str = "usage: cargo xtask TASK
+  demo           set up, build, boot the guest, make calls, and verify the log
+  test [--full]  set up, and run the tests; --full adds the slow ones
+  lint           set up, and run every formatter's check and linter
+  bench          set up, and measure the booted guest";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let result = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["demo"] => setup::for_running().and_then(|()| demo::run(&release_build()?)),
+        ["test"] => test(false),
+        ["test", "--full"] => test(true),
+        ["lint"] => lint(),
+        ["bench"] => bench(),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn test(full: bool) -> Result<()> {
+    setup::for_testing()?;
+    let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]);
+    run(tests.env("ANCHORITE_ACCEL", "tcg").envs(full.then_some(("ANCHORITE_FULL", "1"))))?;
+    demo::run(&shell::target().join("debug/anchorite"))
+}
+
+fn lint() -> Result<()> {
+    setup::for_linting()?;
+    run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    run(&mut cargo(&[
+        "clippy",
+        "--locked",
+        "--workspace",
+        "--all-targets",
+        "--all-features",
+        "--",
+        "-D",
+        "warnings",
+    ]))?;
+    let python = sources("*.py")?;
+    run(tool(setup::python("ruff")).args(["format", "--check", "--no-cache"]).args(&python))?;
+    run(tool(setup::python("ruff")).args(["check", "--no-cache"]).args(&python))?;
+    run(tool(setup::python("mypy"))
+        .args(["--strict", "--cache-dir", "target/mypy"])
+        .args(&python))?;
+    run(tool("clang-tidy")
+        .arg("--quiet")
+        .args(sources("*.c")?)
+        .args(["--", "--target=wasm32-wasi"]))?;
+    run(tool("shellcheck").arg(".ci/run"))
+}
+
+fn bench() -> Result<()> {
+    setup::for_running()?;
+    let mut bench = cargo(&[
+        "run",
+        "--locked",
+        "--release",
+        "--package",
+        "anchorite-tests",
+        "--example",
+        "bench",
+    ]);
+    run(bench.env("ANCHORITE", release_build()?))
+}
+
+fn release_build() -> Result<PathBuf> {
+    eprintln!("Building anchorite and its guest. The first time, that takes some minutes.");
+    run(&mut cargo(&["build", "--locked", "--release"]))?;
+    Ok(shell::target().join("release/anchorite"))
+}
+
+/// The files in the repository that match `pattern`.
+fn sources(pattern: &str) -> Result<Vec<OsString>> {
+    let listed = tool("git")
+        .args(["ls-files", "--cached", "--others", "--exclude-standard", pattern])
+        .output()?;
+    if !listed.status.success() {
+        bail!("{} is not a git checkout", root().display());
+    }
+    Ok(String::from_utf8(listed.stdout)?.lines().map(Into::into).collect())
+}

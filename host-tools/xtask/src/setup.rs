@@ -1,0 +1,88 @@
+//! Installs what a task needs and this machine lacks, saying so first.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt as _;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{root, run, tool};
+
+const TO_RUN: [&str; 2] = ["qemu-system-x86", "ovmf"];
+const TO_TEST: [&str; 6] =
+    ["clang", "lld", "wasi-libc", "libclang-rt-dev-wasm32", "curl", "python3-venv"];
+const TO_LINT: [&str; 5] = ["clang-tidy", "wasi-libc", "shellcheck", "git", "python3-venv"];
+const REQUIREMENTS: &str = "tests/python/requirements.txt";
+
+pub fn for_running() -> Result<()> {
+    packages(&TO_RUN)
+}
+
+pub fn for_testing() -> Result<()> {
+    packages(&[&TO_RUN[..], &TO_TEST].concat())?;
+    python_packages()
+}
+
+pub fn for_linting() -> Result<()> {
+    packages(&TO_LINT)?;
+    python_packages()
+}
+
+/// A program in the tests' own Python environment.
+pub fn python(program: &str) -> PathBuf {
+    venv().join("bin").join(program)
+}
+
+fn packages(wanted: &[&str]) -> Result<()> {
+    let status = |package| {
+        tool("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]).output()
+    };
+    if status("dpkg").is_err() {
+        eprintln!(
+            "This is not Debian, so nothing is installed for you. You need the likes of: {}",
+            wanted.join(" ")
+        );
+        return Ok(());
+    }
+    let installed =
+        |package| status(package).is_ok_and(|output| output.stdout.starts_with(b"installed"));
+    let missing: Vec<&str> = wanted.iter().copied().filter(|package| !installed(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    eprintln!("Installing with apt-get, as root: {}", missing.join(" "));
+    run(apt_get()?.arg("update"))?;
+    run(apt_get()?.args(["install", "--yes", "--no-install-recommends"]).args(missing))
+}
+
+fn apt_get() -> Result<Command> {
+    let sudo = (fs::metadata("/proc/self")?.uid() != 0).then_some("sudo");
+    let mut command = tool(sudo.unwrap_or("env"));
+    command.args(sudo.map(|_| "env")).args([
+        "DEBIAN_FRONTEND=noninteractive",
+        "apt-get",
+        "--quiet",
+    ]);
+    Ok(command)
+}
+
+fn python_packages() -> Result<()> {
+    let (wanted, installed) =
+        (fs::read_to_string(root().join(REQUIREMENTS))?, venv().join("requirements.txt"));
+    if fs::read_to_string(&installed).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    eprintln!(
+        "Installing with pip, into {}: {}",
+        venv().display(),
+        Vec::from_iter(wanted.lines()).join(" ")
+    );
+    run(tool("python3").args(["-m", "venv", "--clear"]).arg(venv()))?;
+    run(tool(python("pip")).args(["install", "--quiet", "--requirement", REQUIREMENTS]))?;
+    Ok(fs::write(installed, wanted)?)
+}
+
+fn venv() -> PathBuf {
+    root().join("target/venv")
+}
