@@ -24,19 +24,12 @@ pub struct Firmware {
 const RECORD: &str = "provenance.json";
 
 impl Cache {
-    /// The cache in `$ANCHORITE_CACHE`, `$XDG_CACHE_HOME/anchorite` or `~/.cache/anchorite`.
+    /// The cache in `$XDG_CACHE_HOME/anchorite`, or else `~/.cache/anchorite`.
     pub fn for_user() -> Result<Self, FirmwareError> {
-        let variable =
-            |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let root = variable("ANCHORITE_CACHE")
-            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("anchorite")))
-            .or_else(|| Some(std::env::home_dir()?.join(".cache/anchorite")))
-            .ok_or(FirmwareError::NoCache)?;
-        Ok(Self::at(&std::path::absolute(&root).map_err(at(&root))?))
-    }
-
-    pub fn at(root: &Path) -> Self {
-        Self { root: root.join("firmware") }
+        let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+        let base = chosen.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let root = base.ok_or(FirmwareError::NoCache)?.join("anchorite/firmware");
+        Ok(Self { root: std::path::absolute(&root).map_err(at(&root))? })
     }
 
     /// The firmware of this program's recipe, if it has been built.

@@ -23,7 +23,7 @@ pub type Progress<'a> = &'a mut dyn FnMut(&str);
 pub enum FirmwareError {
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
-    #[error("there is no folder for the firmware cache\n  help: set HOME or ANCHORITE_CACHE")]
+    #[error("there is no folder for the firmware cache\n  help: set HOME or XDG_CACHE_HOME")]
     NoCache,
     #[error(
         "building the firmware needs {0}\n  help: on Debian, apt-get install {packages}",

@@ -65,6 +65,7 @@ pub fn first_difference(
                 format!("{:?}", ours.launch),
             )
         })
+        .or_else(|| versions("memory_mib", theirs.memory_mib, ours.memory_mib))
         .or_else(|| unless(published.sbom == rebuilt.sbom, "SBOM", "it lists other components"))
         .or_else(|| versions("manifest", published.digest(), rebuilt.digest()))
 }

@@ -45,7 +45,7 @@ const LARGEST_DOCUMENT: u64 = 1 << 20;
 const LARGEST_LAYER: u64 = 512 << 20;
 
 impl Blob {
-    pub(crate) fn new(bytes: Vec<u8>) -> Self {
+    pub fn new(bytes: Vec<u8>) -> Self {
         Self { digest: Digest::of(&bytes), bytes }
     }
 
@@ -55,6 +55,11 @@ impl Blob {
 
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// Makes the file at `path` a copy of it.
+    pub fn save(&self, path: &Path) -> Result<(), LayoutError> {
+        write_if_changed(path, &self.bytes)
     }
 
     /// Where it lies in the layout at `folder`.
@@ -81,7 +86,7 @@ impl Image {
         let blobs = [&self.boot_file, &self.sbom, &self.config, &self.manifest];
         let blobs: Vec<_> = blobs.into_iter().chain(&self.firmware).collect();
         for blob in &blobs {
-            write_if_changed(&blob.path(folder), &blob.bytes)?;
+            blob.save(&blob.path(folder))?;
         }
         let tag = json!({ "org.opencontainers.image.ref.name": "latest" });
         let index =

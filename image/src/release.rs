@@ -34,6 +34,8 @@ pub struct Image {
 pub struct Description {
     pub version: u32,
     pub launch: Launch,
+    /// The RAM that suits the image. No measurement depends on it.
+    pub memory_mib: u32,
     pub anchorite: String,
     pub rustc: String,
     pub firmware: Option<Provenance>,
@@ -75,6 +77,7 @@ impl Image {
         guest: GuestBinary<'_>,
         policy: &Policy,
         cpu: Cpu,
+        memory_mib: u32,
         firmware: Option<&Firmware>,
     ) -> Result<Self, ImageError> {
         let firmware = match (firmware_for(policy.tee), firmware) {
@@ -85,6 +88,7 @@ impl Image {
         let description = Description {
             version: VERSION,
             launch: Launch::new(policy.tee, cpu),
+            memory_mib,
             anchorite: env!("CARGO_PKG_VERSION").to_owned(),
             rustc: guest.rustc.to_owned(),
             firmware: provenance.map(|(_, provenance)| provenance.clone()),

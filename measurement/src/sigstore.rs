@@ -61,7 +61,7 @@ pub fn verify(
             verifier.verify(artifact, &bundle, &VerificationPolicy::new(identity, issuer))
         }
     };
-    let result = result.map_err(|error| SigstoreError::Refused(printable(&error)))?;
+    let result = result.map_err(|error| SigstoreError::Refused(error.to_string()))?;
     Ok(Verified { digest, logged: result.tlog_verified() })
 }
 
@@ -81,10 +81,5 @@ fn text(file: &str) -> &str {
 }
 
 fn unreadable<E: std::fmt::Display>(what: &'static str) -> impl Fn(E) -> SigstoreError {
-    move |error| SigstoreError::Input { what, why: printable(&error) }
-}
-
-/// Errors quote the bundle, whose author must not get to write to a terminal.
-fn printable(error: &impl std::fmt::Display) -> String {
-    error.to_string().replace(char::is_control, "\u{fffd}")
+    move |error| SigstoreError::Input { what, why: error.to_string() }
 }
