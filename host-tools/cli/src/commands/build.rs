@@ -1,55 +1,126 @@
-//! `build`: the boot file, and a manifest that describes it.
+//! `build`: the boot file, and the OCI layout that holds it with its firmware.
 
-use anchorite_dispatch::admission::{self, Admitted};
-use anchorite_project::{Project, files};
-use anchorite_wire::fixed::hash;
-use anchorite_wire::policy::Policy;
-use anyhow::Result;
-use serde_json::json;
+use std::path::{Path, PathBuf};
+
+use anchorite_dispatch::admission;
+use anchorite_firmware::Firmware;
+use anchorite_image::{GuestBinary, Image, firmware_for};
+use anchorite_measurement::launch::{Cpu, Launch};
+use anchorite_project::Project;
+use anchorite_wire::policy::{Policy, Tee};
+use anyhow::{Result, ensure};
+use serde::Deserialize as _;
+use serde_json::{Value, json};
 
 use crate::output::Output;
 
 #[derive(clap::Args)]
-pub struct Build {}
-
-/// A policy that the guest will admit, in a boot file.
-pub struct Built {
-    pub boot_file: Vec<u8>,
-    /// What the project asks for, or else what suits its tools and collections.
-    pub memory_mib: u32,
-    pub admitted: Admitted,
+pub struct Build {
+    /// Build for this TEE: snp, tdx or none [default: the project's]
+    #[arg(long, value_parser = parse_tee)]
+    pub tee: Option<Tee>,
+    /// The CPU type that an SEV-SNP host gives the VM: EPYC-Milan, EPYC-Genoa or EPYC-Turin
+    /// [default: EPYC-Genoa]
+    #[arg(long, value_name = "TYPE")]
+    pub cpu: Option<Cpu>,
 }
+
+/// An image, and the folder under `build/` that holds it.
+pub struct Built {
+    pub image: Image,
+    pub folder: PathBuf,
+}
+
+const BOOT_FILE: &str = "anchorite.efi";
+const FIRMWARE: &str = "firmware.fd";
+const MANIFEST: &str = "manifest.json";
+const LAYOUT: &str = "oci";
 
 impl Build {
     pub fn run(self, output: Output) -> Result<()> {
+        let built = self.write()?;
+        let Built { image, folder } = &built;
+        let purpose = match image.description.launch {
+            Launch::None {} => "a test boot, with no TEE".into(),
+            Launch::Snp { cpu, .. } => format!("SEV-SNP on {cpu}"),
+            Launch::Tdx {} => "TDX".into(),
+        };
+        let text = format!("Built {} for {purpose}\n{}", folder.display(), image.digest());
+        output.report(built.fields(), text)
+    }
+
+    /// Builds the project in the current folder, and its firmware if that is not yet cached.
+    pub fn write(&self) -> Result<Built> {
         let project = Project::here()?;
+        let policy = self.policy(&project)?;
+        admission::check_expiry(&policy, anchorite_broker::now())?;
+        let memory_mib = admit(&project, &policy)?;
+        let firmware =
+            firmware_for(policy.tee).map(|_| super::firmware::cached(None)).transpose()?;
+        let guest = GuestBinary { elf: anchorite_guest::ELF, rustc: anchorite_image::RUSTC };
+        let image = self.image(guest, &policy, memory_mib, firmware.as_ref())?;
+
+        // Each launch has its own folder, so that measuring one never replaces another's layout.
+        let folder = std::path::absolute("build")?.join(match image.description.launch {
+            Launch::Snp { cpu, .. } => cpu.name().replace("EPYC", "snp").to_lowercase(),
+            other => other.tee().to_string(),
+        });
+        image.write(&folder.join(LAYOUT))?;
+        image.boot_file.save(&folder.join(BOOT_FILE))?;
+        image.manifest().save(&folder.join(MANIFEST))?;
+        image.firmware.iter().try_for_each(|firmware| firmware.save(&folder.join(FIRMWARE)))?;
+        Ok(Built { image, folder })
+    }
+
+    /// The project's policy, for the TEE that was asked for.
+    pub fn policy(&self, project: &Project) -> Result<Policy> {
         let policy = project.policy()?;
-        let Built { boot_file, memory_mib, admitted } = build(&project, &policy)?;
-        let folder = std::path::absolute("build")?;
-        let (image, manifest) = (folder.join("anchorite.efi"), folder.join("manifest.json"));
-        let digest = format!("sha256:{}", hash(&[&boot_file]));
-        let tools = admitted.rules.tools.iter().map(
-            |tool| json!({ "name": tool.manifest.name, "level": tool.level, "code": tool.code }),
+        let tee = self.tee.unwrap_or(policy.tee);
+        ensure!(
+            self.cpu.is_none() || tee == Tee::Snp,
+            "--cpu matters only for SEV-SNP, and this image is for tee \"{tee}\"\n  help: add --tee snp"
         );
-        let description = json!({ "version": 1, "tee": policy.tee, "boot_file": digest, "memory_mib": memory_mib, "tools": Vec::from_iter(tools) });
-        files::write(&image, &boot_file)?;
-        files::write(&manifest, format!("{description:#}\n"))?;
-        let text = format!("Built {} ({} bytes)\n{digest}", image.display(), boot_file.len());
-        output.report(json!({ "image": image.to_string_lossy(), "digest": digest, "manifest": manifest.to_string_lossy() }), text)
+        Ok(Policy { tee, ..policy })
+    }
+
+    pub fn image(
+        &self,
+        guest: GuestBinary<'_>,
+        policy: &Policy,
+        memory_mib: u32,
+        firmware: Option<&Firmware>,
+    ) -> Result<Image> {
+        Ok(Image::build(guest, policy, self.cpu.unwrap_or_default(), memory_mib, firmware)?)
     }
 }
 
-/// Refuses what the guest would refuse, in the same words.
-pub fn build(project: &Project, policy: &Policy) -> Result<Built> {
+impl Built {
+    /// What `--json` says about it.
+    pub fn fields(&self) -> Value {
+        let path = |name| path_field(&self.folder.join(name));
+        json!({
+            "tee": self.image.description.launch.tee(),
+            "digest": self.image.digest(),
+            "image": path(BOOT_FILE),
+            "firmware": self.image.firmware.as_ref().map(|_| path(FIRMWARE)),
+            "manifest": path(MANIFEST),
+            "layout": path(LAYOUT),
+        })
+    }
+}
+
+/// Refuses what the guest would refuse, in the same words. Returns the VM's RAM in MiB: what the
+/// project asks for, or else what suits its tools and collections.
+pub fn admit(project: &Project, policy: &Policy) -> Result<u32> {
     let admitted = admission::admit(policy)?;
-    admission::check_expiry(policy, anchorite_broker::now())?;
-    let encoded = policy.encode();
-    let memory_mib = project
-        .memory_mib()
-        .unwrap_or_else(|| anchorite_gateway::memory::suggested_mib(&admitted, encoded.len()));
-    Ok(Built {
-        boot_file: anchorite_image::boot_file(anchorite_guest::ELF, &encoded)?,
-        memory_mib,
-        admitted,
-    })
+    let suggested = || anchorite_gateway::memory::suggested_mib(&admitted, policy.encode().len());
+    Ok(project.memory_mib().unwrap_or_else(suggested))
+}
+
+pub fn path_field(path: &Path) -> Value {
+    path.to_string_lossy().into()
+}
+
+fn parse_tee(text: &str) -> Result<Tee, serde_json::Error> {
+    Tee::deserialize(Value::from(text.trim().to_ascii_lowercase()))
 }

@@ -8,7 +8,11 @@ mod cell;
 mod connect;
 mod data;
 mod doctor;
+mod evidence;
+mod firmware;
 mod init;
+mod measure;
+mod reproduce;
 mod run;
 mod test_broker;
 mod tool;
@@ -24,7 +28,7 @@ pub enum Command {
     /// Add, check, test and sign tools
     #[command(subcommand)]
     Tool(tool::Tool),
-    /// Build the project's boot image
+    /// Build the project's boot file, OCI layout and manifest
     Build(build::Build),
     /// Test-boot the project with no TEE, and serve until a signal
     Run(run::Run),
@@ -45,6 +49,16 @@ pub enum Command {
     /// Export and verify the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Build the firmware that starts only the measured kernel
+    #[command(subcommand)]
+    Firmware(firmware::Firmware),
+    /// Predict what the hardware will report for an image, as pins
+    Measure(measure::Measure),
+    /// Build an image again from source, and compare it with the published one
+    Reproduce(reproduce::Reproduce),
+    /// Check saved evidence, offline
+    #[command(subcommand)]
+    Evidence(evidence::Evidence),
     /// Say what this machine lacks
     Doctor,
     /// The broker that `run` starts
@@ -67,6 +81,10 @@ impl Command {
             Self::Approve(command) => command.run(output, true).await,
             Self::Deny(command) => command.run(output, false).await,
             Self::Audit(command) => command.run(output),
+            Self::Firmware(command) => command.run(output),
+            Self::Measure(command) => command.run(output),
+            Self::Reproduce(command) => command.run(output),
+            Self::Evidence(command) => command.run(output),
             Self::Doctor => doctor::run(output),
             Self::TestBroker => test_broker::serve().await,
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anchorite_client::{Endpoint, Principal};
+use anchorite_dispatch::admission;
 use anchorite_launcher::{Accelerator, BROKER_IN_GUEST, TestBoot, Vm};
 use anchorite_measurement::pins::Pins;
 use anchorite_project::test_state::{INSTANCE, TestState};
@@ -20,8 +21,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::build::build;
-use super::test_broker;
+use super::{build, firmware, test_broker};
 use crate::output::{Failure, Output, Status, note};
 use crate::target::{SERVING, warn_of_test_boot};
 
@@ -76,11 +76,12 @@ impl Run {
         }
         state.prepare()?;
         let policy = state.policy(policy)?;
-        let built = build(project, &policy)?;
-        files::write_private(&state.path("anchorite.efi"), &built.boot_file)?;
+        let memory_mib = build::admit(project, &policy)?;
+        admission::check_expiry(&policy, anchorite_broker::now())?;
+        let boot_file = anchorite_image::boot_file(anchorite_guest::ELF, &policy.encode())?;
+        files::write_private(&state.path("anchorite.efi"), boot_file)?;
 
-        let (mut running, accelerator) = self.start(state, built.memory_mib)?;
-        drop(built);
+        let (mut running, accelerator) = self.start(state, memory_mib)?;
         let late = || Failure::new(Status::Unreachable, "the VM did not start serving in time");
         tokio::time::timeout(BOOT_PATIENCE, running.watch(Some(anchorite_gateway::READY)))
             .await
@@ -124,18 +125,17 @@ impl Run {
         // Cell files hold the URL, so they go on working if the port stays.
         let last_port = || files::read_text(&state.path("port")).ok()?.parse().ok();
         let listen = SocketAddr::new(self.bind, self.port.or_else(last_port).unwrap_or(0));
+        let firmware = firmware::for_test_boot()?;
         let mut boot = TestBoot {
             boot_file: state.path("anchorite.efi"),
-            firmware: None,
+            firmware: Some(firmware.clone()),
             hints,
             memory_mib,
             listen,
             broker: broker.address,
         };
-        let accelerator = anchorite_launcher::accelerator(
-            &anchorite_launcher::find_qemu()?,
-            &anchorite_launcher::find_ovmf()?,
-        )?;
+        let accelerator =
+            anchorite_launcher::accelerator(&anchorite_launcher::find_qemu()?, &firmware)?;
         let mut vm = match boot.start_with(&accelerator) {
             Err(anchorite_launcher::Error::Listen { .. }) if self.port.is_none() => {
                 boot.listen.set_port(0);

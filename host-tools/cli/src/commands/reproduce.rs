@@ -1,0 +1,149 @@
+//! `reproduce`: builds everything again from source, and compares with what was published.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anchorite_image::{Difference, GuestBinary, Image, Layout, firmware_for, first_difference};
+use anchorite_measurement::digest::Digest;
+use anchorite_measurement::launch::Launch;
+use anchorite_project::Project;
+use anyhow::{Context as _, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::build::{Build, admit};
+use super::evidence::{Signature, load};
+use super::firmware::{self, Source};
+use crate::output::{Failure, Output, Status, note};
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("published").args(["layout", "digest"]).required(true)))]
+pub struct Reproduce {
+    /// The OCI layout of the published image
+    #[arg(conflicts_with_all = ["tee", "cpu"])]
+    layout: Option<PathBuf>,
+    /// The published digest alone. With a layout, a difference can be explained
+    #[arg(long, value_name = "sha256:HEX")]
+    digest: Option<Digest>,
+    #[command(flatten)]
+    build: Build,
+    /// Anchorite's source code [default: where this program was built from]
+    #[arg(long, value_name = "DIR")]
+    checkout: Option<PathBuf>,
+    /// Compile the guest in this folder and keep it for another try [default: a temporary folder]
+    #[arg(long, value_name = "DIR")]
+    target_dir: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    signature: Signature,
+}
+
+impl Reproduce {
+    pub fn run(self, output: Output) -> Result<()> {
+        let layout = self.layout.as_deref().map(Layout::open).transpose()?;
+        let digest = layout.as_ref().map(Layout::digest).or(self.digest).context("no digest")?;
+        let signed = self.signature.is_given();
+        if signed {
+            self.signature.verify(digest)?;
+        }
+        let published = layout.as_ref().map(load).transpose()?;
+        let (image, elf) = self.rebuild(published.as_ref())?;
+
+        let difference = match &published {
+            Some(published) => first_difference(published, &image, &elf),
+            None => (image.digest() != digest).then(|| Difference {
+                part: "digest".into(),
+                detail: "give the published layout in place of --digest to learn why".into(),
+            }),
+        };
+        let mut fields = json!({
+            "reproduced": difference.is_none(),
+            "signed": signed,
+            "published": digest,
+            "digest": image.digest(),
+        });
+        if let Some(difference) = difference {
+            fields["differs"] = json!(difference.part);
+            let message =
+                format!("this source gives {}, not {digest}\n  {difference}", image.digest());
+            bail!(Failure::new(Status::Refused, message).with(fields));
+        }
+        let signature = if signed { "Its signature holds." } else { "No signature was checked." };
+        output.report(fields, format_args!("Reproduced {digest} from source. {signature}"))
+    }
+
+    /// The image and its guest. It needs no private key, and no signer needs to be current.
+    fn rebuild(&self, published: Option<&Image>) -> Result<(Image, Vec<u8>)> {
+        let build = match published.map(|image| image.description.launch) {
+            Some(launch @ Launch::Snp { cpu, .. }) => {
+                Build { tee: Some(launch.tee()), cpu: Some(cpu) }
+            }
+            Some(launch) => Build { tee: Some(launch.tee()), cpu: None },
+            None => Build { ..self.build },
+        };
+        let project = Project::here()?;
+        let policy = build.policy(&project)?;
+        let memory_mib = admit(&project, &policy)?;
+        let checkout = self.checkout()?;
+
+        let firmware =
+            firmware_for(policy.tee).map(|_| firmware::rebuilt(self.source.source.as_deref()));
+        let firmware = firmware.transpose()?;
+        note(format_args!("guest: compiling {}", checkout.display()));
+        let scratch = tempfile::tempdir()?;
+        let target = std::path::absolute(self.target_dir.as_deref().unwrap_or(scratch.path()))?;
+        let elf = compile_guest(&checkout, &target)?;
+        let rustc = run(tool("RUSTC", "rustc", &checkout).arg("--version"))?;
+
+        let guest = GuestBinary { elf: &elf, rustc: rustc.trim() };
+        Ok((build.image(guest, &policy, memory_mib, firmware.as_ref())?, elf))
+    }
+
+    fn checkout(&self) -> Result<PathBuf> {
+        let ours = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
+        let folder = self.checkout.as_deref().or(ours).context("no checkout")?;
+        ensure!(
+            folder.join("image/guest/Cargo.toml").is_file(),
+            "{} does not hold Anchorite's source code\n  help: give its folder with --checkout",
+            folder.display()
+        );
+        Ok(folder.into())
+    }
+}
+
+/// Has the checkout compile its guest in its own way, as it does for the `anchorite` command.
+fn compile_guest(checkout: &Path, target: &Path) -> Result<Vec<u8>> {
+    let cargo = |arguments: &str| {
+        let mut command = tool("CARGO", "cargo", checkout);
+        run(command.args(arguments.split(' ')).env("CARGO_TARGET_DIR", target))
+    };
+    // That build hides the folders of downloaded crates, so they must exist before it starts.
+    cargo("tree --locked --package anchorite-kernel --features gateway --edges normal,build")?;
+    let messages =
+        cargo("build --locked --package anchorite-guest --message-format json-render-diagnostics")?;
+    let mut folders = messages.lines().filter_map(|line| {
+        serde_json::from_str::<Value>(line).ok()?["out_dir"].as_str().map(PathBuf::from)
+    });
+    let folder = folders.next_back().context("Cargo did not say where the guest is")?;
+    fs::read(folder.join("guest.elf")).context("cannot read the compiled guest")
+}
+
+/// Run in the checkout, rustup picks the toolchain that the checkout names.
+fn tool(variable: &str, name: &str, checkout: &Path) -> Command {
+    let mut command = Command::new(env::var_os(variable).unwrap_or_else(|| name.into()));
+    command.current_dir(checkout).stderr(Stdio::inherit());
+    command
+}
+
+fn run(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output = command.output().map_err(|error| {
+        Failure::new(
+            Status::Unreachable,
+            format!("cannot run {name}: {error}\n  help: install Rust with rustup"),
+        )
+    })?;
+    ensure!(output.status.success(), "{name} ended with {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
