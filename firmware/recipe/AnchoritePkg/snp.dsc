@@ -30,5 +30,5 @@
 
   AnchoritePkg/Boot.inf {
     <BuildOptions>
-      GCC:*_*_*_CC_FLAGS = -DANCHORITE_SNP
+      GCC:*_*_*_CC_FLAGS = -Werror -DANCHORITE_SNP
   }

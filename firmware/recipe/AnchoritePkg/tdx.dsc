@@ -35,4 +35,7 @@
       NULL|SecurityPkg/Library/HashInstanceLibSha384/HashInstanceLibSha384.inf
   }
 
-  AnchoritePkg/Boot.inf
+  AnchoritePkg/Boot.inf {
+    <BuildOptions>
+      GCC:*_*_*_CC_FLAGS = -Werror
+  }
