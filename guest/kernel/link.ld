@@ -1,10 +1,12 @@
-/* Three page-aligned segments, which become the sections of the boot file. */
+/* Three page-aligned segments that become sections of the boot file, and one that only its writer
+   reads. */
 ENTRY(efi_entry)
 
 PHDRS {
     code PT_LOAD FLAGS(5);
     constants PT_LOAD FLAGS(4);
     data PT_LOAD FLAGS(6);
+    linking PT_LOAD FLAGS(4);
     tls PT_TLS;
     dynamic PT_DYNAMIC;
 }
@@ -15,23 +17,25 @@ SECTIONS {
     .text : { __code = .; *(.text .text.*) } :code
 
     .rodata : ALIGN(0x1000) { __constants = .; *(.rodata .rodata.*) } :constants
-    .data.rel.ro : { *(.data.rel.ro .data.rel.ro.*) }
-    .got : { *(.got .got.*) }
-    .dynsym : { *(.dynsym) }
-    .dynstr : { *(.dynstr) }
-    .gnu.hash : { *(.gnu.hash) }
-    .hash : { *(.hash) }
-    .rela.dyn : { *(.rela.*) }
-    .dynamic : { *(.dynamic) } :constants :dynamic
     .tdata : ALIGN(64) { KEEP(*(.tdata.anchor)) *(.tdata .tdata.*) } :constants :tls
     .tbss : { KEEP(*(.tbss.anchor)) *(.tbss .tbss.*) } :constants :tls
     __tls = ADDR(.tdata);
     __tls_zeros = ADDR(.tdata) + SIZEOF(.tdata);
     __tls_end = ADDR(.tbss) + SIZEOF(.tbss);
+    /* .tbss takes no addresses, so as the last section it could run the segment into the next. */
+    .data.rel.ro : { *(.data.rel.ro .data.rel.ro.*) } :constants
+    .got : { *(.got .got.*) }
 
     .data : ALIGN(0x1000) { __data = .; *(.data .data.*) } :data
     /* The policy is appended at the next page. */
     .bss : { *(.bss .bss.*) . = ALIGN(0x1000); __policy = .; }
+
+    .dynsym : { *(.dynsym) } :linking
+    .dynstr : { *(.dynstr) }
+    .gnu.hash : { *(.gnu.hash) }
+    .hash : { *(.hash) }
+    .rela.dyn : { *(.rela.*) }
+    .dynamic : { *(.dynamic) } :linking :dynamic
 
     /* Nothing unwinds, and nothing runs before the entry point. */
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table*) *(.init_array*) *(.comment .note*) }

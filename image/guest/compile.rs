@@ -70,6 +70,9 @@ fn flags(workspace: &Path, folder: &Path) -> Result<Vec<String>, Box<dyn Error>>
             "-Clinker=rust-lld",
             "-Clinker-flavor=ld.lld",
             "-Crelocation-model=pie",
+            // LLVM takes any block of assembly for one instruction, and would copy graviola's
+            // field arithmetic into every caller.
+            "-Cllvm-args=-inline-asm-instr-cost=1000",
             // The default would look the function up with dlsym, and fall back to a file.
             "--cfg=getrandom_backend=\"linux_getrandom\"",
         ]

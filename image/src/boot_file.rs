@@ -94,9 +94,10 @@ impl Guest {
             (".text", elf::PF_R | elf::PF_X, CODE),
             (".rodata", elf::PF_R, CONSTANT),
             (".data", elf::PF_R | elf::PF_W, WRITABLE),
+            ("relocations", elf::PF_R, DISCARDABLE),
         ]
         .into_iter();
-        let layout = "it is not code, constants and data on adjoining pages";
+        let layout = "it is not code, constants, data and relocations on adjoining pages";
         for header in file.elf_program_headers() {
             if header.p_type(LittleEndian) != elf::PT_LOAD {
                 continue;
@@ -115,6 +116,8 @@ impl Guest {
             memory.resize((address + memory_size).next_multiple_of(PAGE), 0);
             segments.push(Segment { name, characteristics, address, file_size, memory_size });
         }
+        // The last is rewritten as the boot file's own relocations.
+        segments.pop();
         let [code, _, _] = &segments[..] else { return Err(layout.into()) };
         let entry = usize::try_from(file.entry())?;
         if !(code.address..code.address + code.file_size).contains(&entry) {

@@ -138,7 +138,8 @@ fn memory_functions() {
             let mut greater = same.to_vec();
             greater[at] += 50;
             greater[at + 1..].fill(0);
-            assert!(greater != same && *greater > *same && *same < *greater);
+            assert!(greater != same);
+            assert!(greater[..].cmp(same).is_gt() && same.cmp(&greater).is_lt());
         }
     }
 }

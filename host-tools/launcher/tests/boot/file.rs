@@ -26,7 +26,7 @@ fn the_guest_holds_no_path_of_this_machine() {
 fn other_programs_are_refused() {
     for (program, reason) in [
         (b"#!/bin/sh".to_vec(), "ELF"),
-        (fs::read("/bin/sh").unwrap(), "not code, constants and data"),
+        (fs::read("/bin/sh").unwrap(), "not code, constants, data"),
         (SELFTEST[..SELFTEST.len() / 2].to_vec(), "ELF"),
     ] {
         let error = boot_file(&program, b"").unwrap_err().to_string();
@@ -63,7 +63,7 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_guest_is_refused_or_still_gives_a_boot_file(at in 0..344_usize, flip in 1..=255_u8) {
+    fn a_damaged_guest_is_refused_or_still_gives_a_boot_file(at in 0..400_usize, flip in 1..=255_u8) {
         let mut guest = SELFTEST.clone();
         guest[at] ^= flip;
         if let Ok(file) = boot_file(&guest, b"policy") {
