@@ -1,7 +1,10 @@
 //! Checks a Sigstore bundle over a digest, with no network.
 
+use sigstore_verify::crypto::{KeyAlgorithm, verify_signature, verify_signature_prehashed};
 use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
-use sigstore_verify::types::{Bundle, DerPublicKey, Sha256Hash};
+use sigstore_verify::types::{
+    Bundle, DerPublicKey, HashAlgorithm, Sha256Hash, SignatureContent, Statement,
+};
 use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy, Verifier};
 
 use crate::digest::Digest;
@@ -51,8 +54,14 @@ pub fn verify(
     let result = match signer {
         Signer::Key(pem) => {
             let key = DerPublicKey::from_pem(text(pem)).map_err(unreadable("PEM public key"))?;
+            let material = &bundle.verification_material;
+            let unlogged = material.tlog_entries.is_empty();
+            if unlogged && material.timestamp_verification_data.rfc3161_timestamps.is_empty() {
+                verify_bare(&bundle.content, &artifact, &key).map_err(refused)?;
+                return Ok(Verified { digest, logged: false });
+            }
             let mut policy = PublicKeyVerificationPolicy::new(key);
-            if bundle.verification_material.tlog_entries.is_empty() {
+            if unlogged {
                 policy = policy.skip_tlog_unsafe();
             }
             verifier.verify(artifact, &bundle, &policy)
@@ -61,8 +70,7 @@ pub fn verify(
             verifier.verify(artifact, &bundle, &VerificationPolicy::new(identity, issuer))
         }
     };
-    let result = result.map_err(|error| SigstoreError::Refused(error.to_string()))?;
-    Ok(Verified { digest, logged: result.tlog_verified() })
+    Ok(Verified { digest, logged: result.map_err(refused)?.tlog_verified() })
 }
 
 impl Verified {
@@ -74,6 +82,39 @@ impl Verified {
     pub fn logged(&self) -> bool {
         self.logged
     }
+}
+
+/// Checks what Cosign writes offline. `Verifier` insists on a time of signing, which such a bundle
+/// lacks, and which only a short-lived certificate needs.
+fn verify_bare(
+    content: &SignatureContent,
+    artifact: &Sha256Hash,
+    key: &DerPublicKey,
+) -> Result<(), Box<dyn std::error::Error>> {
+    const NOT_THEIRS: &str = "it was not made with this key, or not for this digest";
+
+    let algorithm = KeyAlgorithm::from_spki(key)?;
+    match content {
+        SignatureContent::MessageSignature(message) => {
+            let scheme = algorithm.resolve_signing_scheme(HashAlgorithm::Sha2256)?;
+            verify_signature_prehashed(key, artifact.as_bytes(), &message.signature, scheme)
+                .map_err(|_| NOT_THEIRS.into())
+        }
+        SignatureContent::DsseEnvelope(envelope)
+            if envelope.payload_type == "application/vnd.in-toto+json" =>
+        {
+            let scheme = algorithm.default_signing_scheme();
+            verify_signature(key, &envelope.pae(), &envelope.signature.sig, scheme)
+                .map_err(|_| NOT_THEIRS)?;
+            let statement: Statement = serde_json::from_slice(envelope.payload.as_bytes())?;
+            statement.matches_sha256(artifact).then_some(()).ok_or_else(|| NOT_THEIRS.into())
+        }
+        _ => Err("it signs neither a digest nor an in-toto statement".into()),
+    }
+}
+
+fn refused(error: impl std::fmt::Display) -> SigstoreError {
+    SigstoreError::Refused(error.to_string())
 }
 
 fn text(file: &str) -> &str {
