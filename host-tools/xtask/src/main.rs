@@ -3,9 +3,10 @@
 mod demo;
 mod setup;
 mod shell;
+mod signing;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -68,9 +69,10 @@ fn lint() -> Result<()> {
         .args(&python))?;
     run(tool("clang-tidy")
         .arg("--quiet")
-        .args(sources("*.c")?)
+        // The firmware's C needs edk2's headers, and its own build denies warnings.
+        .args(sources("*.c")?.iter().filter(|path| !Path::new(path).starts_with("firmware")))
         .args(["--", "--target=wasm32-wasi"]))?;
-    run(tool("shellcheck").arg(".ci/run"))
+    run(tool("shellcheck").arg(".ci/run").args(sources("*.sh")?))
 }
 
 fn bench() -> Result<()> {

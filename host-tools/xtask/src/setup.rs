@@ -12,6 +12,9 @@ use crate::shell::{root, run, tool};
 const TO_RUN: [&str; 2] = ["qemu-system-x86", "ovmf"];
 const TO_TEST: [&str; 6] =
     ["clang", "lld", "wasi-libc", "libclang-rt-dev-wasm32", "curl", "python3-venv"];
+/// The firmware's toolchain, and the independent tools that images are checked against.
+const TO_RELEASE: &str =
+    "gcc make nasm patch python3 uuid-dev xz-utils openssl osslsigncode skopeo";
 const TO_LINT: [&str; 5] = ["clang-tidy", "wasi-libc", "shellcheck", "git", "python3-venv"];
 const REQUIREMENTS: &str = "tests/python/requirements.txt";
 
@@ -20,7 +23,9 @@ pub fn for_running() -> Result<()> {
 }
 
 pub fn for_testing() -> Result<()> {
-    packages(&[&TO_RUN[..], &TO_TEST].concat())?;
+    packages(&[&TO_RUN[..], &TO_TEST, &Vec::from_iter(TO_RELEASE.split(' '))].concat())?;
+    crate::signing::registry()?;
+    crate::signing::cosign()?;
     python_packages()
 }
 
@@ -56,7 +61,7 @@ fn packages(wanted: &[&str]) -> Result<()> {
     run(apt_get()?.args(["install", "--yes", "--no-install-recommends"]).args(missing))
 }
 
-fn apt_get() -> Result<Command> {
+pub fn apt_get() -> Result<Command> {
     let sudo = (fs::metadata("/proc/self")?.uid() != 0).then_some("sudo");
     let mut command = tool(sudo.unwrap_or("env"));
     command.args(sudo.map(|_| "env")).args([

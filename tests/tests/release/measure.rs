@@ -1,0 +1,124 @@
+//! `measure` on a project, against independent tools.
+
+use std::fs;
+
+use anchorite_measurement::digest::Measurement;
+use anchorite_measurement::pins::{Expected, Pins};
+use anchorite_tests::{Project, python_tool};
+use serde_json::Value;
+
+use crate::{project, text, tool};
+
+fn sev_snp_measure(project: &Project, measured: &Value, cpu: &str, vcpus: &str) -> String {
+    let files = ["--ovmf", text(measured, "firmware"), "--kernel", text(measured, "image")];
+    let launch = ["--mode", "snp", "--vcpu-type", cpu, "--vcpus", vcpus];
+    let arguments = [&files[..], &launch].concat();
+    tool(python_tool("sev-snp-measure"), &project.root, &arguments).ok().trim().into()
+}
+
+#[test]
+fn sev_snp_measure_prints_our_digest_for_three_cpu_types() {
+    let project = project();
+    let mut digests = ["EPYC-Milan", "EPYC-Genoa", "EPYC-Turin"].map(|cpu| {
+        let measured = project.json(&["measure", "--tee", "snp", "--cpu", cpu]);
+        let theirs = sev_snp_measure(&project, &measured, cpu, "1");
+        assert_eq!(text(&measured, "measurement"), theirs);
+        theirs
+    });
+    digests.sort();
+    assert!(digests.is_sorted_by(|a, b| a < b), "{digests:?}");
+}
+
+#[test]
+fn osslsigncode_agrees_on_the_authenticode_hash() {
+    let project = project();
+    let measured = project.json(&["measure", "--tee", "tdx"]);
+    let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out cert.pem";
+    tool("openssl", &project.root, &Vec::from_iter(request.split(' '))).ok();
+    let sign = "sign -h sha384 -certs cert.pem -key key.pem -out signed.efi -in";
+    let sign: Vec<_> = sign.split(' ').chain([text(&measured, "image")]).collect();
+    tool("osslsigncode", &project.root, &sign).ok();
+    let report = tool(
+        "osslsigncode",
+        &project.root,
+        &["verify", "-CAfile", "cert.pem", "-in", "signed.efi"],
+    )
+    .out;
+    let line = report.lines().find(|line| line.starts_with("Calculated message digest"));
+    let theirs: Measurement =
+        line.expect(&report).split(':').nth(1).unwrap().trim().parse().unwrap();
+
+    let pins = Pins::parse(&measured.to_string()).unwrap();
+    let Expected::Tdx(pin) = &pins.releases[0].expect else { panic!("{pins:?}") };
+    assert_eq!(pin.authenticode, theirs);
+    assert_eq!(
+        text(&measured, "rtmr1"),
+        anchorite_measurement::predict::tdx::rtmr1(theirs, 0).to_string()
+    );
+}
+
+#[test]
+fn a_mismatch_names_the_input_that_differs() {
+    let project = project();
+    let reported =
+        |tee, values: &str| project.anchorite(&["measure", "--tee", tee, "--reported", values]);
+    let snp = project.json(&["measure", "--tee", "snp"]);
+    let tdx = project.json(&["measure", "--tee", "tdx"]);
+    let [mrtd, two_pass, rtmr1, rtmr2] =
+        ["mrtd", "mrtd_two_pass", "rtmr1", "rtmr2"].map(|name| text(&tdx, name));
+
+    reported("snp", &text(&snp, "measurement").to_uppercase()).ok();
+    reported("snp", &sev_snp_measure(&project, &snp, "EPYC-Milan", "2"))
+        .fails(1, &["the CPU type is EPYC-Milan, not EPYC-Genoa", "the vCPU count is 2, not 1"]);
+    reported("tdx", &format!("{two_pass},{rtmr1},{rtmr2}")).ok();
+    reported("tdx", &format!("{rtmr1},{rtmr1},{rtmr2}")).fails(1, &["the firmware differs"]);
+    reported("tdx", mrtd).fails(2, &["MRTD,RTMR1,RTMR2"]);
+
+    project.edit("anchorite.toml", "tee = \"none\"", "tee = \"none\"\napproval_seconds = 7");
+    reported("snp", text(&snp, "measurement")).fails(1, &["the firmware or the boot file differs"]);
+    reported("tdx", &format!("{mrtd},{rtmr1},{rtmr2}")).fails(1, &["the boot file differs"]);
+}
+
+#[test]
+fn a_pins_file_collects_releases_for_a_rolling_upgrade() {
+    let project = project();
+    project.edit("anchorite.toml", "tee = \"none\"", "tee = \"snp\"");
+    let add = || project.json(&["measure", "--add-to", "pins.json"]);
+    let old = add();
+    assert_eq!(project.json(&["build"])["digest"], old["digest"]);
+    project.edit("anchorite.toml", "tee = \"snp\"", "tee = \"snp\"\napproval_seconds = 7");
+    let (new, _again) = (add(), add());
+
+    let saved = project.read("pins.json");
+    let digests = Pins::parse(&saved).unwrap().releases.into_iter().map(|it| it.digest.to_string());
+    assert_eq!(Vec::from_iter(digests), [text(&old, "digest"), text(&new, "digest")]);
+
+    project
+        .anchorite(&["measure", "--tee", "tdx", "--add-to", "pins.json"])
+        .fails(2, &["another TEE"]);
+    project.anchorite(&["measure", "--add-to", "anchorite.toml"]).fails(2, &["not a pins file"]);
+    assert_eq!(project.read("pins.json"), saved);
+}
+
+#[test]
+fn hardware_pins_refuse_a_test_boot() {
+    let project = project();
+    let measured = project.json(&["measure", "--tee", "snp"]);
+    project.write("measured.json", measured.to_string());
+    let _booted = project.boot();
+    for pins in ["measured.json", text(&measured, "pins_file")] {
+        project.anchorite(&["cell", "list", "--pins", pins]).fails(1, &["the pins ask for snp"]);
+    }
+}
+
+#[test]
+fn what_has_no_measurement_is_refused_before_anything_is_built() {
+    let project = Project::starter();
+    project.anchorite(&["measure"]).fails(2, &["no measurement", "--tee snp"]);
+    project.anchorite(&["measure", "--tee", "sgx"]).fails(2, &["snp", "tdx"]);
+    project.anchorite(&["measure", "--tee", "snp", "--cpu", "Xeon"]).fails(2, &["EPYC-Milan"]);
+    project
+        .anchorite(&["measure", "--tee", "tdx", "--cpu", "EPYC-Milan"])
+        .fails(2, &["only for SEV-SNP"]);
+    assert!(!fs::exists(project.root.join("build")).unwrap());
+}
