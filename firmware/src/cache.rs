@@ -65,7 +65,11 @@ impl Cache {
         progress: Progress<'_>,
     ) -> Result<Firmware, FirmwareError> {
         let given = archive.map(source::read).transpose()?;
+        if let Ok(Some(firmware)) = self.find() {
+            return Ok(firmware);
+        }
         let _lock = self.lock(progress)?;
+        // Whoever held the lock may have built it.
         if let Ok(Some(firmware)) = self.find() {
             return Ok(firmware);
         }

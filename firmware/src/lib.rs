@@ -21,8 +21,8 @@ pub type Progress<'a> = &'a mut dyn FnMut(&str);
 
 #[derive(Debug, thiserror::Error)]
 pub enum FirmwareError {
-    #[error("{}: {source}", path.display())]
-    Io { path: PathBuf, source: io::Error },
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
     #[error("there is no folder for the firmware cache\n  help: set HOME or XDG_CACHE_HOME")]
     NoCache,
     #[error(
@@ -59,5 +59,5 @@ pub const PACKAGES: [&str; 7] = ["gcc", "make", "nasm", "patch", "python3", "uui
 
 /// Adds `path` to an I/O error.
 fn at(path: &Path) -> impl Fn(io::Error) -> FirmwareError {
-    move |source| FirmwareError::Io { path: path.to_owned(), source }
+    move |cause| FirmwareError::Io { path: path.to_owned(), cause }
 }

@@ -26,8 +26,8 @@ pub struct Layout {
 
 #[derive(Debug, thiserror::Error)]
 pub enum LayoutError {
-    #[error("{}: {source}", path.display())]
-    Io { path: PathBuf, source: io::Error },
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
     #[error("not the OCI layout of an Anchorite image: {0}")]
     Malformed(String),
     #[error("the {part} in this layout is not the one that was built: it should be {expected}")]
@@ -269,5 +269,5 @@ fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<(), LayoutError> {
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> LayoutError {
-    move |source| LayoutError::Io { path: path.to_owned(), source }
+    move |cause| LayoutError::Io { path: path.to_owned(), cause }
 }

@@ -79,7 +79,7 @@ pub struct TdxPin {
 #[derive(Debug, thiserror::Error)]
 pub enum PinsError {
     #[error("not a pins file: {0}")]
-    Json(#[from] serde_json::Error),
+    Json(serde_json::Error),
     #[error("a pins file is at most {MAX_BYTES} bytes")]
     TooLarge,
     #[error("these pins have version {0}, and this program reads version {VERSION}")]
@@ -117,13 +117,13 @@ impl Pins {
             return Err(PinsError::TooLarge);
         }
         let text = text.trim_start_matches('\u{feff}');
-        match serde_json::from_str(text)? {
+        match serde_json::from_str(text).map_err(PinsError::Json)? {
             Outline { version: None, pins: Some(pins) } => Ok(pins),
             // A later version may have other keys, so its number is the useful complaint.
             Outline { version: Some(version), .. } if version != VERSION => {
                 Err(PinsError::Version(version))
             }
-            _ => serde_json::from_str::<Unchecked>(text)?.try_into(),
+            _ => serde_json::from_str::<Unchecked>(text).map_err(PinsError::Json)?.try_into(),
         }
     }
 

@@ -24,7 +24,7 @@ pub enum PredictError {
     Firmware(&'static str),
     #[error("the boot file is not a PE32+ image whose sections follow each other to its end")]
     BootFile,
-    #[error("cannot lay out a vCPU: {0}")]
+    #[error("cannot lay out a vCPU")]
     Vcpu(#[from] sev::error::MeasurementError),
 }
 
