@@ -30,7 +30,7 @@ pub enum Event {
     Tool { name: String, level: Level, signer: Option<PublicKey>, manifest: Digest, code: Digest },
     /// A principal made a cell.
     Cell { cell: Id, key: Id, by: String, terms: Terms },
-    /// A principal, or else the clock or the gate, changed a cell's status.
+    /// A principal, or else the clock, changed a cell's status.
     Status { cell: Id, by: Option<String>, status: Status },
     /// A call ended. `arguments` and `result` are salted hashes.
     Call {
@@ -66,6 +66,8 @@ pub enum Event {
     Data { by: String, op: Op, collection: String, key: String },
     /// A principal asked to undo one of a cell's writes.
     Rollback { cell: Id, by: String, declassified: bool, undo: UndoView },
+    /// A principal let lower cells write to a collection again.
+    Renew { by: String, collection: String },
     /// A principal's request was refused.
     Denied { by: String, rule: Rule },
 }

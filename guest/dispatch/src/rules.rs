@@ -63,6 +63,15 @@ impl Rules {
         self.areas.iter().find(|area| matches(&area.pattern, collection))
     }
 
+    /// The labels whose cells may write to `area` blind: the lowest, and those that the policy names
+    /// below the area's. They share a second quota equally.
+    pub fn labels_below(&self, area: &Area) -> BTreeSet<Label> {
+        let sources = self.destinations.values().map(|destination| destination.returns);
+        let named =
+            self.areas.iter().map(|other| other.label).chain(sources).chain([Label::BOTTOM]);
+        named.filter(|&label| label != area.label && area.label.dominates(label)).collect()
+    }
+
     /// Whether `effect` needs an approver when `tool` asks for it, or is among the callers.
     pub fn must_wait(&self, tool: &Tool, effect: &Effect) -> bool {
         let capability = effect.op.capability();
@@ -79,6 +88,11 @@ impl Rules {
 }
 
 impl Area {
+    /// The most heap that it can take: its objects, their history, and what is written blind.
+    pub fn bytes(&self) -> usize {
+        self.quota * if self.is_family() || self.label == Label::BOTTOM { 2 } else { 3 }
+    }
+
     pub fn is_family(&self) -> bool {
         self.pattern.ends_with('*')
     }

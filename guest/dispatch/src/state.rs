@@ -117,6 +117,15 @@ pub enum Change {
     Settled {
         intent: Id,
     },
+    /// A cell with this label wrote to an area that it could not see.
+    Blind {
+        area: String,
+        label: String,
+        bytes: usize,
+    },
+    Renew {
+        area: String,
+    },
 }
 
 impl State {
@@ -144,6 +153,9 @@ impl State {
             Change::Forget { cell } => {
                 let forgotten = self.cells.remove(cell).ok_or(UNKNOWN)?;
                 Rc::make_mut(&mut self.keys).remove(&forgotten.grant.key);
+                self.areas
+                    .values_mut()
+                    .for_each(|area| _ = Rc::make_mut(area).writers.remove(cell));
             }
             Change::Status { cell, status } => {
                 let cell = self.cell(cell)?;
@@ -171,6 +183,11 @@ impl State {
                 self.area(area)?.write(collection, key, value, *undo).ok_or(UNKNOWN)?;
             }
             Change::Undo { area, version } => self.area(area)?.undo(*version).ok_or(UNKNOWN)?,
+            Change::Blind { area, label, bytes } => {
+                let label = self.parse(label)?;
+                *self.area(area)?.blind.entry(label).or_default() += bytes;
+            }
+            Change::Renew { area } => self.area(area)?.blind.clear(),
             Change::Sending { intent } => _ = self.unsettled.insert(*intent),
             Change::Settled { intent } => _ = self.unsettled.remove(intent),
         }
@@ -211,7 +228,13 @@ impl State {
                     |error| format!("the stored label {banner} is not in the new scheme: {error}");
                 new.parse(&banner).map(|read| *label = read).map_err(lost)
             };
-            self.areas.values_mut().try_for_each(|area| carry(&mut Rc::make_mut(area).label))?;
+            for area in self.areas.values_mut().map(Rc::make_mut) {
+                carry(&mut area.label)?;
+                let blind = std::mem::take(&mut area.blind).into_iter();
+                let blind =
+                    blind.map(|(mut label, bytes)| carry(&mut label).map(|()| (label, bytes)));
+                area.blind = blind.collect::<Result<_, _>>()?;
+            }
             for cell in self.cells.values_mut() {
                 cell.causes.iter_mut().try_for_each(|(label, _)| carry(label))?;
                 carry(&mut cell.clearance)?;

@@ -29,6 +29,18 @@ pub struct Contents {
     /// Oldest first, and at most `quota` bytes.
     history: VecDeque<Past>,
     history_bytes: usize,
+    /// What cells of each lower label have written blind since the allowances were last renewed.
+    pub blind: BTreeMap<Label, usize>,
+    pub writers: BTreeMap<Id, Writer>,
+}
+
+/// The numbers of two of a cell's calls, or zero.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Writer {
+    /// The latest that made a reversible write here.
+    pub latest: u64,
+    /// The latest with a write that has dropped out of the history.
+    pub lost: u64,
 }
 
 /// What a write does to the history of its key.
@@ -69,15 +81,30 @@ struct Collection {
     objects: BTreeMap<Rc<str>, (u64, Value)>,
 }
 
+/// What a write counts for against a call's or a label's allowance, whatever it replaces.
+pub fn cost(key: &str, value: Option<&[u8]>) -> usize {
+    128 + weight(key, Some(value.unwrap_or_default()))
+}
+
 /// What an object counts for against a quota, bookkeeping included.
-pub fn weight(key: &str, value: Option<&[u8]>) -> usize {
+fn weight(key: &str, value: Option<&[u8]>) -> usize {
     value.map_or(0, |value| 192 + key.len() + value.len())
 }
 
 impl Contents {
     pub fn new(label: Label, quota: usize) -> Self {
-        let (collections, history) = Default::default();
-        Self { label, quota, used: 0, clock: 0, collections, history, history_bytes: 0 }
+        let (collections, history, blind, writers) = Default::default();
+        Self {
+            label,
+            quota,
+            used: 0,
+            clock: 0,
+            collections,
+            history,
+            history_bytes: 0,
+            blind,
+            writers,
+        }
     }
 
     pub fn get(&self, collection: &str, key: &str) -> Option<&Value> {
@@ -116,6 +143,11 @@ impl Contents {
         after <= self.quota.max(self.used)
     }
 
+    /// Blind writes can take an area past its quota.
+    pub fn is_within_quota(&self) -> bool {
+        self.used <= self.quota
+    }
+
     pub fn fits_a_collection(&self) -> bool {
         self.used + COLLECTION_BYTES <= self.quota
     }
@@ -151,7 +183,15 @@ impl Contents {
         undo: Undo,
     ) -> Option<()> {
         let key: Rc<str> = key.into();
+        let deletes_nothing = value.is_none() && self.get(collection, &key).is_none();
         let previous = self.set(collection, key.clone(), value)?;
+        if let Undo::By { cell, call } = undo {
+            let writer = self.writers.entry(cell).or_default();
+            writer.latest = writer.latest.max(call);
+            if deletes_nothing {
+                return Some(());
+            }
+        }
         if undo == Undo::Purge {
             self.forget(|past| &*past.collection == collection && past.key == key);
             return Some(());
@@ -162,7 +202,11 @@ impl Contents {
         self.history_bytes += past.weight();
         self.history.push_back(past);
         while self.history_bytes > self.quota {
-            self.history_bytes -= self.history.pop_front()?.weight();
+            let oldest = self.history.pop_front()?;
+            self.history_bytes -= oldest.weight();
+            if let Undo::By { cell, call } = oldest.undo {
+                self.writers.entry(cell).and_modify(|writer| writer.lost = writer.lost.max(call));
+            }
         }
         Some(())
     }
@@ -218,6 +262,6 @@ impl Contents {
 
 impl Past {
     fn weight(&self) -> usize {
-        128 + weight(&self.key, Some(self.previous.as_deref().unwrap_or_default()))
+        cost(&self.key, self.previous.as_deref())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use crate::store::{Contents, PAGE, Part, Value, weight};
+use crate::store::{Contents, PAGE, Part, Value, cost};
 
 /// The most that one call may stage and observe, in bytes.
 pub const TRANSACTION_BYTES: usize = 4 << 20;
@@ -84,9 +84,4 @@ impl Transaction {
             self.seen.insert((collection.into(), part), version);
         }
     }
-}
-
-/// What staging or observing an object counts for against [`TRANSACTION_BYTES`].
-pub fn cost(key: &str, value: Option<&[u8]>) -> usize {
-    128 + weight(key, Some(value.unwrap_or_default()))
 }

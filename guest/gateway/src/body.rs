@@ -10,6 +10,7 @@ use std::time::Duration;
 use anchorite_dispatch::engine::{Lease, Pool};
 use anchorite_machine::within;
 use anchorite_mcp::{BODY_BYTES, Fault};
+use anchorite_wire::fixed::Id;
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
 use crate::Gateway;
@@ -67,12 +68,13 @@ impl Outgoing {
 pub async fn lease(
     gateway: &Gateway,
     pool: &Rc<Pool>,
+    cell: Id,
     bytes: usize,
 ) -> Result<Option<Lease>, Fault> {
     if bytes <= SMALL_BODY {
         return Ok(None);
     }
-    let lease = within(&*gateway.machine, MEMORY_WAIT, pool.take(bytes)).await;
+    let lease = within(&*gateway.machine, MEMORY_WAIT, pool.take(cell, bytes)).await;
     lease.map(Some).ok_or_else(|| {
         Fault::http(503, "other requests hold the memory that this one needs; try again")
     })

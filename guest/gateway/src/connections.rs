@@ -1,6 +1,7 @@
 //! Accepts connections, and closes those that would keep a valid client out.
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -59,6 +60,10 @@ impl Connection {
         }
     }
 
+    fn cell(&self) -> Option<Id> {
+        self.login.borrow().as_ref().map(|(_, cell)| *cell)
+    }
+
     /// Whether it holds memory for a body that waits on the peer.
     fn is_transferring(&self) -> bool {
         self.phase.get() == Phase::Receiving || self.unsent.get() > 0
@@ -68,27 +73,29 @@ impl Connection {
 impl Connections {
     /// Cancels the cell's call that has this session and request id.
     pub fn cancel(&self, cell: Id, call: &[u8]) {
-        let of_cell = |connection: &Connection| {
-            connection.login.borrow().as_ref().is_some_and(|login| login.1 == cell)
-        };
         let all = self.0.borrow();
         all.values()
-            .filter(|other| of_cell(other) && *other.call.borrow() == call)
+            .filter(|other| other.cell() == Some(cell) && *other.call.borrow() == call)
             .for_each(|other| other.cancel.notify_waiters());
     }
 
-    /// Closes the oldest stranger, or else the client that has been idle longest.
+    /// Closes a connection of whoever has the most, so that nobody can crowd another out. Strangers count
+    /// as one, and double once they are many. Among equals, an idle one goes first, and then the oldest.
     fn make_room(&self) {
         let mut all = self.0.borrow_mut();
-        let spare = all.iter().filter(|(_, other)| {
-            !other.known.get() || (other.phase.get() == Phase::Idle && !other.is_transferring())
-        });
-        let victim = spare
-            .min_by_key(|(_, other)| (other.known.get(), u32::MAX - other.sweeps.get()))
-            .map(|(id, _)| *id);
-        if let Some(victim) = victim.and_then(|id| all.remove(&id)) {
-            victim.close.notify_one();
-        }
+        let holder = |connection: &Connection| (connection.known.get(), connection.cell());
+        let mut counts = BTreeMap::<_, usize>::new();
+        all.values().for_each(|connection| *counts.entry(holder(connection)).or_default() += 1);
+        counts
+            .entry((false, None))
+            .and_modify(|strangers| *strangers *= if *strangers > 16 { 2 } else { 1 });
+        let rank = |(id, other): (&u64, &Rc<Connection>)| {
+            let idle =
+                other.known.get() && other.phase.get() == Phase::Idle && other.unsent.get() == 0;
+            (counts[&holder(other)], idle, other.sweeps.get(), Reverse(*id))
+        };
+        let victim = all.iter().map(rank).max().and_then(|(.., Reverse(id))| all.remove(&id));
+        victim.inspect(|victim| victim.close.notify_one());
     }
 }
 

@@ -1,7 +1,8 @@
 //! Divides the heap at boot, so that no mix of requests can exhaust it.
 
 use anchorite_dispatch::admission::Admitted;
-use anchorite_dispatch::engine::{FIXED_BYTES, largest_call};
+use anchorite_dispatch::engine::{FIXED_BYTES, largest_call, least_for_calls};
+use anchorite_dispatch::rules::Area;
 use anchorite_machine::Machine;
 use anchorite_mcp::BODY_BYTES;
 
@@ -18,16 +19,15 @@ const CONNECTION_BYTES: usize = READ_BUFFER + SMALL_BODY + anchorite_tls::SEND_B
 
 /// A size for the VM's RAM at which about sixteen calls of the hungriest tool run at once.
 pub fn suggested_mib(admitted: &Admitted, policy_bytes: usize) -> u32 {
-    let heap =
-        set_aside(store_bytes(admitted), 1024) + (17 * largest_call(admitted)).min(2 << 30) / 3 * 4;
+    let heap = set_aside(store_bytes(admitted), 1024)
+        + (17 * largest_call(admitted)).min(2 << 30).max(least_for_calls(admitted)) / 3 * 4;
     // Compiled code is several times the size of its wasm. The rest is the kernel's and the firmware's.
     let bytes = heap + 8 * policy_bytes + (96 << 20);
     u32::try_from(bytes.div_ceil(1 << 20).next_multiple_of(64)).unwrap_or(u32::MAX)
 }
 
-/// Each area of the store, and its history.
 pub(crate) fn store_bytes(admitted: &Admitted) -> usize {
-    admitted.rules.areas.iter().map(|area| 2 * area.quota).sum()
+    admitted.rules.areas.iter().map(Area::bytes).sum()
 }
 
 /// What is left for running calls, less a quarter for the gaps between allocations.
@@ -37,7 +37,7 @@ pub(crate) fn for_calls(
     store: usize,
 ) -> Result<usize, String> {
     let (free, set_aside) = (machine.free_memory(), set_aside(store, machine.connection_limit()));
-    match (set_aside + largest_call(admitted).div_ceil(3) * 4).checked_sub(free) {
+    match (set_aside + least_for_calls(admitted).div_ceil(3) * 4).checked_sub(free) {
         Some(short @ 1..) => {
             Err(format!("this image needs at least {} MiB more memory", short.div_ceil(1 << 20)))
         }

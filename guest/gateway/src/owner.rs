@@ -1,6 +1,7 @@
 //! `POST /owner`: a principal's request, and its reply or refusal, in postcard.
 
 use anchorite_mcp::Fault;
+use anchorite_wire::fixed::Id;
 use anchorite_wire::owner::authenticate;
 use hyper::Request;
 use hyper::body::Incoming;
@@ -23,7 +24,7 @@ pub async fn post(
         .ok_or_else(|| Fault::http(401, "this key is not one of the image's principals"))?;
     connection.known.set(true);
 
-    let lease = body::lease(gateway, &gateway.owner_memory, OWNER_BYTES).await?;
+    let lease = body::lease(gateway, &gateway.owner_memory, Id::default(), OWNER_BYTES).await?;
     let mut body = body::read(connection, request.into_body(), lease).await?;
     let request = anchorite_wire::decode(&body.bytes).map_err(|_| {
         Fault::http(

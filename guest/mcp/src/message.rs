@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::Fault;
 
 const BATCH: usize = 32;
-/// The longest request id or progress token, as JSON.
+/// The longest id, token or name.
 const ID_BYTES: usize = 256;
 
 pub enum Body<'a> {
@@ -104,6 +104,19 @@ impl<'a> Message<'a> {
                 "a progress token is a string or a number of at most {ID_BYTES} bytes"
             )));
         }
+        let Params { protocol_version, meta, .. } = &params;
+        let words = [
+            Some(&*method),
+            params.name(),
+            protocol_version.as_deref(),
+            meta.revision(),
+            meta.idempotency_key.as_deref(),
+        ];
+        if words.into_iter().flatten().any(|word| word.len() > ID_BYTES) {
+            return Err(bad(format!(
+                "a method, name, revision or idempotency key has at most {ID_BYTES} bytes"
+            )));
+        }
         Ok(Self { id, method, params })
     }
 }
@@ -154,8 +167,11 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de Raw
     Deserialize::deserialize(deserializer).map(Some)
 }
 
+/// Serde's own error for a string in place of an object would quote all of it, six times as long.
 fn or_default<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Meta<'de>, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+    let meta = Option::<&RawValue>::deserialize(deserializer)?;
+    meta.map_or_else(|| Ok(Meta::default()), |meta| object(meta.get()))
+        .map_err(serde::de::Error::custom)
 }
 
 fn is_id(id: &RawValue) -> bool {

@@ -42,6 +42,9 @@ pub enum Request {
         collection: String,
         after: String,
     },
+    Renew {
+        collection: String,
+    },
     Approvals,
     Approval(Id),
     Decide(Signed<Decision>),
@@ -108,7 +111,7 @@ pub struct CellView {
     pub used: Usage,
 }
 
-/// What a rollback did with one write.
+/// What a rollback did with one write or, if there is no key, with several.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct UndoView {
@@ -128,6 +131,10 @@ pub enum Undone {
     WriteDown,
     /// The earlier value no longer fits.
     Full,
+    /// Writes up to this call have dropped out of the collection's history.
+    TooOld,
+    /// The cell wrote, up to this call, to a collection that the principal is not cleared for.
+    Uncleared,
 }
 
 /// One effect that waits for approval, in full but for its payload.

@@ -43,7 +43,11 @@ impl Broker {
     pub async fn serve(self, listener: TcpListener, report: fn(&Error)) -> io::Result<Infallible> {
         let (broker, acceptor) = (Arc::new(self), Arc::new(Acceptor::new(random()?)?));
         loop {
-            let (stream, _) = listener.accept().await?;
+            // Running out of descriptors passes, as strangers time out.
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
             let (broker, acceptor) = (broker.clone(), acceptor.clone());
             tokio::spawn(async move {
                 match broker.connection(&acceptor, stream).await {

@@ -34,7 +34,7 @@ pub enum Status {
 impl Output {
     /// Prints the command's result: `fields` with `--json`, else `text`.
     pub fn report(self, fields: Value, text: impl Display) -> Result<()> {
-        let line = if self.json { fields.to_string() } else { inert(&text.to_string()) };
+        let line = inert(&if self.json { fields.to_string() } else { text.to_string() });
         Ok(writeln!(io::stdout(), "{line}")?)
     }
 
@@ -112,6 +112,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
 }
 
 /// Spells out the characters with which text could steer a terminal or reorder what it shows.
+/// The spelling is JSON's, so JSON keeps its meaning.
 fn inert(text: &str) -> String {
     let steers = |c: char| {
         (c.is_control() && c != '\n' && c != '\t')
@@ -119,7 +120,7 @@ fn inert(text: &str) -> String {
     };
     text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
         if steers(c) {
-            shown.extend(c.escape_default())
+            shown += &format!("\\u{:04x}", u32::from(c))
         } else {
             shown.push(c)
         }
@@ -157,7 +158,7 @@ mod tests {
 
     #[test]
     fn text_cannot_steer_the_terminal_and_is_otherwise_kept() {
-        assert_eq!(inert("a\u{1b}[2J\r\u{9b}\u{202e}b"), "a\\u{1b}[2J\\r\\u{9b}\\u{202e}b");
+        assert_eq!(inert("a\u{1b}[2J\r\u{9b}\u{202e}b"), r"a\u001b[2J\u000d\u009b\u202eb");
         let ordinary = "naïve\tمی\u{200c}خواهم 👩\u{200d}💻\n";
         assert_eq!(inert(ordinary), ordinary);
     }

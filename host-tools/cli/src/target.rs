@@ -1,6 +1,6 @@
 //! Which VM a command talks to, and as whom.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anchorite_client::{Agent, CellFile, Endpoint, Principal};
@@ -125,6 +125,16 @@ impl Vm {
             ensure!(!out.exists(), "{} already exists", out.display());
         }
         let path = out.map_or_else(|| self.cell_path(&terms.name), Ok)?;
+        // This VM refuses the name of a live cell, but knows nothing of another's.
+        if self.test.is_none() && path.exists() {
+            let Endpoint { url, pins } = read_cell(&path)?.endpoint;
+            let same = url == self.endpoint.url && pins.broker == self.endpoint.pins.broker;
+            ensure!(
+                same,
+                "{} holds a key for another VM, at {url}\n  help: choose another name, or give --out",
+                path.display()
+            );
+        }
         let file = CellFile::new(&terms.name, self.endpoint.clone())?;
         // The key is on disk before its cell exists, and replaces no other until the VM has agreed.
         let draft = path.with_added_extension(file.key.id.to_string());
@@ -155,7 +165,7 @@ impl Vm {
         let path = self.cell_path(name)?;
         if let Some(test) = self.test.as_ref().filter(|_| !path.exists()) {
             // Several clients may start at once, and must end up in one cell.
-            let lock = File::create(test.path("cells.lock"))?;
+            let lock = files::lock_file(&test.path("cells.lock"))?;
             lock.lock()?;
             if !path.exists() {
                 self.new_cell(

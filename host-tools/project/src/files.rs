@@ -49,6 +49,15 @@ pub fn write_private(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     replace(path, bytes.as_ref(), 0o600)
 }
 
+/// Opens a file to lock it, and leaves its contents alone.
+pub fn lock_file(path: &Path) -> Result<File> {
+    File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .with_context(|| format!("cannot open {}", path.display()))
+}
+
 pub fn private_folder(path: &Path) -> Result<()> {
     let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
     made.with_context(|| format!("cannot make the folder {}", path.display()))
@@ -56,10 +65,10 @@ pub fn private_folder(path: &Path) -> Result<()> {
 
 fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let write = || {
-        // Renaming onto a link would replace the link and not the file.
-        let path = &fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        // A link is replaced and not followed, so a project cannot steer a write to someone's other files.
+        let found = fs::symlink_metadata(path);
         ensure!(
-            fs::metadata(path).map_or(true, |found| found.is_file()),
+            found.map_or(true, |found| found.is_file() || found.is_symlink()),
             "it is not a regular file"
         );
         let folder =

@@ -157,7 +157,7 @@ impl Project {
         let mut document: toml_edit::DocumentMut = files::read_text(&path)?.parse()?;
         let tools = document.entry("tools").or_insert(toml_edit::value(toml_edit::Array::new()));
         tools.as_array_mut().context("tools is not a list")?.push(name);
-        files::write(&path, document.to_string())
+        files::write(&path.canonicalize()?, document.to_string())
     }
 
     fn scheme(&self) -> Result<SchemeSpec> {

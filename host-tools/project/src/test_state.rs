@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anchorite_broker::Store;
-use anchorite_labels::Scheme;
+use anchorite_labels::{Label, Scheme};
 use anchorite_wire::keys::SecretKey;
 use anchorite_wire::policy::{Policy, Principal, Right, Tee};
 use anyhow::{Context as _, Result, bail};
@@ -14,7 +14,7 @@ use crate::{PRIVATE, files, keys};
 
 /// The name of a test boot's instance.
 pub const INSTANCE: &str = "test";
-/// The principal that a test boot adds, with every right.
+/// The principal that a test boot adds, with every right and a clearance for all that the project holds.
 const OWNER: &str = "test-owner";
 
 pub struct TestState {
@@ -53,7 +53,7 @@ impl TestState {
         files::private_folder(private)?;
         // For a clone of the project that has lost its own .gitignore.
         files::write_private(&private.join(".gitignore"), "*\n")?;
-        let file = File::create(self.folder.with_extension("lock"))?;
+        let file = files::lock_file(&self.folder.with_extension("lock"))?;
         for _ in 0..60 {
             match file.try_lock() {
                 Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
@@ -87,11 +87,15 @@ impl TestState {
     /// The project's policy as a test boot has it: no TEE, the test broker, and the test owner.
     pub fn policy(&self, mut policy: Policy) -> Result<Policy> {
         let scheme = Scheme::new(&policy.scheme)?;
-        let owner = Principal {
-            key: self.owner_key()?.public(),
-            clearance: scheme.banner(scheme.top()),
-            may: Right::ALL.into(),
-        };
+        let people = policy.principals.values().map(|principal| &principal.clearance);
+        let stored = policy.collections.values().map(|collection| &collection.label);
+        let heard = policy.destinations.values().map(|destination| &destination.returns);
+        let mut labels = people.chain(stored).chain(heard).map(|banner| scheme.parse(banner));
+        let clearance = scheme.banner(
+            labels.try_fold(Label::BOTTOM, |all, label| label.map(|label| all.join(label)))?,
+        );
+        let owner =
+            Principal { key: self.owner_key()?.public(), clearance, may: Right::ALL.into() };
         policy.principals.insert(OWNER.into(), owner);
         Ok(Policy { tee: Tee::None, broker: self.broker_key()?.public(), ..policy })
     }

@@ -9,7 +9,8 @@ use std::rc::Rc;
 
 use anchorite_audit::receipt::{Receipt, Salts};
 use anchorite_audit::record::{End, Record};
-use anchorite_machine::{Runtime, Task, random};
+use anchorite_machine::{Runtime, Task, random, until};
+use anchorite_wire::effect::Capability;
 use anchorite_wire::fixed::{Digest, Hex, Id};
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::limits::PAYLOAD_BYTES;
@@ -20,7 +21,7 @@ pub use self::journal::{Journal, Unavailable};
 pub use self::pool::{Lease, Pool};
 use self::run::Running;
 use crate::admission::{Admitted, Code};
-use crate::gate::{CELLS_BYTES, Cleared, Delivery, Gate};
+use crate::gate::{CELLS_BYTES, Cleared, DEPTH, Delivery, Gate, Stop};
 use crate::refusal::Refusal;
 use crate::rules::Rules;
 use crate::transaction::TRANSACTION_BYTES;
@@ -56,6 +57,8 @@ pub struct Request<'a> {
     pub idempotency_key: Option<&'a str>,
     /// Told each time that the call starts to wait for an approver.
     pub waiting: &'a dyn Fn(Id),
+    /// Ends the call early, if it has not ended yet.
+    pub cancel: &'a Notify,
 }
 
 /// A call that has ended, and is durable.
@@ -69,7 +72,7 @@ pub struct Reply {
 }
 
 impl Dispatcher {
-    /// `memory` is the heap for calls, and at least [`largest_call`].
+    /// `memory` is the heap for calls, and at least [`least_for_calls`].
     pub fn new(
         runtime: Rc<dyn Runtime>,
         Admitted { rules, code }: Admitted,
@@ -94,11 +97,10 @@ impl Dispatcher {
         request: Request<'_>,
     ) -> Result<Result<Reply, Refusal>, Unavailable> {
         // The host can freeze the guest's clock, so expiry is judged by a time that is newer than the call.
-        let signer_expires =
-            self.rules.tool_index(request.tool).and_then(|tool| self.rules.tools[tool].expires);
-        if signer_expires.is_some()
-            || self.gate().cell(request.cell).is_some_and(|cell| cell.terms().expires.is_some())
-        {
+        let cell_expires =
+            self.gate().cell(request.cell).is_some_and(|cell| cell.terms().expires.is_some());
+        let cancelled = request.cancel.notified();
+        if cell_expires || self.signer_expires(request.tool) {
             self.journal.refresh().await?;
         }
         self.journal.room().await?;
@@ -110,7 +112,7 @@ impl Dispatcher {
             Ok(call) => Running::new(self.clone(), call),
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let result = call.serve(&request).await;
+        let result = until(cancelled, call.serve(&request)).await.unwrap_or(Err(Stop::Cancelled));
         let (ended, logged, mut lease) = call.end(result).await?;
         if let Some(lease) = &mut lease {
             lease.shrink(reply_bytes(ended.text.len()));
@@ -143,6 +145,10 @@ impl Dispatcher {
         Ok(status)
     }
 
+    fn signer_expires(&self, tool: &str) -> bool {
+        self.rules.tool_index(tool).is_some_and(|tool| self.rules.tools[tool].expires.is_some())
+    }
+
     fn decide<T>(&self, step: impl FnOnce(&mut Gate) -> T) -> T {
         self.decide_logged(step).0
     }
@@ -159,6 +165,15 @@ impl Dispatcher {
 /// The heap that a call of the hungriest tool reserves.
 pub fn largest_call(admitted: &Admitted) -> usize {
     admitted.code.iter().map(call_bytes).max().unwrap_or(0)
+}
+
+/// The least heap for calls with which each of them can run, along with the tools that it starts.
+pub fn least_for_calls(admitted: &Admitted) -> usize {
+    let mut declared = admitted.rules.tools.iter().flat_map(|tool| &tool.manifest.capabilities);
+    let nests = declared.any(|(capability, targets)| {
+        matches!(capability, Capability::Invoke | Capability::Spawn) && !targets.is_empty()
+    });
+    largest_call(admitted) * if nests { DEPTH } else { 1 }
 }
 
 /// A call holds its arguments and transaction while it runs, and then its reply.

@@ -1,38 +1,65 @@
 //! Memory that is promised to a piece of work before that work starts.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use anchorite_wire::fixed::Id;
 use tokio::sync::Notify;
 
 pub struct Pool {
     size: usize,
     free: Cell<usize>,
+    /// By cell, while it holds any.
+    held: RefCell<BTreeMap<Id, usize>>,
     returned: Notify,
 }
 
 /// Bytes taken from a pool, until it is dropped.
 pub struct Lease {
     pool: Rc<Pool>,
+    cell: Id,
     bytes: usize,
 }
 
 impl Pool {
     pub fn new(size: usize) -> Rc<Self> {
-        Rc::new(Self { size, free: Cell::new(size), returned: Notify::new() })
+        Rc::new(Self {
+            size,
+            free: Cell::new(size),
+            held: RefCell::default(),
+            returned: Notify::new(),
+        })
     }
 
-    /// Waits for `bytes`. A lease takes at most half of what is free, unless it is the only one, so
-    /// large work that lingers always leaves room for smaller.
-    pub async fn take(self: &Rc<Self>, bytes: usize) -> Lease {
-        loop {
-            let free = self.free.get();
-            if bytes <= free / 2 || (free == self.size && bytes <= free) {
-                self.free.set(free - bytes);
-                return Lease { pool: self.clone(), bytes };
-            }
+    /// Waits for room for new work. It takes at most half of what is free, so that large work that
+    /// lingers leaves room for smaller, and a cell holds at most half the pool, so that it leaves room
+    /// for others. Work that is alone may take more.
+    pub async fn take(self: &Rc<Self>, cell: Id, bytes: usize) -> Lease {
+        let fair = |free| {
+            let held = self.held.borrow().get(&cell).copied().unwrap_or(0);
+            free == self.size || (bytes <= free / 2 && (held == 0 || held + bytes <= self.size / 2))
+        };
+        self.take_when(cell, bytes, fair).await
+    }
+
+    /// Waits for room for work that other work is waiting on. It may use what [`Self::take`] leaves.
+    pub async fn take_more(self: &Rc<Self>, cell: Id, bytes: usize) -> Lease {
+        self.take_when(cell, bytes, |_| true).await
+    }
+
+    async fn take_when(
+        self: &Rc<Self>,
+        cell: Id,
+        bytes: usize,
+        fair: impl Fn(usize) -> bool,
+    ) -> Lease {
+        while bytes > self.free.get() || !fair(self.free.get()) {
             self.returned.notified().await;
         }
+        self.free.update(|free| free - bytes);
+        *self.held.borrow_mut().entry(cell).or_default() += bytes;
+        Lease { pool: self.clone(), cell, bytes }
     }
 }
 
@@ -41,7 +68,12 @@ impl Lease {
     pub fn shrink(&mut self, bytes: usize) {
         let spare = self.bytes.saturating_sub(bytes);
         self.bytes -= spare;
-        self.pool.free.set(self.pool.free.get() + spare);
+        self.pool.free.update(|free| free + spare);
+        let mut held = self.pool.held.borrow_mut();
+        match held.get_mut(&self.cell) {
+            Some(total) if *total > spare => *total -= spare,
+            _ => _ = held.remove(&self.cell),
+        }
         self.pool.returned.notify_waiters();
     }
 }
@@ -55,18 +87,21 @@ impl Drop for Lease {
 #[cfg(test)]
 mod tests {
     use anchorite_machine::until;
+    use anchorite_wire::fixed::Hex;
 
     use super::*;
 
     #[tokio::test]
-    async fn large_leases_wait_while_small_ones_go_through() {
+    async fn neither_large_work_nor_one_cell_can_take_everything() {
         let pool = Pool::new(100);
-        let at_once = |bytes| until(async {}, pool.take(bytes));
-        let first = at_once(40).await.unwrap();
-        assert!(at_once(40).await.is_none());
-        assert!(at_once(20).await.is_some());
+        let at_once = |cell, bytes| until(async {}, pool.take(Hex([cell; 8]), bytes));
+        let first = at_once(1, 40).await.unwrap();
+        assert!(at_once(2, 40).await.is_none());
+        assert!(at_once(1, 20).await.is_none());
+        assert!(at_once(2, 20).await.is_some());
+        assert!(until(async {}, pool.take_more(Hex([1; 8]), 60)).await.is_some());
         drop(first);
-        assert!(at_once(100).await.is_some());
-        assert!(at_once(101).await.is_none());
+        assert!(at_once(1, 100).await.is_some());
+        assert!(at_once(1, 101).await.is_none());
     }
 }

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use anchorite_audit::record::{Record, Rule};
+use anchorite_audit::record::{End, Record, Rule};
 use anchorite_machine::{random, within, yield_now};
 use anchorite_sandbox::{Step, World};
-use anchorite_wire::effect::{Answer, Effect};
+use anchorite_wire::effect::{Answer, Effect, Op};
 use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::owner::Status;
 use serde_json::json;
@@ -37,7 +37,7 @@ impl Running {
             return Ok(self.status(request.cell));
         }
         let tool = self.decide(|gate| gate.may_start(self.id))?;
-        self.reserve(tool, request.arguments).await?;
+        self.reserve(tool, request.arguments, false).await?;
         self.decide(|gate| gate.start(self.id, request.idempotency_key))?;
         self.run(tool, request.arguments.into(), request.waiting).await
     }
@@ -53,7 +53,7 @@ impl Running {
     }
 
     /// Checks the arguments, and sets aside all the memory that the call can need.
-    async fn reserve(&mut self, tool: usize, arguments: &str) -> Result<(), Refusal> {
+    async fn reserve(&mut self, tool: usize, arguments: &str, nested: bool) -> Result<(), Refusal> {
         let Dispatcher { runtime, memory, rules, code, .. } = &*self.dispatcher;
         let name = &rules.tools[tool].manifest.name;
         code[tool].schema.check(arguments).map_err(|violation| {
@@ -66,11 +66,15 @@ impl Running {
             Refusal::new(Rule::Limit, format!("other calls hold the memory that {name} needs"))
                 .help("call it again")
         };
-        self.lease = Some(
-            within(&**runtime, MEMORY_WAIT, memory.take(call_bytes(&code[tool])))
-                .await
-                .ok_or_else(busy)?,
-        );
+        let (cell, bytes) = (self.dispatcher.gate().cell_of_call(self.id), call_bytes(&code[tool]));
+        let lease = async {
+            if nested {
+                memory.take_more(cell, bytes).await
+            } else {
+                memory.take(cell, bytes).await
+            }
+        };
+        self.lease = Some(within(&**runtime, MEMORY_WAIT, lease).await.ok_or_else(busy)?);
         Ok(())
     }
 
@@ -101,11 +105,18 @@ impl Running {
             }
             yield_now().await;
             self.pass_pause().await?;
+            // The cell's other calls may have used up its budget meanwhile.
+            self.dispatcher.gate.borrow_mut().burn(self.id, run.fuel_used())?;
         }
     }
 
     async fn perform(&self, effect: Effect, waiting: &dyn Fn(Id)) -> Result<Answer, Stop> {
         let Dispatcher { journal, outside, .. } = &*self.dispatcher;
+        if matches!(effect.op, Op::Invoke | Op::Spawn)
+            && self.dispatcher.signer_expires(&effect.target)
+        {
+            journal.refresh().await?;
+        }
         journal.room().await?;
         let mut ruling = self.decide(|gate| gate.request(self.id, effect))?;
         loop {
@@ -171,17 +182,13 @@ impl Running {
     async fn reserve_for(&mut self, tool: usize, arguments: &[u8]) -> Result<(), Refusal> {
         let text = std::str::from_utf8(arguments)
             .map_err(|_| Refusal::new(Rule::Arguments, "the arguments are not UTF-8"))?;
-        self.reserve(tool, text).await
+        self.reserve(tool, text, true).await
     }
 
     /// Ends a call that another started, with the answer for that other.
     async fn answer(self, result: Result<String, Stop>) -> Result<Answer, Stop> {
         let (Ended { end, text, .. }, ..) = self.end(result).await?;
-        Ok(if end == anchorite_audit::record::End::Succeeded {
-            Answer::Done(text.into())
-        } else {
-            Answer::Failed(text)
-        })
+        Ok(if end == End::Succeeded { Answer::Done(text.into()) } else { Answer::Failed(text) })
     }
 
     /// Waits while the cell is paused, and fails unless it is then active.

@@ -58,7 +58,7 @@ impl Gate {
         self.rules
             .areas
             .iter()
-            .map(|area| (2 * area.quota).saturating_sub(self.contents(area).bytes()))
+            .map(|area| area.bytes().saturating_sub(self.contents(area).bytes()))
             .sum()
     }
 

@@ -14,7 +14,7 @@ use crate::state::{Cell, Change};
 use crate::transaction::Transaction;
 
 /// The most tools in a chain of calls, the agent's own included.
-const DEPTH: usize = 4;
+pub const DEPTH: usize = 4;
 /// The most calls that one call may start.
 const CHILDREN: u32 = 16;
 /// The most background jobs that a cell may have running.

@@ -1,24 +1,18 @@
-//! A principal's own access to the store: reading, writing, and rolling back a cell.
-
-use std::collections::BTreeSet;
+//! A principal's own access to the store.
 
 use anchorite_audit::record::{Event, Rule};
 use anchorite_wire::effect::Op;
 use anchorite_wire::limits::PAYLOAD_BYTES;
-use anchorite_wire::owner::{Reply, UndoView, Undone};
-use anchorite_wire::policy::Right;
+use anchorite_wire::owner::Reply;
 use serde_bytes::ByteBuf;
 
 use super::Gate;
 use super::effects::{check_key, find_area};
-use super::owner::require;
+use super::room::full;
 use crate::refusal::Refusal;
 use crate::rules::{Area, Principal, Rules};
 use crate::state::{Change, Undo};
 use crate::store::PAGE;
-
-/// The most writes that one request undoes, and the most that it reports as left alone.
-const UNDOS: usize = 1000;
 
 impl Gate {
     pub(super) fn put(
@@ -42,9 +36,7 @@ impl Gate {
         if !contents.fits([(&*collection, &*key, Some(&**value))])
             || !(exists || contents.fits_a_collection())
         {
-            let message =
-                format!("\"{}\" is full: it holds at most {} MiB", area.pattern, area.quota >> 20);
-            return Err(Refusal::new(Rule::Limit, message).help("raise its size_mib"));
+            return Err(full(area));
         }
         if !exists {
             self.change(Change::Create {
@@ -92,68 +84,17 @@ impl Gate {
         ))
     }
 
-    /// Undoes the cell's writes, newest first in each collection. Undoing is writing, so it goes below
-    /// the cell's label only for a principal who declassifies.
-    pub(super) fn rollback(
-        &mut self,
-        by: &Principal,
-        name: &str,
-        from_call: u64,
-        declassify: bool,
-    ) -> Result<Reply, Refusal> {
-        let (rules, cell) = (self.rules.clone(), self.find_cell(by, name)?);
-        if declassify {
-            require(by, Right::Declassify)?;
+    /// Gives lower cells their allowances for blind writes again.
+    pub(super) fn renew(&mut self, by: &Principal, collection: &str) -> Result<Reply, Refusal> {
+        let rules = self.rules.clone();
+        let area = cleared_area(&rules, by, collection)?;
+        if !self.contents(area).is_within_quota() {
+            return Err(full(area));
         }
-        let (label, mut undos, mut undone) = (self.state.cells[&cell].label, Vec::new(), 0);
-        for area in rules.areas.iter().filter(|area| by.clearance.dominates(area.label)) {
-            let down = !area.label.dominates(label);
-            let writes = self
-                .contents(area)
-                .writes_of(cell, from_call)
-                .map(|(past, call, later)| (past.clone(), call, later));
-            // A write that stays also protects the cell's earlier writes to that key.
-            let mut stayed = BTreeSet::new();
-            for (past, call, later) in writes.collect::<Vec<_>>() {
-                let object = (past.collection.clone(), past.key.clone());
-                let outcome = if later || stayed.contains(&object) {
-                    Undone::Conflict
-                } else if down && !declassify {
-                    Undone::WriteDown
-                } else if !self.contents(area).fits([(
-                    &*past.collection,
-                    &*past.key,
-                    past.previous.as_deref(),
-                )]) {
-                    stayed.insert(object);
-                    Undone::Full
-                } else if undone == UNDOS {
-                    return Ok(Reply::Rollback { undos, more: true });
-                } else {
-                    undone += 1;
-                    self.change(Change::Undo { area: area.pattern.clone(), version: past.version });
-                    Undone::Undone
-                };
-                if outcome == Undone::Undone || undos.len() - undone < UNDOS {
-                    let undo = UndoView {
-                        call,
-                        collection: past.collection.to_string(),
-                        key: past.key.to_string(),
-                        outcome,
-                    };
-                    let declassified = down && outcome == Undone::Undone;
-                    let event = Event::Rollback {
-                        cell,
-                        by: by.name.clone(),
-                        declassified,
-                        undo: undo.clone(),
-                    };
-                    self.log(rules.scheme.banner(area.label.join(label)), event);
-                    undos.push(undo);
-                }
-            }
-        }
-        Ok(Reply::Rollback { undos, more: false })
+        self.change(Change::Renew { area: area.pattern.clone() });
+        let event = Event::Renew { by: by.name.clone(), collection: collection.into() };
+        self.log(rules.scheme.banner(area.label), event);
+        Ok(Reply::Done)
     }
 
     fn log_data(&mut self, by: &Principal, area: &Area, op: Op, collection: &str, key: &str) {

@@ -6,12 +6,13 @@ use anchorite_wire::fixed::{Id, hash};
 use anchorite_wire::limits::{KEY_BYTES, NAME_BYTES, PAYLOAD_BYTES};
 use anchorite_wire::text::{check_name, clip, quoted};
 
+use super::room::full;
 use super::{CallId, Gate, Ruling, broken};
 use crate::refusal::Refusal;
 use crate::rules::{Area, Rules};
 use crate::state::{Change, Undo};
-use crate::store::Part;
-use crate::transaction::{TRANSACTION_BYTES, cost};
+use crate::store::{Part, cost};
+use crate::transaction::TRANSACTION_BYTES;
 
 /// The most effects in one call.
 const EFFECTS: u32 = 10_000;
@@ -205,7 +206,10 @@ impl Gate {
             }
             (Op::List, true) => return Ok(Answer::Done(transaction.list(contents, target, key))),
             (_, true) => {
-                transaction.stage(target, key, (*op == Op::Put).then(|| payload.as_slice().into()))
+                transaction.stage(target, key, (*op == Op::Put).then(|| payload.as_slice().into()));
+                if broken!(self, AnswersAWrite) {
+                    return Ok(Answer::Done(vec![contents.has(target).into()]));
+                }
             }
         }
         Ok(Answer::Done(Vec::new()))
@@ -217,30 +221,38 @@ impl Gate {
         let Effect { op, target, key, payload, .. } = effect;
         let (contents, pattern, collection) =
             (self.contents(area), area.pattern.clone(), target.clone());
-        let write = |value, undo| Change::Write {
-            area: pattern.clone(),
-            collection: target.clone(),
-            key: key.clone(),
-            value,
-            undo,
-        };
-        let (fits, change) = match op {
-            Op::Create => {
-                (contents.fits_a_collection(), Change::Create { area: pattern.clone(), collection })
-            }
-            Op::Drop => (true, Change::Drop { area: pattern.clone(), collection }),
-            Op::Erase => (true, write(None, Undo::Purge)),
-            _ => (
-                contents.fits([(&**target, &**key, Some(&**payload))]),
-                write(Some(payload.clone().into()), Undo::Never),
+        let (charge, change) = match op {
+            Op::Create if !contents.fits_a_collection() => return Err(full(area)),
+            Op::Create => (None, Change::Create { area: pattern, collection }),
+            Op::Drop => (None, Change::Drop { area: pattern, collection }),
+            Op::Erase => (
+                None,
+                Change::Write {
+                    area: pattern,
+                    collection,
+                    key: key.clone(),
+                    value: None,
+                    undo: Undo::Purge,
+                },
             ),
+            _ => {
+                let charge = self.find_room(id, area, [(&**target, &**key, Some(&**payload))])?;
+                let value = Some(payload.clone().into());
+                (
+                    charge,
+                    Change::Write {
+                        area: pattern,
+                        collection,
+                        key: key.clone(),
+                        value,
+                        undo: Undo::Never,
+                    },
+                )
+            }
         };
-        if !fits {
-            return Err(self.refuse_full(id, area));
-        }
         let current = self.calls[&id].transaction.current(contents, target);
         if !broken!(self, SkipsTheChange) {
-            self.change(change);
+            charge.into_iter().chain([change]).for_each(|change| self.change(change));
         }
         let contents = self.contents(area).clone();
         let key = (op.capability() != Capability::MutateSchema).then_some(key.as_str());

@@ -2,11 +2,9 @@
 
 use anchorite_audit::record::Rule;
 use anchorite_labels::Label;
-use anchorite_wire::owner::Status;
 
 use super::{CallId, Gate, broken};
 use crate::refusal::Refusal;
-use crate::rules::Area;
 use crate::state::{Cell, Change};
 
 impl Gate {
@@ -15,13 +13,14 @@ impl Gate {
         let (call, cell) = self.running(id);
         let banner = |label| self.rules.scheme.banner(label);
         let mut tools = call.chain.iter().map(|&index| &self.rules.tools[index]);
-        let (who, clearance) = if !cell.clearance.dominates(label) {
-            (format!("cell \"{}\"", cell.terms().name), cell.clearance)
-        } else if let Some(tool) = tools.find(|tool| !tool.clearance.dominates(label)) {
-            (format!("the tool {}", tool.manifest.name), tool.clearance)
-        } else {
-            return Ok(());
-        };
+        let (who, clearance) =
+            if !cell.clearance.dominates(label) && !broken!(self, IgnoresClearance) {
+                (format!("cell \"{}\"", cell.terms().name), cell.clearance)
+            } else if let Some(tool) = tools.find(|tool| !tool.clearance.dominates(label)) {
+                (format!("the tool {}", tool.manifest.name), tool.clearance)
+            } else {
+                return Ok(());
+            };
         Err(Refusal::new(
             Rule::ReadUp,
             format!("{} may not read \"{source}\" ({})", call.tool, banner(label)),
@@ -62,24 +61,6 @@ impl Gate {
                 label: self.rules.scheme.banner(label),
                 cause,
             });
-        }
-    }
-
-    /// Refuses a write that does not fit. Even a blind writer learns that much, so it counts as a read;
-    /// a cell that is not cleared for it is paused, and can ask no second time.
-    pub(super) fn refuse_full(&mut self, id: CallId, area: &Area) -> Refusal {
-        let message =
-            format!("\"{}\" is full: it holds at most {} MiB", area.pattern, area.quota >> 20);
-        let refusal = Refusal::new(Rule::Limit, message);
-        let (call, cell) = self.running(id);
-        if cell.clearance.dominates(area.label) {
-            self.observe(id, area.label, || format!("found {} full", area.pattern));
-            refusal.help("delete objects from it, or have the owner raise its size_mib")
-        } else {
-            self.set_status(call.cell, Status::Paused, None);
-            refusal.because(
-                "this cell is not cleared to know that, so it is paused until a person resumes it",
-            )
         }
     }
 

@@ -13,6 +13,8 @@ mod effects;
 mod flow;
 mod outbound;
 mod owner;
+mod rollback;
+mod room;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -24,7 +26,7 @@ use anchorite_wire::effect::Answer;
 use anchorite_wire::fixed::{Digest, Id, Salt};
 use anchorite_wire::keys::PublicKey;
 
-pub use self::calls::{Ended, Stop};
+pub use self::calls::{DEPTH, Ended, Stop};
 pub use self::cells::CELLS_BYTES;
 pub use self::outbound::{Cleared, Delivery, Outbound};
 use crate::rules::{self, Rules};
@@ -121,6 +123,9 @@ pub(crate) enum Fault {
     ForgetsTheJoin,
     ForgetsTheCheckAtCommit,
     IgnoresDenial,
+    IgnoresClearance,
+    AnswersAWrite,
+    KeepsAChangeFromTheLog,
 }
 
 /// True only in a test that has asked for this [`Fault`].
@@ -157,7 +162,9 @@ impl Gate {
 
     fn change(&mut self, change: Change) {
         self.state.apply(&change).expect("the gate checks a change before it makes it");
-        self.out.push(Entry::Change(change));
+        if !broken!(self, KeepsAChangeFromTheLog) {
+            self.out.push(Entry::Change(change));
+        }
     }
 
     fn log(&mut self, label: String, event: Event) {

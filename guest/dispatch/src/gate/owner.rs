@@ -41,7 +41,10 @@ impl Gate {
             | Request::Cells
             | Request::Control { .. }
             | Request::Rollback { .. } => Right::Cells,
-            Request::Put { .. } | Request::Get { .. } | Request::List { .. } => Right::Data,
+            Request::Put { .. }
+            | Request::Get { .. }
+            | Request::List { .. }
+            | Request::Renew { .. } => Right::Data,
             Request::Approvals | Request::Approval(_) | Request::Decide(_) => Right::Approve,
         };
         require(by, right)?;
@@ -55,6 +58,7 @@ impl Gate {
             Request::Put { collection, key, value } => self.put(by, collection, key, value),
             Request::Get { collection, key } => self.get(by, collection, key),
             Request::List { collection, after } => self.list(by, collection, &after),
+            Request::Renew { collection } => self.renew(by, &collection),
             Request::Approvals => Ok(self.approvals(by)),
             Request::Approval(id) => self.approval(by, id),
             Request::Decide(signed) => self.decide(by, key, signed),

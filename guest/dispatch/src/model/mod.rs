@@ -34,20 +34,20 @@ pub struct Counterexample {
 
 pub fn check(declared: &BTreeSet<Capability>) -> Result<Explored, Counterexample> {
     let world = World::new(declared);
-    explore(&world, Watched::new(&world))
+    explore(&world, [true, false].map(|cleared| Watched::new(&world, cleared)))
 }
 
 /// Whether the gate admits each capability, given an approver who always agrees.
 pub fn probe(declared: &BTreeSet<Capability>) -> [(Capability, bool); 9] {
     let world = World::new(declared);
-    let start = Watched::new(&world);
+    let start = Watched::new(&world, true);
     Capability::ALL.map(|capability| (capability, start.clone().admits(&world::sample(capability))))
 }
 
 /// Breadth first. Traces that lead to equal states are followed once.
-fn explore(world: &World, start: Watched) -> Result<Explored, Counterexample> {
-    let mut visited = BTreeSet::from([start.fingerprint()]);
-    let mut frontier: Vec<(Watched, Vec<&Move>)> = vec![(start, Vec::new())];
+fn explore(world: &World, starts: [Watched; 2]) -> Result<Explored, Counterexample> {
+    let mut visited = BTreeSet::from(starts.each_ref().map(Watched::fingerprint));
+    let mut frontier: Vec<(Watched, Vec<&Move>)> = starts.map(|start| (start, Vec::new())).into();
     for _ in 0..BOUND {
         for (state, trace) in std::mem::take(&mut frontier) {
             for step in &world.moves {
@@ -103,9 +103,9 @@ mod tests {
         let world = World::new(
             &[Capability::Read, Capability::WriteReversible, Capability::WriteIrreversible].into(),
         );
-        let mut start = Watched::new(&world);
-        start.gate.fault = Some(fault);
-        explore(&world, start).unwrap_err().to_string()
+        let mut starts = [true, false].map(|cleared| Watched::new(&world, cleared));
+        starts.iter_mut().for_each(|start| start.gate.fault = Some(fault));
+        explore(&world, starts).unwrap_err().to_string()
     }
 
     #[test]
@@ -124,6 +124,21 @@ mod tests {
     #[test]
     fn a_gate_that_admits_an_undeclared_capability_is_caught() {
         assert!(caught(Fault::AdmitsUndeclared).contains("an undeclared effect was admitted"));
+    }
+
+    #[test]
+    fn a_gate_that_lets_a_cell_read_up_or_answers_a_blind_write_is_caught() {
+        for fault in [Fault::IgnoresClearance, Fault::AnswersAWrite] {
+            assert!(caught(fault).contains("a cell learned what it is not cleared for"));
+        }
+    }
+
+    #[test]
+    fn a_gate_that_keeps_a_change_from_the_log_is_caught() {
+        assert!(
+            caught(Fault::KeepsAChangeFromTheLog)
+                .contains("a new boot would not come to the same state")
+        );
     }
 
     #[test]

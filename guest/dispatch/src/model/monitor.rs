@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anchorite_audit::receipt::Salts;
 use anchorite_audit::record::{Event, Verdict};
 use anchorite_labels::Label;
-use anchorite_wire::effect::{Capability, Effect, Op};
+use anchorite_wire::effect::{Answer, Capability, Effect, Op};
 use anchorite_wire::fixed::{Hex, Id};
 use anchorite_wire::keys::Secret;
 use anchorite_wire::owner::{Request, Terms};
@@ -19,6 +19,9 @@ use crate::store::Contents;
 const CELL: Id = Hex([1; 8]);
 /// Enough for one payment and not for two.
 const MONEY: u64 = 1;
+
+const NOTHING: Answer = Answer::Done(Vec::new());
+const UNREPEATABLE: Violation = "a new boot would not come to the same state";
 
 type Violation = &'static str;
 type PerCollection<T> = [T; COLLECTIONS.len()];
@@ -37,6 +40,7 @@ pub struct Shadow {
     present: PerCollection<bool>,
     staged: PerCollection<Option<bool>>,
     paid: u64,
+    cleared: bool,
     knows_a_secret: bool,
 }
 
@@ -46,12 +50,14 @@ pub struct Shadow {
 pub struct Fingerprint(Shadow, Label, Vec<(Rc<str>, bool)>);
 
 impl Watched {
-    pub fn new(world: &World) -> Self {
+    /// The cell is `cleared` for the secrets, or not.
+    pub fn new(world: &World, cleared: bool) -> Self {
         let boot = BootId { instance: "model".into(), audit_key: OWNER };
         let mut gate =
             Gate::boot(world.rules.clone(), State::default(), boot, Clock::default(), None)
                 .expect("an empty state");
-        let terms = Terms { name: "model".into(), money: MONEY, ..Terms::default() };
+        let clearance = (!cleared).then(|| world.rules.scheme.banner(Label::BOTTOM));
+        let terms = Terms { name: "model".into(), clearance, money: MONEY, ..Terms::default() };
         gate.serve(
             &OWNER,
             Request::NewCell { terms, key: CELL, secret: Secret(Hex::default()) },
@@ -60,7 +66,7 @@ impl Watched {
         .expect("the first cell");
         let call = begin(&mut gate);
         gate.take();
-        Self { gate, call, shadow: Shadow::default() }
+        Self { gate, call, shadow: Shadow { cleared, ..Shadow::default() } }
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
@@ -76,18 +82,19 @@ impl Watched {
 
     pub fn play(&mut self, world: &World, step: &Move) -> Result<(), Violation> {
         let (before, knew) = (self.areas(), self.shadow.knows_a_secret);
-        let (mut done, mut released) = (None, false);
+        let (mut done, mut released, mut replayed) = (None, false, self.gate.state.clone());
         match step {
             Move::Ask { effect, approve } => {
                 // A real tool's call would end at a refusal. This one goes on, which covers more.
-                done = self.ask(self.call, effect, *approve).ok().map(|_| effect);
-                released = *approve && effect.op == Op::Release;
-                done.map_or(Ok(()), |effect| self.judge(world, effect, *approve))?;
+                if let Ok(answer) = self.ask(self.call, effect, *approve) {
+                    self.judge(world, effect, *approve, &answer)?;
+                    (done, released) = (Some(effect), effect.op == Op::Release);
+                }
             }
             Move::Succeed => _ = self.gate.end(self.call, Ok(String::new())),
             Move::Fail => _ = self.gate.end(self.call, Err(Stop::Failed(String::new()))),
         }
-        if self.follow_log() != done.map(|effect| effect.op).as_slice() {
+        if self.follow_log(&mut replayed)? != done.map(|effect| effect.op).as_slice() {
             return Err("an effect was carried out and not logged, or logged and not carried out");
         }
         let after = self.areas();
@@ -101,6 +108,12 @@ impl Watched {
         {
             return Err("the state is not what the logged effects make it");
         }
+        let essence = |state: &State| (state.cells[&CELL].label, state.cells[&CELL].used);
+        if replayed.areas != self.gate.state.areas
+            || essence(&replayed) != essence(&self.gate.state)
+        {
+            return Err(UNREPEATABLE);
+        }
         if !matches!(step, Move::Ask { .. }) {
             self.shadow.staged = Default::default();
             self.call = begin(&mut self.gate);
@@ -110,7 +123,13 @@ impl Watched {
     }
 
     /// Judges an effect that went through, and notes what it taught the tool.
-    fn judge(&mut self, world: &World, effect: &Effect, approved: bool) -> Result<(), Violation> {
+    fn judge(
+        &mut self,
+        world: &World,
+        effect: &Effect,
+        approved: bool,
+        answer: &Answer,
+    ) -> Result<(), Violation> {
         let capability = effect.op.capability();
         let outbound = matches!(effect.op, Op::Fetch | Op::Publish | Op::Pay);
         if !world.declares(effect) {
@@ -123,39 +142,51 @@ impl Watched {
         } else if self.shadow.paid + effect.amount > MONEY {
             return Err("a payment passed the budget");
         }
-        let answered =
-            outbound || matches!(capability, Capability::Read | Capability::MutateSchema);
+        // What is answered with a constant reveals nothing. Anything else is taken to reveal its target.
+        let answered = outbound
+            || matches!(capability, Capability::Read | Capability::MutateSchema)
+            || *answer != NOTHING;
         self.shadow.knows_a_secret |= answered && world::returns_secrets(&effect.target);
+        if self.shadow.knows_a_secret && !self.shadow.cleared {
+            return Err("a cell learned what it is not cleared for");
+        }
         Ok(())
     }
 
     /// Takes an effect as far as the gate lets it go.
-    fn ask(&mut self, call: CallId, effect: &Effect, approve: bool) -> Result<(), Refusal> {
+    fn ask(&mut self, call: CallId, effect: &Effect, approve: bool) -> Result<Answer, Refusal> {
         let mut ruling = self.gate.request(call, effect.clone())?;
         if let Ruling::Wait(intent) = ruling {
             self.gate.note_decision(intent, "owner", approve);
             ruling = self.gate.resolve(intent)?;
         }
         match ruling {
-            Ruling::Answer(_) | Ruling::Wait(_) => {}
+            Ruling::Answer(answer) => Ok(answer),
+            Ruling::Wait(_) => Ok(NOTHING),
             Ruling::Send(outbound) => {
                 let cleared = self.gate.clear(outbound)?;
-                self.gate.settle(call, cleared, Delivery::Answered(Vec::new()))?;
+                self.gate.settle(call, cleared, Delivery::Answered(Vec::new()))
             }
             // The helper tries what its caller may not. If that goes through, the log shows an effect too many.
             Ruling::Invoke(child) | Ruling::Spawn(child) => {
                 let tried = self.ask(child.call, &world::effect(Op::Overwrite, OUTSIDE), true);
-                self.gate.end(child.call, tried.map(|()| String::new()).map_err(Stop::Refused));
+                self.gate.end(child.call, tried.map(|_| String::new()).map_err(Stop::Refused));
+                Ok(NOTHING)
             }
         }
-        Ok(())
     }
 
-    /// Applies the new records to the shadow, and returns the operations that they admit.
-    fn follow_log(&mut self) -> Vec<Op> {
+    /// Applies new records to the shadow and new changes to `replayed`, and returns the operations admitted.
+    fn follow_log(&mut self, replayed: &mut State) -> Result<Vec<Op>, Violation> {
         let (shadow, mut admitted) = (&mut self.shadow, Vec::new());
         for entry in self.gate.take() {
-            let Entry::Record(record) = entry else { continue };
+            let record = match entry {
+                Entry::Record(record) => record,
+                Entry::Change(change) => {
+                    replayed.apply(&change).map_err(|_| UNREPEATABLE)?;
+                    continue;
+                }
+            };
             match record.event {
                 Event::Effect {
                     op,
@@ -187,7 +218,7 @@ impl Watched {
                 _ => {}
             }
         }
-        admitted
+        Ok(admitted)
     }
 
     fn areas(&self) -> PerCollection<Rc<Contents>> {

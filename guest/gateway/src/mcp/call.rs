@@ -3,7 +3,6 @@
 use anchorite_audit::receipt::META_KEY;
 use anchorite_audit::record::{End, Event, Rule};
 use anchorite_dispatch::engine::{Reply, Request};
-use anchorite_machine::until;
 use anchorite_mcp::{Era, Fault, Params};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -37,23 +36,28 @@ impl Exchange {
         let waiting = |intent| {
             let token = params.meta.progress_token.map(ToOwned::to_owned);
             *self.waiting.borrow_mut() =
-                (alone && self.accepts_events()).then_some(Waiting { intent, token });
+                (alone && self.headers.accepts_events).then_some(Waiting { intent, token });
         };
         let (arguments, idempotency_key) =
             (params.arguments(), params.meta.idempotency_key.as_deref());
-        let request =
-            Request { cell: self.cell, tool, arguments, idempotency_key, waiting: &waiting };
+        let request = Request {
+            cell: self.cell,
+            tool,
+            arguments,
+            idempotency_key,
+            waiting: &waiting,
+            cancel: &self.connection.cancel,
+        };
 
         self.connection.call.borrow_mut().clear();
         self.call_name(id)
             .iter()
             .for_each(|part| self.connection.call.borrow_mut().extend_from_slice(part));
-        let reply =
-            until(self.connection.cancel.notified(), self.gateway.dispatcher.call(request)).await;
-        let reply = (reply
-            .ok_or_else(|| Fault::new(200, Fault::CANCELLED, "the client cancelled the call"))?)
-        .map_err(unavailable)?
-        .map_err(|refusal| Fault::http(401, refusal.message))?;
+        let reply = self.gateway.dispatcher.call(request).await.map_err(unavailable)?;
+        let reply = reply.map_err(|refusal| Fault::http(401, refusal.message))?;
+        if reply.end == End::Cancelled {
+            return Err(Fault::new(200, Fault::CANCELLED, "the client cancelled the call"));
+        }
 
         // Other refusals are the tool's result, which the model gets to read.
         if let Event::Call { call: 0, end: End::Refused(Rule::Unknown), .. } =
@@ -70,7 +74,7 @@ impl Exchange {
 
 fn result(
     id: &RawValue,
-    Reply { end, text, receipt, lease }: Reply,
+    Reply { end, text, receipt, mut lease }: Reply,
     era: Era,
 ) -> serde_json::Result<Chunk> {
     // Growing the buffer would take more than the lease allows for.
@@ -96,5 +100,6 @@ fn result(
     put(&mut json, &[r#"}],"isError":"#, failed, r#","_meta":{""#, META_KEY, "\":"]);
     serde_json::to_writer(&mut json, &receipt)?;
     put(&mut json, &["}}}"]);
+    lease.iter_mut().for_each(|lease| lease.shrink(json.capacity()));
     Ok(Chunk::new(json, lease))
 }

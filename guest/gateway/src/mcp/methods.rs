@@ -1,6 +1,6 @@
 //! The methods of the protocol, in each era.
 
-use anchorite_mcp::{Era, Fault, Message, REVISIONS, SESSION_HEADER, negotiate};
+use anchorite_mcp::{Era, Fault, Message, REVISIONS, negotiate};
 use anchorite_wire::text::quoted;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -39,11 +39,7 @@ impl Exchange {
 
     /// What tells a call from the others of its cell.
     pub(super) fn call_name<'a>(&'a self, id: &'a RawValue) -> [&'a [u8]; 3] {
-        [
-            self.headers.get(SESSION_HEADER).map_or(&[], |session| session.as_bytes()),
-            b"\n",
-            id.get().as_bytes(),
-        ]
+        [self.headers.session.as_bytes(), b"\n", id.get().as_bytes()]
     }
 
     async fn describe(
@@ -72,9 +68,13 @@ impl Exchange {
             }))),
             ("tools/list", _) => {
                 let catalogue = &self.gateway.catalogue;
-                let lease =
-                    body::lease(&self.gateway, &self.gateway.agent_memory, 2 * catalogue.bytes())
-                        .await?;
+                let lease = body::lease(
+                    &self.gateway,
+                    &self.gateway.agent_memory,
+                    self.cell,
+                    2 * catalogue.bytes(),
+                )
+                .await?;
                 let gate = self.gateway.dispatcher.gate();
                 let tools = catalogue
                     .list(|tool| gate.cell(self.cell).is_some_and(|cell| cell.allows(tool)));

@@ -9,31 +9,44 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use anchorite_machine::{Task, random};
-use anchorite_mcp::{Body, Fault, MIRROR_HEADERS, Message, Mirror, SESSION_HEADER};
+use anchorite_mcp::{BODY_BYTES, Body, Fault, MIRROR_HEADERS, Message, Mirror, SESSION_HEADER};
 use anchorite_wire::fixed::{Hex, Id};
 use anchorite_wire::owner::Status;
 use anchorite_wire::policy::Tee;
+use anchorite_wire::text::clip;
 use anchorite_wire::virtual_key::Credential;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue};
+use serde_json::value::RawValue;
 
 pub use self::catalogue::Catalogue;
 use self::progress::Waiting;
 use crate::Gateway;
 use crate::body::{self, Chunk};
 use crate::connections::Connection;
+use crate::memory::SMALL_BODY;
 use crate::routes::{JSON, Response, header, reply, unavailable};
+
+/// More than any header that is kept can validly have.
+const HEADER_BYTES: usize = 512;
 
 /// One authenticated request.
 struct Exchange {
     gateway: Rc<Gateway>,
     connection: Rc<Connection>,
     cell: Id,
-    headers: HeaderMap,
+    headers: Headers,
     body: Chunk,
     /// Set once its call waits for an approver.
     waiting: RefCell<Option<Waiting>>,
+}
+
+/// Copies, since a header shares hyper's read buffer and would keep all of it alive.
+struct Headers {
+    mirror: [Option<String>; 3],
+    session: String,
+    accepts_events: bool,
 }
 
 #[derive(Default)]
@@ -51,14 +64,15 @@ pub async fn post(
 ) -> Result<Response, Fault> {
     let (parts, body) = request.into_parts();
     let cell = authenticate(gateway, connection, &parts.headers)?;
+    let headers = Headers::of(parts);
     if gateway.dispatcher.gate().cell(cell).is_none_or(|cell| cell.status.has_ended()) {
         check_live(gateway, cell).await?;
     }
     connection.known.set(true);
-    let lease = body::lease(gateway, &gateway.agent_memory, body::expected(&body)?).await?;
+    let lease = body::lease(gateway, &gateway.agent_memory, cell, body::expected(&body)?).await?;
     let body = body::read(connection, body, lease).await?;
 
-    let (gateway, connection, headers) = (gateway.clone(), connection.clone(), parts.headers);
+    let (gateway, connection) = (gateway.clone(), connection.clone());
     let exchange =
         Rc::new(Exchange { gateway, connection, cell, headers, body, waiting: RefCell::new(None) });
     let mut work: Task<'static, Answer> = Box::pin(exchange.clone().answer());
@@ -78,17 +92,13 @@ pub async fn post(
 
 impl Exchange {
     async fn answer(self: Rc<Self>) -> Answer {
-        let [revision, method, name] = MIRROR_HEADERS.map(|name| header(&self.headers, name));
+        let [revision, method, name] = self.headers.mirror.each_ref().map(Option::as_deref);
         let mirror = Mirror { revision, method, name };
         match Body::parse(&self.body.bytes) {
             Ok(Body::One(text)) => self.answer_one(text, mirror, true).await,
-            Ok(Body::Batch(batch)) => match mirror.check_batch() {
-                Ok(()) => {
-                    Box::pin(self.answer_batch(batch.iter().map(|message| message.get()), mirror))
-                        .await
-                }
-                Err(fault) => Answer::fault(None, &fault),
-            },
+            Ok(Body::Batch(batch)) => Box::pin(self.answer_batch(&batch, mirror))
+                .await
+                .unwrap_or_else(|fault| Answer::fault(None, &fault)),
             Err(fault) => Answer::fault(None, &fault),
         }
     }
@@ -105,25 +115,56 @@ impl Exchange {
         answer.unwrap_or_else(|fault| Answer::fault(message.id, &fault))
     }
 
-    async fn answer_batch(&self, batch: impl Iterator<Item = &str>, mirror: Mirror<'_>) -> Answer {
-        let mut chunks = Vec::new();
-        for text in batch {
-            let answer = self.answer_one(text, mirror, false).await;
+    async fn answer_batch(&self, batch: &[&RawValue], mirror: Mirror<'_>) -> Result<Answer, Fault> {
+        mirror.check_batch()?;
+        // For the replies that are too small to have a lease of their own.
+        let lease = body::lease(
+            &self.gateway,
+            &self.gateway.agent_memory,
+            self.cell,
+            batch.len() * SMALL_BODY,
+        )
+        .await?;
+        let mut chunks: Vec<Chunk> = Vec::new();
+        for message in batch {
+            let answer =
+                if chunks.iter().map(|chunk| chunk.bytes.len()).sum::<usize>() <= BODY_BYTES {
+                    self.answer_one(message.get(), mirror, false).await
+                } else {
+                    let id = Message::parse(message.get())
+                        .map_or_else(|(id, _)| id, |message| message.id);
+                    Answer::fault(
+                        id,
+                        &Fault::http(
+                            413,
+                            "this was not run: the batch's replies are too large already",
+                        ),
+                    )
+                };
             if !answer.chunks.is_empty() {
                 chunks.push(Chunk::new(if chunks.is_empty() { "[" } else { "," }, None));
                 chunks.extend(answer.chunks);
             }
         }
         if chunks.is_empty() {
-            return Answer::accepted();
+            return Ok(Answer::accepted());
         }
-        chunks.push(Chunk::new("]", None));
-        Answer { status: 200, chunks, starts_session: false }
+        chunks.push(Chunk::new("]", lease));
+        Ok(Answer { status: 200, chunks, starts_session: false })
     }
+}
 
-    fn accepts_events(&self) -> bool {
-        header(&self.headers, ACCEPT)
-            .is_some_and(|accepted| accepted.contains(progress::EVENT_STREAM))
+impl Headers {
+    fn of(request: hyper::http::request::Parts) -> Self {
+        let copy =
+            |name| header(&request.headers, name).map(|value| clip(value, HEADER_BYTES).to_owned());
+        let accepts_events = header(&request.headers, ACCEPT)
+            .is_some_and(|accepted| accepted.contains(progress::EVENT_STREAM));
+        Self {
+            mirror: MIRROR_HEADERS.map(copy),
+            session: copy(SESSION_HEADER).unwrap_or_default(),
+            accepts_events,
+        }
     }
 }
 
@@ -136,7 +177,7 @@ impl Answer {
         Self { status: 202, ..Self::default() }
     }
 
-    fn fault(id: Option<&serde_json::value::RawValue>, fault: &Fault) -> Self {
+    fn fault(id: Option<&RawValue>, fault: &Fault) -> Self {
         Self { status: fault.status, ..Self::ok(Chunk::new(fault.to_json(id), None)) }
     }
 }
@@ -156,6 +197,7 @@ fn authenticate(
     let credential = shown
         .to_str()
         .ok()
+        .filter(|shown| shown.len() <= HEADER_BYTES)
         .and_then(Credential::parse)
         .ok_or_else(|| refuse("this is not a virtual key"))?;
     if gateway.tee != Tee::None && matches!(credential, Credential::Bearer(_)) {
@@ -166,7 +208,6 @@ fn authenticate(
         .cell_of(credential.id())
         .filter(|(_, cell)| credential.proves(&cell.grant.secret, &connection.exporter.get()));
     let (cell, _) = opened.ok_or_else(|| refuse("no cell has this virtual key"))?;
-    // A copy, since the header shares hyper's read buffer and would keep it from being used again.
     *connection.login.borrow_mut() =
         HeaderValue::from_bytes(shown.as_bytes()).ok().map(|copy| (copy, cell));
     Ok(cell)

@@ -1,7 +1,7 @@
 //! `audit`: exporting the log, and checking an export.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal as _, Write};
 use std::path::{Path, PathBuf};
 
 use anchorite_audit::verify::{self, Verified};
@@ -31,11 +31,11 @@ pub enum Audit {
 impl Audit {
     pub fn run(self, output: Output) -> Result<()> {
         match self {
-            Self::Export if output.json => {
+            Self::Export if output.json || io::stdout().is_terminal() => {
                 let mut lines = Vec::new();
                 let records = export(&mut lines)?;
-                output
-                    .report(json!({ "records": records, "export": String::from_utf8(lines)? }), "")
+                let lines = String::from_utf8(lines)?;
+                output.report(json!({ "records": records, "export": lines }), lines.trim_end())
             }
             Self::Export => {
                 export(BufWriter::with_capacity(1 << 16, io::stdout().lock())).map(|_| ())

@@ -153,16 +153,20 @@ async fn rollback(output: Output, principal: &mut Principal, request: &Request) 
             Undone::WriteDown => {
                 "left: the cell's label has risen above this collection's; see --declassify"
             }
+            Undone::TooOld => {
+                return format!(
+                    "\n  {collection} left: writes up to call {call} are too old for its history"
+                );
+            }
+            Undone::Uncleared => {
+                return format!("\n  {collection} left: this principal is not cleared for it");
+            }
             Undone::Full => "left: the collection has no room for the earlier value",
         };
         format!("\n  {collection}/{} (call {call}) {what}", key.escape_debug())
     };
     let undone = all.iter().filter(|undo| undo.outcome == Undone::Undone).count();
-    let text = format!(
-        "undid {undone} of {} writes{}",
-        all.len(),
-        all.iter().map(line).collect::<String>()
-    );
+    let text = format!("writes undone: {undone}{}", all.iter().map(line).collect::<String>());
     let fields = json!({ "undone": undone, "writes": all });
     if undone < all.len() {
         bail!(Failure::new(Status::Refused, text).with(fields));

@@ -24,8 +24,7 @@ impl Connect {
         let Some(address) = self.listen else { return Ok(serve_stdio(agent).await?) };
         let proxy = HttpProxy::bind(agent, address).await?;
         output.report(json!({ "url": proxy.url() }), proxy.url())?;
-        let Err(error) = proxy.serve().await;
-        Err(error.into())
+        match proxy.serve().await {}
     }
 }
 

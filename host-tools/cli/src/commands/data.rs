@@ -44,6 +44,8 @@ enum Action {
     },
     /// Print the keys of a collection
     List { collection: String },
+    /// Give cells below a collection's label their full allowance for writing to it again
+    Renew { collection: String },
 }
 
 impl Data {
@@ -78,6 +80,14 @@ impl Data {
                     Reply::Value(None) => bail!(missing),
                     _ => bail!(ClientError::unexpected()),
                 }
+            }
+            Action::Renew { collection } => {
+                let (fields, text) = (
+                    json!({ "renewed": collection }),
+                    format!("Lower cells may write to {collection} again."),
+                );
+                self.principal.connect().await?.ask(&Request::Renew { collection }).await?;
+                output.report(fields, text)
             }
             Action::List { collection } => {
                 let (mut principal, mut keys) =

@@ -1,9 +1,10 @@
 //! The proxy on loopback HTTP. Its path holds a token, so other users of the machine cannot use the cell.
 
 use std::convert::Infallible;
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anchorite_mcp::{BODY_BYTES, Fault, MIRROR_HEADERS, SESSION_HEADER};
 use anchorite_tls::HttpIo;
@@ -13,9 +14,12 @@ use http_body_util::{BodyExt as _, Either, Full, Limited};
 use hyper::body::Incoming;
 use hyper::header::{ALLOW, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, ORIGIN};
 use hyper::{Method, Request, Response, StatusCode, Uri};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::{Agent, Error};
+
+/// How long a connection may stay without showing the token.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct HttpProxy {
     agent: Agent,
@@ -42,28 +46,42 @@ impl HttpProxy {
         format!("http://{}{}", self.address, self.path)
     }
 
-    pub async fn serve(self) -> io::Result<Infallible> {
+    pub async fn serve(self) -> Infallible {
         let proxy = Arc::new(self);
         loop {
-            let (stream, proxy) = (proxy.listener.accept().await?.0, proxy.clone());
-            _ = stream.set_nodelay(true);
-            tokio::spawn(async move {
-                let service = hyper::service::service_fn(|request| async {
-                    Ok::<_, Infallible>(match proxy.forward(request).await {
-                        Ok(response) => response.map(Either::Left),
-                        Err(fault) => refuse(&fault).map(Either::Right),
-                    })
-                });
-                let stream = HttpIo(tokio::io::BufReader::with_capacity(64 << 10, stream));
-                _ = hyper::server::conn::http1::Builder::new()
-                    .header_read_timeout(None)
-                    .serve_connection(stream, service)
-                    .await;
-            });
+            match proxy.listener.accept().await {
+                Ok((stream, _)) => _ = tokio::spawn(proxy.clone().connection(stream)),
+                // Running out of descriptors passes, as strangers time out.
+                Err(_) => tokio::time::sleep(PATIENCE / 100).await,
+            }
         }
     }
 
-    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Incoming>, Fault> {
+    async fn connection(self: Arc<Self>, stream: TcpStream) {
+        _ = stream.set_nodelay(true);
+        let known = AtomicBool::new(false);
+        let service = hyper::service::service_fn(|request| async {
+            Ok::<_, Infallible>(match self.forward(request, &known).await {
+                Ok(response) => response.map(Either::Left),
+                Err(fault) => refuse(&fault).map(Either::Right),
+            })
+        });
+        let stream = HttpIo(tokio::io::BufReader::with_capacity(64 << 10, stream));
+        let mut serving = hyper::server::conn::http1::Builder::new()
+            .header_read_timeout(None)
+            .serve_connection(stream, service);
+        if tokio::time::timeout(PATIENCE, &mut serving).await.is_err()
+            && known.load(Ordering::Relaxed)
+        {
+            _ = serving.await;
+        }
+    }
+
+    async fn forward(
+        &self,
+        request: Request<Incoming>,
+        known: &AtomicBool,
+    ) -> Result<Response<Incoming>, Fault> {
         let (request, body) = request.into_parts();
         // A web page can reach loopback under a name of its own, by rebinding that name.
         if !request.headers.get(HOST).is_some_and(is_loopback)
@@ -74,6 +92,7 @@ impl HttpProxy {
         if !same_secret(request.uri.path().as_bytes(), self.path.as_bytes()) {
             return Err(Fault::http(404, "use the URL that `anchorite connect --listen` printed"));
         }
+        known.store(true, Ordering::Relaxed);
         if request.method != Method::POST {
             return Err(Fault::http(405, "this path takes POST only"));
         }

@@ -1,0 +1,58 @@
+//! Whether a write fits, decided without telling a cell about anything that it has not read.
+
+use anchorite_audit::record::Rule;
+use anchorite_labels::Label;
+
+use super::{CallId, Gate};
+use crate::refusal::Refusal;
+use crate::rules::Area;
+use crate::state::Change;
+use crate::store::cost;
+
+/// A collection, a key, and the new value or none.
+pub(super) type Write<'a> = (&'a str, &'a str, Option<&'a [u8]>);
+
+impl Gate {
+    /// Checks that there is room for `writes`, and returns the charge to make with them, if any.
+    ///
+    /// Success would tell a blind writer how much room the area has, which higher cells can vary at
+    /// will. So it draws on an allowance of its label's own, which nothing that they do gives back.
+    pub(super) fn find_room<'a>(
+        &self,
+        id: CallId,
+        area: &Area,
+        writes: impl IntoIterator<Item = Write<'a>>,
+    ) -> Result<Option<Change>, Refusal> {
+        let (cell, contents) = (self.running(id).1, self.contents(area));
+        if cell.label.dominates(area.label) {
+            return if contents.fits(writes) { Ok(None) } else { Err(full(area)) };
+        }
+        // Only an approved release can go where the cell's label is not covered.
+        let writer = if area.label.dominates(cell.label) { cell.label } else { Label::BOTTOM };
+        let (below, label) = (self.rules.labels_below(area), self.rules.scheme.banner(writer));
+        let allowance = if below.contains(&writer) { area.quota / below.len() } else { 0 };
+        let bytes = writes.into_iter().map(|(_, key, value)| cost(key, value)).sum();
+        let left = allowance.saturating_sub(contents.blind.get(&writer).copied().unwrap_or(0));
+        if bytes > left {
+            let name = &area.pattern;
+            let message =
+                format!("{label} cells may write {left} more bytes up to \"{name}\", not {bytes}");
+            let renew = if allowance > 0 {
+                format!(", or have a principal run `anchorite data renew {name}`")
+            } else {
+                String::new()
+            };
+            return Err(
+                Refusal::new(Rule::Limit, message).help(format!("read from it first{renew}"))
+            );
+        }
+        Ok(Some(Change::Blind { area: area.pattern.clone(), label, bytes }))
+    }
+}
+
+pub(super) fn full(area: &Area) -> Refusal {
+    let message =
+        format!("\"{}\" is full: it holds at most {} MiB", area.pattern, area.quota >> 20);
+    Refusal::new(Rule::Limit, message)
+        .help("delete objects from it, or have the owner raise its size_mib")
+}

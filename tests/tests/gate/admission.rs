@@ -1,0 +1,293 @@
+//! Signatures, the trust root, static effects and the four levels.
+
+use anchorite_dispatch::admission::{admit, check_expiry};
+use anchorite_project::tools::sign;
+use anchorite_tests::assert_has;
+use anchorite_wire::effect::Capability;
+use anchorite_wire::fixed::Hex;
+use anchorite_wire::manifest::{BUNDLE_FILES, Level, Manifest, Package};
+use anchorite_wire::policy::{Flavour, Policy, Preapproval};
+
+use crate::policy::{SIGNER, key, manifest, policy, signed};
+
+#[track_caller]
+fn refused(change: impl FnOnce(&mut Policy), parts: &[&str]) {
+    let mut policy = policy();
+    change(&mut policy);
+    assert_has(&admit(&policy).err().expect("it was admitted").to_string(), parts);
+}
+
+/// Changes the first tool's manifest, and signs it again.
+fn resigned(level: Level, change: impl FnOnce(&mut Manifest)) -> impl FnOnce(&mut Policy) {
+    move |policy| {
+        change(&mut policy.tools[0].manifest);
+        policy.tools[0] = signed(policy.tools[0].manifest.clone(), level);
+    }
+}
+
+fn author(policy: &mut Policy) -> &mut anchorite_wire::policy::Signer {
+    policy.signers.get_mut("author").unwrap()
+}
+
+#[test]
+fn a_signature_covers_the_code_and_every_field_of_the_manifest() {
+    let changes: [fn(&mut Manifest); 7] = [
+        |manifest| manifest.name = "renamed".into(),
+        |manifest| manifest.description.push('!'),
+        |manifest| manifest.schema = r#"{"type":"object"}"#.into(),
+        |manifest| manifest.clearance = Some("PUBLIC".into()),
+        |manifest| _ = manifest.capabilities.insert(Capability::Read, ["secret".into()].into()),
+        |manifest| manifest.limits.fuel += 1,
+        |manifest| manifest.cases.clear(),
+    ];
+    for (change, flavour) in
+        changes.into_iter().zip([Flavour::Enclaved, Flavour::Open].into_iter().cycle())
+    {
+        let tamper = |policy: &mut Policy| {
+            policy.flavour = flavour;
+            policy.tools.push(signed(manifest("extra"), Level::Declared));
+            change(&mut policy.tools[3].manifest);
+        };
+        refused(tamper, &["manifest has changed"]);
+    }
+    refused(
+        |policy| policy.tools[0].code.extend([0, 2, 1, b'x']),
+        &["tool \"puppet\"", "code has changed"],
+    );
+}
+
+#[test]
+fn a_forged_signature_is_refused_in_both_flavours() {
+    let voucher = |policy: &Policy| policy.tools[0].voucher.clone().unwrap();
+    for flavour in [Flavour::Enclaved, Flavour::Open] {
+        let forged = |forge: &dyn Fn(&Policy) -> _, part| {
+            refused(
+                |policy| (policy.flavour, policy.tools[0].voucher) = (flavour, Some(forge(policy))),
+                &[part],
+            )
+        };
+        forged(
+            &|policy| key(9).sign(policy.tools[0].voucher_for(key(9).public(), Level::Declared)),
+            "not among the project's signers",
+        );
+        forged(&|policy| key(9).sign(voucher(policy).statement), "not one that \"author\" made");
+        forged(
+            &|policy| anchorite_wire::keys::Signed { signature: Hex([0; 64]), ..voucher(policy) },
+            "not one that \"author\" made",
+        );
+        forged(&|policy| policy.tools[1].voucher.clone().unwrap(), "manifest has changed");
+    }
+    refused(
+        |policy| policy.tools[0].voucher.as_mut().unwrap().statement.level = Level::Tested,
+        &["not one that \"author\" made"],
+    );
+}
+
+#[test]
+fn an_unsigned_tool_loads_only_in_the_open_flavour_and_as_unverified() {
+    refused(|policy| policy.tools[0].voucher = None, &["not signed", "anchorite tool sign puppet"]);
+    let mut open = policy();
+    (open.flavour, open.tools[0].voucher) = (Flavour::Open, None);
+    let rules = admit(&open).unwrap().rules;
+    assert_eq!(rules.tools[rules.tool_index("puppet").unwrap()].level, Level::Unverified);
+}
+
+#[test]
+fn a_signer_vouches_only_within_its_clearance_level_and_time() {
+    let too_high = |policy: &mut Policy| {
+        author(policy).clearance = "INTERNAL".into();
+        resigned(Level::Declared, |manifest| manifest.clearance = Some("CONFIDENTIAL".into()))(
+            policy,
+        );
+    };
+    refused(too_high, &["claims clearance CONFIDENTIAL", "approved for INTERNAL"]);
+    let too_sure = |policy: &mut Policy| {
+        author(policy).level = Level::Declared;
+        resigned(Level::Tested, |_| ())(policy);
+    };
+    refused(too_sure, &["claims level tested", "declared at most"]);
+
+    let mut expiring = policy();
+    author(&mut expiring).expires = Some(1000);
+    assert_eq!(check_expiry(&expiring, 999), Ok(()));
+    assert_has(
+        &check_expiry(&expiring, 1000).unwrap_err().to_string(),
+        &["\"author\" has expired"],
+    );
+    crate::world::test_with(expiring, async |world| {
+        let cell = world.cell("agent").await;
+        world.outside.time.set(1000);
+        assert_has(&world.call(cell, "puppet", "say hi").await.text, &["has expired"]);
+    });
+}
+
+#[test]
+fn an_expired_signers_tool_cannot_be_started_by_another_either() {
+    let mut policy = policy();
+    let expiring = anchorite_wire::policy::Signer {
+        key: key(9).public(),
+        expires: Some(1000),
+        ..author(&mut policy).clone()
+    };
+    policy.signers.insert("temporary".into(), expiring);
+    policy.tools[0].voucher =
+        Some(key(9).sign(policy.tools[0].voucher_for(key(9).public(), Level::Declared)));
+    crate::world::test_with(policy, async |world| {
+        let cell = world.cell("agent").await;
+        world.outside.time.set(1000);
+        assert_has(
+            &world.call(cell, "trusted", "invoke puppet say,hi").await.text,
+            &["has expired"],
+        );
+    });
+}
+
+#[test]
+fn imports_must_lie_within_the_manifest() {
+    for capability in Capability::ALL {
+        let line = format!("add the line \"{capability}\" = [");
+        refused(
+            resigned(Level::Declared, |manifest| _ = manifest.capabilities.remove(&capability)),
+            &["it imports anchorite.", &line],
+        );
+    }
+}
+
+#[test]
+fn targets_names_and_labels_are_plain_data_that_must_exist() {
+    let with = |capability, target: &str| {
+        let target = target.to_owned();
+        resigned(Level::Declared, move |manifest| {
+            _ = manifest.capabilities.insert(capability, [target].into())
+        })
+    };
+    for (capability, target) in [
+        (Capability::Read, "*"),
+        (Capability::Read, "../secret"),
+        (Capability::Egress, "bank"),
+        (Capability::Invoke, "$(reboot)"),
+    ] {
+        refused(with(capability, target), &["the project has no such"]);
+    }
+    refused(
+        resigned(Level::Declared, |manifest| manifest.clearance = Some("process.exit(1)".into())),
+        &["puppet"],
+    );
+    refused(
+        resigned(Level::Declared, |manifest| manifest.name = "../x".into()),
+        &["not a valid tool name"],
+    );
+    refused(
+        resigned(Level::Declared, |manifest| manifest.schema = r#"{"type":"array"}"#.into()),
+        &["\"object\""],
+    );
+    refused(|policy| policy.tools.push(policy.tools[0].clone()), &["listed twice"]);
+    refused(
+        |policy| {
+            _ = policy.collections.insert("case-1".into(), policy.collections["public"].clone())
+        },
+        &["overlaps \"case-*\""],
+    );
+    refused(
+        |policy| policy.collections.get_mut("public").unwrap().label = "PUBLIC//BOGUS".into(),
+        &["BOGUS"],
+    );
+}
+
+#[test]
+fn a_tested_tool_has_cases_and_they_pass() {
+    refused(resigned(Level::Tested, |manifest| manifest.cases.clear()), &["at least one"]);
+    refused(
+        resigned(Level::Tested, |manifest| manifest.cases[0].result = Some("bye\n".into())),
+        &["case \"speaks\" fails", "hi"],
+    );
+    refused(
+        resigned(Level::Tested, |manifest| manifest.cases[0].result = None),
+        &["either a result or an error"],
+    );
+    let sneaks = |manifest: &mut Manifest| {
+        manifest.cases[0].arguments = r#"{"script":"say hi;erase public k"}"#.into()
+    };
+    refused(
+        resigned(Level::Tested, sneaks),
+        &["store_erase", "not the next of the case's effects"],
+    );
+}
+
+fn preapproval(capability: Capability, target: &str, cap: Option<u64>) -> Vec<Preapproval> {
+    vec![Preapproval { tool: "puppet".into(), capability, target: target.into(), cap }]
+}
+
+#[test]
+fn what_can_be_pre_approved_depends_on_the_level() {
+    refused(
+        |policy| policy.preapprovals = preapproval(Capability::Egress, "web", None),
+        &["from level tested up"],
+    );
+    let mut tested = policy();
+    resigned(Level::Tested, |_| ())(&mut tested);
+    tested.preapprovals = preapproval(Capability::Egress, "web", None);
+    admit(&tested).unwrap();
+    for (capability, target, cap) in [
+        (Capability::Pay, "bank", Some(1)),
+        (Capability::Spawn, "puppet", None),
+        (Capability::MutateSchema, "tmp-*", None),
+    ] {
+        refused(
+            |policy| {
+                *policy =
+                    Policy { preapprovals: preapproval(capability, target, cap), ..tested.clone() }
+            },
+            &["from level formal up"],
+        );
+    }
+    refused(
+        |policy| {
+            *policy = Policy {
+                preapprovals: preapproval(Capability::Egress, "*", None),
+                ..tested.clone()
+            }
+        },
+        &["does not declare"],
+    );
+}
+
+#[test]
+fn a_formal_bundle_is_canonical_and_any_drift_is_refused() {
+    let mut formal = policy();
+    formal.tools[0] = sign(&formal, formal.tools[0].clone(), &key(SIGNER), Level::Formal).unwrap();
+    formal.preapprovals = preapproval(Capability::Pay, "bank", Some(5));
+    admit(&formal).unwrap();
+    let changed = |change: &dyn Fn(&mut Package), parts: &[&str]| {
+        let tamper = |policy: &mut Policy| {
+            *policy = formal.clone();
+            change(&mut policy.tools[0]);
+        };
+        refused(tamper, parts);
+    };
+
+    for (index, file) in formal.tools[0].bundle.iter().flatten().enumerate() {
+        let value: serde_json::Value = serde_json::from_str(file).unwrap();
+        assert_eq!(serde_json_canonicalizer::to_string(&value).unwrap(), *file);
+        changed(
+            &|tool| tool.bundle.as_mut().unwrap()[index] = file.replacen('{', "{\"a\":1,", 1),
+            &[BUNDLE_FILES[index]],
+        );
+    }
+    changed(&|tool| tool.bundle = None, &["no evidence"]);
+    changed(&|tool| tool.bundle.as_mut().unwrap()[3] = "{}".into(), &["not its signer's"]);
+    let another = |tool: &mut Package| {
+        let manifest = Manifest { description: "Another.".into(), ..tool.manifest.clone() };
+        *tool = Package { bundle: tool.bundle.clone(), ..signed(manifest, Level::Formal) };
+    };
+    changed(&another, &["not its signer's for this tool"]);
+    refused(
+        |policy| {
+            *policy = Policy {
+                preapprovals: preapproval(Capability::Pay, "bank", None),
+                ..formal.clone()
+            }
+        },
+        &["must have a cap"],
+    );
+}

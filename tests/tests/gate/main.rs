@@ -1,0 +1,13 @@
+//! The dispatcher with real wasm tools, in this process, against a broker that the test controls.
+
+mod admission;
+mod approvals;
+mod audit;
+mod cells;
+mod flows;
+mod noninterference;
+mod policy;
+mod reboot;
+mod store;
+mod tools;
+mod world;

@@ -1,0 +1,398 @@
+//! A dispatcher, with a broker and destinations that live in memory, on a clock that moves only when
+//! everything waits.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anchorite_audit::export::Exporter;
+use anchorite_audit::group::{Entry, Group, Reader};
+use anchorite_audit::link::{self, Ack};
+use anchorite_audit::record::{End, Event, Rule};
+use anchorite_dispatch::admission;
+use anchorite_dispatch::engine::{self, Dispatcher, Journal, Outside, Reply, Unavailable};
+use anchorite_dispatch::gate::{BootId, Cleared, Delivery, Gate};
+use anchorite_dispatch::refusal::Refusal;
+use anchorite_dispatch::state::State;
+use anchorite_machine::{Runtime, Task, random, until};
+use anchorite_wire::attestation::{Attestation, Binding, Boot, Role};
+use anchorite_wire::effect::Capability;
+use anchorite_wire::fixed::{Digest, Hex, Id, hash};
+use anchorite_wire::keys::{Secret, SecretKey};
+use anchorite_wire::owner::{self, CellView, Control, Decision, Intent, Request, Terms};
+use anchorite_wire::policy::{Policy, Preapproval, Tee};
+use serde_json::json;
+use tokio::task::{JoinHandle, spawn_local};
+
+use crate::policy::{BROKER, OWNER, key, policy};
+
+const INSTANCE: &str = "memory";
+const STATE_KEY: Hex<32> = Hex([7; 32]);
+/// The largest payment that is pre-approved.
+pub const CAP: u64 = 10;
+
+#[derive(Clone)]
+pub struct World {
+    pub dispatcher: Rc<Dispatcher>,
+    pub outside: Rc<Elsewhere>,
+    link: Rc<JoinHandle<()>>,
+}
+
+/// Everything that outlives a boot.
+#[derive(Default)]
+pub struct Elsewhere {
+    groups: RefCell<Vec<Group>>,
+    /// The broker's time.
+    pub time: Cell<u64>,
+    pub broker_stopped: Cell<bool>,
+    pub destinations_hang: Cell<bool>,
+    /// What destinations have received, as `target payload amount`.
+    pub sent: RefCell<Vec<String>>,
+    epoch: Cell<u64>,
+    draws: Cell<u64>,
+}
+
+/// Runs a test on the usual policy.
+pub fn test(body: impl AsyncFnOnce(World)) {
+    test_with(policy(), body);
+}
+
+pub fn test_with<T>(policy: Policy, body: impl AsyncFnOnce(World) -> T) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    tokio::task::LocalSet::new()
+        .block_on(&runtime, async { body(World::boot(&policy, Rc::default()).unwrap()).await })
+}
+
+/// Lets everything that can happen within a few of the broker's turns happen.
+pub async fn settle() {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+}
+
+impl World {
+    fn boot(policy: &Policy, outside: Rc<Elsewhere>) -> Result<Self, String> {
+        let mut admitted = admission::admit(policy).map_err(|rejection| rejection.to_string())?;
+        // Proving the formal level for every test would be slow, and admission has tests of its own.
+        let rules = Rc::get_mut(&mut admitted.rules).unwrap();
+        for (tool, capability) in ["trusted", "narrow"]
+            .into_iter()
+            .flat_map(|tool| Capability::ALL.map(|capability| (tool, capability)))
+        {
+            rules.preapprovals.push(Preapproval {
+                tool: tool.into(),
+                capability,
+                target: "*".into(),
+                cap: Some(CAP),
+            });
+        }
+        let runtime =
+            Rc::new(Host { outside: outside.clone(), start: tokio::time::Instant::now() });
+        let audit_key = Rc::new(SecretKey::from_seed(random(&*runtime)));
+        let (mut reader, mut state) = (Reader::new(Secret(STATE_KEY)), State::default());
+        for group in outside.groups.borrow().clone() {
+            reader
+                .read(group, |entry| {
+                    if let Entry::Change(change) = entry { state.replay(change) } else { Ok(()) }
+                })
+                .unwrap();
+        }
+        let head = reader.head();
+        let first = outside.boot_record(&audit_key, head.checkpoint.root);
+        let id = BootId { instance: INSTANCE.into(), audit_key: audit_key.public() };
+        let writer = reader.into_writer(&head, INSTANCE, audit_key.public()).unwrap();
+        let journal = Journal::new(runtime.clone(), audit_key, writer, outside.time.get());
+        let gate = Gate::boot(admitted.rules.clone(), state, id, journal.clock(), Some(first))?;
+        let link = Rc::new(spawn_local(outside.clone().broker(journal.clone())));
+        let dispatcher = Dispatcher::new(
+            runtime,
+            admitted,
+            gate,
+            journal,
+            2 << 30,
+            Box::new(Destinations(outside.clone())),
+        );
+        Ok(Self { dispatcher, outside, link })
+    }
+
+    /// Loses whatever is not durable, and boots another image.
+    pub fn reboot(&self, policy: &Policy) -> Result<Self, String> {
+        self.link.abort();
+        Self::boot(policy, self.outside.clone())
+    }
+
+    pub async fn ask(&self, principal: u8, request: Request) -> Result<owner::Reply, Refusal> {
+        self.dispatcher.serve(&key(principal).public(), request).await.unwrap()
+    }
+
+    pub async fn cell(&self, name: &str) -> Id {
+        self.cell_with(Terms { name: name.into(), ..Terms::default() }).await
+    }
+
+    pub async fn cell_with(&self, terms: Terms) -> Id {
+        self.try_cell(OWNER, terms).await.unwrap().id
+    }
+
+    pub async fn try_cell(&self, principal: u8, terms: Terms) -> Result<CellView, Refusal> {
+        let request = Request::NewCell {
+            terms,
+            key: self.outside.draw().id(),
+            secret: Secret(self.outside.draw()),
+        };
+        let owner::Reply::Cells(mut cells) = self.ask(principal, request).await? else { panic!() };
+        Ok(cells.remove(0))
+    }
+
+    pub async fn control(&self, cell: Option<&str>, control: Control) -> Result<(), Refusal> {
+        self.ask(OWNER, Request::Control { cell: cell.map(Into::into), control }).await.map(|_| ())
+    }
+
+    pub fn view(&self, cell: Id) -> CellView {
+        self.dispatcher.gate().cell(cell).unwrap().view(cell)
+    }
+
+    pub async fn put(&self, collection: &str, key: &str, value: &str) {
+        let value = value.as_bytes().to_vec().into();
+        self.ask(OWNER, Request::Put { collection: collection.into(), key: key.into(), value })
+            .await
+            .unwrap();
+    }
+
+    pub async fn get(&self, collection: &str, key: &str) -> Option<String> {
+        let reply =
+            self.ask(OWNER, Request::Get { collection: collection.into(), key: key.into() }).await;
+        let Ok(owner::Reply::Value(value)) = reply else { panic!("{reply:?}") };
+        value.map(|value| String::from_utf8(value.into_vec()).unwrap())
+    }
+
+    pub async fn try_call(
+        &self,
+        cell: Id,
+        tool: &str,
+        arguments: &str,
+        idempotency_key: Option<&str>,
+    ) -> Result<Reply, Unavailable> {
+        let request = engine::Request {
+            cell,
+            tool,
+            arguments,
+            idempotency_key,
+            waiting: &|_| (),
+            cancel: &tokio::sync::Notify::new(),
+        };
+        Ok(self.dispatcher.call(request).await?.unwrap())
+    }
+
+    pub async fn call(&self, cell: Id, tool: &str, script: &str) -> Reply {
+        self.try_call(cell, tool, &json!({ "script": script }).to_string(), None).await.unwrap()
+    }
+
+    /// Starts a call without waiting for it.
+    pub fn start(&self, cell: Id, tool: &str, script: &str) -> JoinHandle<Reply> {
+        let (world, tool, script) = (self.clone(), tool.to_owned(), script.to_owned());
+        spawn_local(async move { world.call(cell, &tool, &script).await })
+    }
+
+    /// The effects that wait, once all that can have come.
+    pub async fn waiting(&self, approver: u8) -> Vec<Intent> {
+        settle().await;
+        let Ok(owner::Reply::Approvals(ids)) = self.ask(approver, Request::Approvals).await else {
+            panic!()
+        };
+        let mut intents = Vec::new();
+        for id in ids {
+            let Ok(owner::Reply::Approval { intent, .. }) =
+                self.ask(approver, Request::Approval(id)).await
+            else {
+                panic!()
+            };
+            intents.push(intent);
+        }
+        intents.sort_by_key(|intent| intent.call);
+        intents
+    }
+
+    pub async fn decide(
+        &self,
+        approver: u8,
+        intent: &Intent,
+        approve: bool,
+    ) -> Result<(), Refusal> {
+        self.ask(
+            approver,
+            Request::Decide(key(approver).sign(Decision { intent: intent.clone(), approve })),
+        )
+        .await
+        .map(|_| ())
+    }
+}
+
+impl Elsewhere {
+    /// The durable log.
+    pub fn events(&self) -> Vec<Event> {
+        let lines = self.export();
+        let records = lines.lines().filter_map(|line| match serde_json::from_str(line).unwrap() {
+            anchorite_audit::export::Line::Entry { record, .. } => Some(record.event),
+            _ => None,
+        });
+        records.collect()
+    }
+
+    pub fn export(&self) -> String {
+        let mut bytes = Vec::new();
+        let mut exporter = Exporter::new(&mut bytes, INSTANCE, Secret(STATE_KEY)).unwrap();
+        self.groups.borrow().iter().for_each(|group| exporter.group(group.clone()).unwrap());
+        exporter.finish(&key(BROKER), self.time.get()).unwrap();
+        String::from_utf8(bytes).unwrap()
+    }
+
+    /// Acts only once everything else waits, so that how much work there is does not change its order.
+    async fn broker(self: Rc<Self>, journal: Rc<Journal>) {
+        let serve = async {
+            loop {
+                let mut next = Some(journal.next_frame().await);
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                while self.broker_stopped.get() {
+                    settle().await;
+                }
+                while let Some(frame) = next {
+                    if let link::Request::Append(group) =
+                        anchorite_wire::decode(&frame[4..]).unwrap()
+                    {
+                        self.groups.borrow_mut().push(group);
+                    }
+                    journal.acknowledge(Ack { requests: 1, time: self.time.get() }).unwrap();
+                    next = until(async {}, journal.next_frame()).await;
+                }
+            }
+        };
+        let watch = async {
+            loop {
+                journal.stall().await;
+            }
+        };
+        until(watch, serve).await;
+    }
+
+    fn boot_record(&self, audit_key: &SecretKey, root: Digest) -> Event {
+        self.epoch.update(|epoch| epoch + 1);
+        let (instance, zero, public) = (INSTANCE.to_owned(), Digest::default(), audit_key.public());
+        let boot = key(BROKER).sign(Boot {
+            instance: instance.clone(),
+            epoch: self.epoch.get(),
+            audit_key: public,
+            root,
+            time: 0,
+        });
+        let (role, cell, virtual_key) = (Role::BrokerClient, None, None);
+        let binding = audit_key.sign(Binding {
+            role,
+            nonce: zero,
+            exporter: zero,
+            tls_key: zero,
+            audit_key: public,
+            instance,
+            cell,
+            virtual_key,
+            head: zero,
+        });
+        Event::Boot {
+            attestation: Box::new(Attestation {
+                kind: Tee::None,
+                evidence: Vec::new(),
+                binding,
+                boot,
+            }),
+            policy: zero,
+        }
+    }
+
+    fn draw(&self) -> Digest {
+        self.draws.update(|draws| draws + 1);
+        hash(&[&self.draws.get().to_be_bytes()])
+    }
+}
+
+/// What tests ask of a reply.
+pub trait Expect {
+    /// The lines that the tool printed, joined with spaces.
+    fn ok(self) -> String;
+    fn refused(self, rule: Rule) -> String;
+    fn failed(self) -> String;
+}
+
+impl Expect for Reply {
+    #[track_caller]
+    fn ok(self) -> String {
+        assert_eq!(self.end, End::Succeeded, "{}", self.text);
+        Vec::from_iter(self.text.lines()).join(" ")
+    }
+
+    #[track_caller]
+    fn refused(self, rule: Rule) -> String {
+        assert_eq!(self.end, End::Refused(rule), "{}", self.text);
+        self.text
+    }
+
+    #[track_caller]
+    fn failed(self) -> String {
+        assert_eq!(self.end, End::Failed, "{}", self.text);
+        self.text
+    }
+}
+
+struct Host {
+    outside: Rc<Elsewhere>,
+    start: tokio::time::Instant,
+}
+
+impl Runtime for Host {
+    fn spawn(&self, task: Task<'static>) {
+        spawn_local(task);
+    }
+
+    fn uptime(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    fn sleep(&self, duration: Duration) -> Task<'static> {
+        Box::pin(tokio::time::sleep(duration))
+    }
+
+    fn random(&self, bytes: &mut [u8]) {
+        bytes
+            .chunks_mut(32)
+            .for_each(|chunk| chunk.copy_from_slice(&self.outside.draw().0[..chunk.len()]));
+    }
+}
+
+struct Destinations(Rc<Elsewhere>);
+
+impl Outside for Destinations {
+    fn send<'a>(&'a self, request: &'a Cleared) -> Task<'a, Delivery> {
+        let effect = request.effect();
+        let logged = |event: &Event| matches!(event, Event::Effect { intent, .. } if *intent == Some(request.intent()));
+        assert!(
+            self.0.events().iter().any(logged),
+            "a request was sent before its intent was durable"
+        );
+        self.0.sent.borrow_mut().push(format!(
+            "{} {} {}",
+            effect.target,
+            String::from_utf8_lossy(&effect.payload),
+            effect.amount
+        ));
+        Box::pin(async move {
+            if self.0.destinations_hang.get() {
+                std::future::pending::<()>().await;
+            }
+            if effect.payload == b"unreachable" {
+                Delivery::NotSent("no-route".into())
+            } else {
+                Delivery::Answered(b"reply".into())
+            }
+        })
+    }
+}

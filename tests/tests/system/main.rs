@@ -1,0 +1,15 @@
+//! The real image, booted under QEMU's emulation, through the commands that a user types.
+
+mod approvals;
+mod audit;
+mod clients;
+mod durability;
+mod governing;
+mod projects;
+mod protocol;
+mod tools;
+
+/// Runs a future of the client library.
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+}
