@@ -24,6 +24,7 @@ const FILES: &[(&str, &str)] = recipe_files![
     "patches/1-flash-layout.patch",
     "patches/2-no-option-roms.patch",
     "patches/3-measure-without-acpi.patch",
+    "patches/4-no-build-path.patch",
 ];
 
 /// Names this version of the script, the patches and our package.
