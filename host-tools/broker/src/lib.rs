@@ -1,14 +1,12 @@
 //! The owner's broker: gives a guest its state and keeps its log.
 
+pub mod export;
 mod server;
 mod store;
 
-use std::io::Write;
 use std::time::SystemTime;
 
-use anchorite_audit::export::Exporter;
 use anchorite_wire::Time;
-use anchorite_wire::keys::SecretKey;
 
 pub use crate::server::{Broker, TestBoot};
 pub use crate::store::Store;
@@ -30,20 +28,11 @@ pub enum Error {
     Io(#[from] std::io::Error),
 }
 
-/// Writes an instance's whole log, and returns the number of records. The broker may be running.
-pub fn export(
-    store: &std::path::Path,
-    instance: &str,
-    key: &SecretKey,
-    out: impl Write,
-) -> Result<u64, Error> {
-    // The time is taken first: everything acknowledged by then is in the view.
-    let time = now();
-    store::inspect(store, |view| {
-        let mut exporter = Exporter::new(out, instance, view.instance(instance)?.state_key)?;
-        view.groups(instance, 0)?.try_for_each(|group| Ok::<_, Error>(exporter.group(group?)?))?;
-        Ok(exporter.finish(key, time)?)
-    })
+impl Error {
+    /// Whether another process has the store open.
+    pub fn is_busy(&self) -> bool {
+        matches!(self, Self::Store(redb::Error::DatabaseAlreadyOpen))
+    }
 }
 
 /// This machine's calendar time.

@@ -40,15 +40,19 @@ pub struct TestBoot {
 
 impl Broker {
     /// `report` hears of each failure that is not a mere lost connection.
-    pub async fn serve(self, listener: TcpListener, report: fn(&Error)) -> io::Result<Infallible> {
-        let (broker, acceptor) = (Arc::new(self), Arc::new(Acceptor::new(random()?)?));
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        report: fn(&Error),
+    ) -> io::Result<Infallible> {
+        let acceptor = Arc::new(Acceptor::new(random()?)?);
         loop {
             // Running out of descriptors passes, as strangers time out.
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (broker, acceptor) = (broker.clone(), acceptor.clone());
+            let (broker, acceptor) = (self.clone(), acceptor.clone());
             tokio::spawn(async move {
                 match broker.connection(&acceptor, stream).await {
                     Err(Error::Io(_)) => {}

@@ -7,10 +7,7 @@ use anchorite_wire::attestation::Boot;
 use anchorite_wire::fixed::Hex;
 use anchorite_wire::keys::{PublicKey, Secret};
 use anchorite_wire::{Time, decode, encode};
-use redb::{
-    Builder, ConcurrencyMode, Database, DatabaseError, ReadTransaction, ReadableDatabase,
-    ReadableTable, TableDefinition,
-};
+use redb::{Builder, Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -54,7 +51,12 @@ impl Store {
     }
 
     pub fn view(&self) -> Result<View, Error> {
-        View::of(&self.0)
+        let read = self.0.begin_read()?;
+        let version = read.open_table(FORMAT)?.get("version")?.map(|version| version.value());
+        match version.ok_or_else(|| Error::Damaged("it has no version".into()))? {
+            VERSION => Ok(View(read)),
+            other => Err(Error::Version(other)),
+        }
     }
 
     /// Gives `audit_key` the next epoch, which fences every earlier boot.
@@ -110,25 +112,7 @@ impl Store {
     }
 }
 
-/// Reads a store that a broker may be writing.
-pub fn inspect<T>(path: &Path, read: impl FnOnce(&View) -> Result<T, Error>) -> Result<T, Error> {
-    match builder().open_read_only(path) {
-        // A broker that was killed leaves the file to be recovered, which only a writer can do.
-        Err(DatabaseError::RepairAborted) => read(&Store::open(path)?.view()?),
-        other => read(&View::of(&other?)?),
-    }
-}
-
 impl View {
-    fn of(database: &impl ReadableDatabase) -> Result<Self, Error> {
-        let read = database.begin_read()?;
-        let version = read.open_table(FORMAT)?.get("version")?.map(|version| version.value());
-        match version.ok_or_else(|| Error::Damaged("it has no version".into()))? {
-            VERSION => Ok(Self(read)),
-            other => Err(Error::Version(other)),
-        }
-    }
-
     pub fn instance(&self, name: &str) -> Result<Instance, Error> {
         instance(&self.0.open_table(INSTANCES)?, name)
     }
@@ -160,7 +144,8 @@ impl Instance {
 
 fn builder() -> Builder {
     let mut builder = Builder::new();
-    builder.set_concurrency_mode(ConcurrencyMode::SingleWriter).set_cache_size(16 << 20);
+    // Sharing the file with readers in other processes would take a second flush for each commit.
+    builder.set_cache_size(16 << 20);
     builder
 }
 

@@ -38,6 +38,11 @@ impl TestState {
         self.path("broker.redb")
     }
 
+    /// Where a running broker offers the log.
+    pub fn export_socket(&self) -> PathBuf {
+        self.path("export.sock")
+    }
+
     pub fn broker_key(&self) -> Result<SecretKey> {
         keys::read(&self.path("broker.key"))
     }

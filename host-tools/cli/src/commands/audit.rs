@@ -1,7 +1,7 @@
 //! `audit`: exporting the log, and checking an export.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal as _, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal as _, Write};
 use std::path::{Path, PathBuf};
 
 use anchorite_audit::verify::{self, Verified};
@@ -37,9 +37,7 @@ impl Audit {
                 let lines = String::from_utf8(lines)?;
                 output.report(json!({ "records": records, "export": lines }), lines.trim_end())
             }
-            Self::Export => {
-                export(BufWriter::with_capacity(1 << 16, io::stdout().lock())).map(|_| ())
-            }
+            Self::Export => export(io::stdout().lock()).map(|_| ()),
             Self::Verify { file, pins } => check(output, &file, pins.as_deref()),
         }
     }
@@ -48,7 +46,13 @@ impl Audit {
 fn export(out: impl Write) -> Result<u64> {
     let state = TestState::of(&Project::here()?.root);
     ensure!(state.exists(), "this project has never run, so it has no log");
-    Ok(anchorite_broker::export(&state.store(), INSTANCE, &state.broker_key()?, out)?)
+    Ok(anchorite_broker::export::write(
+        &state.store(),
+        &state.export_socket(),
+        INSTANCE,
+        &state.broker_key()?,
+        out,
+    )?)
 }
 
 fn check(output: Output, file: &Path, pins: Option<&Path>) -> Result<()> {

@@ -5,6 +5,7 @@ use std::io::{self, BufRead as _, Write as _};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use anchorite_broker::{Broker, Store, TestBoot};
 use anchorite_project::test_state::{INSTANCE, TestState};
@@ -58,15 +59,23 @@ pub async fn serve() -> Result<()> {
     let token = Secret(io::stdin().lines().next().context("no token was given")??.parse()?);
     let state = TestState::of(Path::new(""));
     let store = Store::open(&state.store()).map_err(|error| {
-        anyhow!("cannot open {}: {error}\n  help: restore it, or start again with `anchorite run --fresh`", state.store().display())
+        let help = if error.is_busy() {
+            "try again once its export has ended"
+        } else {
+            "restore it, or start again with `anchorite run --fresh`"
+        };
+        anyhow!("cannot open {}: {error}\n  help: {help}", state.store().display())
     })?;
-    let broker = Broker {
+    let broker = Arc::new(Broker {
         store,
         key: state.broker_key()?,
         admits: TestBoot { instance: INSTANCE.into(), token },
-    };
+    });
+    let report: fn(&_) = |error| note(format_args!("broker: {error}"));
+    anchorite_broker::export::offer(broker.clone(), &state.export_socket(), report)
+        .context("cannot offer the log")?;
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     writeln!(io::stdout(), "{}", listener.local_addr()?)?;
-    let Err(error) = broker.serve(listener, |error| note(format_args!("broker: {error}"))).await;
+    let Err(error) = broker.serve(listener, report).await;
     Err(error.into())
 }
