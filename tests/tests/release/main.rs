@@ -56,8 +56,8 @@ fn blob_path(layout: &str, digest: &str) -> PathBuf {
 /// Passes on what a test needs, or reports the test as skipped where Cargo does not hide it.
 fn or_skip<T>(needed: Option<T>, reason: &str) -> Option<T> {
     if needed.is_none() {
-        let test = std::thread::current();
-        writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap()).unwrap();
+        let (test, mut uncaptured) = (std::thread::current(), std::io::stderr());
+        writeln!(uncaptured, "SKIPPED {}: {reason}", test.name().unwrap()).unwrap();
     }
     needed
 }
