@@ -42,7 +42,8 @@ static const char *word(char **rest) {
   if (next == NULL) return "";
   if (next[0] == '@') {
     size_t length = strtoul(next + 1, NULL, 10);
-    return memset(calloc(length + 1, 1), 'x', length);
+    kept = calloc(length + 1, 1);
+    return memset(kept, 'x', length);
   }
   return strcmp(next, "$") == 0 ? answer : next;
 }

@@ -51,7 +51,7 @@ pub struct Welcome {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Append(Group),
+    Append(Box<Group>),
     /// Asks only for the time, and whether this guest is still the instance's newest.
     Tick,
 }

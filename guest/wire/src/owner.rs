@@ -58,7 +58,7 @@ pub enum Reply {
     Value(Option<ByteBuf>),
     Keys(Vec<String>),
     Approvals(Vec<Id>),
-    Approval { intent: Intent, cell_name: String, salt: Salt, payload: ByteBuf },
+    Approval { intent: Box<Intent>, cell_name: String, salt: Salt, payload: ByteBuf },
 }
 
 /// What a cell may do. They are fixed when it is made.

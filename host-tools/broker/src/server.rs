@@ -98,7 +98,7 @@ impl Broker {
             let (mut groups, mut requests) = (Vec::new(), 0);
             while requests == 0 || (requests < BATCH && has_more(link).await) {
                 if let Request::Append(group) = link::receive(link, FRAME_BYTES).await? {
-                    groups.push(group);
+                    groups.push(*group);
                 }
                 requests += 1;
             }

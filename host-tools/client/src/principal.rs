@@ -86,7 +86,7 @@ impl Principal {
                 "the effect that it shows is not the one that it asks to have signed".into(),
             ));
         }
-        Ok(Waiting { intent, cell_name, payload: payload.into_vec() })
+        Ok(Waiting { intent: *intent, cell_name, payload: payload.into_vec() })
     }
 
     pub async fn decide(&mut self, intent: Intent, approve: bool) -> Result<(), Error> {

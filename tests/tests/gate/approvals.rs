@@ -3,7 +3,7 @@
 use anchorite_audit::record::{End, Event, Rule};
 use anchorite_tests::assert_has;
 use anchorite_wire::effect::Op;
-use anchorite_wire::owner::{Control, Decision, Intent, Request, Terms};
+use anchorite_wire::owner::{Control, Decision, Intent, Request};
 
 use crate::policy::{APPROVER, CLERK, OWNER, key};
 use crate::world::{CAP, Expect as _, settle, test};
@@ -11,8 +11,7 @@ use crate::world::{CAP, Expect as _, settle, test};
 #[test]
 fn each_irreversible_capability_waits_and_silence_denies() {
     test(async |world| {
-        let cell =
-            world.cell_with(Terms { name: "agent".into(), money: 5, ..Terms::default() }).await;
+        let cell = world.cell_with_money("agent", 5).await;
         let scripts = [
             "erase public k",
             "overwrite public k v",
@@ -60,8 +59,7 @@ fn a_decision_is_logged_with_its_signature_and_used_once() {
 #[test]
 fn a_decision_is_bound_to_every_part_of_its_intent() {
     test(async |world| {
-        let cell =
-            world.cell_with(Terms { name: "agent".into(), money: 50, ..Terms::default() }).await;
+        let cell = world.cell_with_money("agent", 50).await;
         let _call = world.start(cell, "puppet", "pay bank 5 rent");
         let intent = world.waiting(OWNER).await.remove(0);
         let changes: [fn(&mut Intent); 9] = [
@@ -139,7 +137,8 @@ fn the_gate_checks_again_after_the_wait() {
             world.decide(OWNER, &intent, true).await.unwrap();
             call.await.unwrap().refused(rule);
         }
-        assert_eq!((world.outside.sent.borrow().len(), world.get("public", "k").await), (0, None));
+        assert_eq!(world.get("public", "k").await, None);
+        assert!(world.outside.sent.borrow().is_empty());
     });
 }
 
@@ -173,8 +172,7 @@ fn cancelling_or_stopping_withdraws_the_request() {
 #[test]
 fn a_payment_over_the_cap_waits() {
     test(async |world| {
-        let cell =
-            world.cell_with(Terms { name: "agent".into(), money: 100, ..Terms::default() }).await;
+        let cell = world.cell_with_money("agent", 100).await;
         world.call(cell, "trusted", &format!("pay bank {CAP}")).await.ok();
         world.call(cell, "trusted", &format!("pay bank {}", CAP + 1)).await.refused(Rule::Denied);
     });

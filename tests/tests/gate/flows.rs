@@ -60,13 +60,7 @@ fn a_refusal_names_both_labels_and_the_read_that_is_in_the_way() {
 #[test]
 fn a_read_needs_clearance_and_a_refused_one_teaches_nothing() {
     test(async |world| {
-        let cell = world
-            .cell_with(Terms {
-                name: "low".into(),
-                clearance: Some(" confidential // a ".into()),
-                ..Terms::default()
-            })
-            .await;
+        let cell = world.cell_cleared_for("low", " confidential // a ").await;
         for script in ["get beta k", "list beta"] {
             assert_has(
                 &world.call(cell, "puppet", script).await.refused(Rule::ReadUp),
@@ -81,13 +75,7 @@ fn a_read_needs_clearance_and_a_refused_one_teaches_nothing() {
 fn a_write_upward_is_blind() {
     test(async |world| {
         world.put("secret", "there", "old").await;
-        let cell = world
-            .cell_with(Terms {
-                name: "low".into(),
-                clearance: Some("PUBLIC".into()),
-                ..Terms::default()
-            })
-            .await;
+        let cell = world.cell_cleared_for("low", "PUBLIC").await;
         for script in [
             "put secret there new",
             "put secret fresh new",
@@ -120,8 +108,7 @@ fn a_staged_write_is_checked_again_when_it_takes_effect() {
 #[test]
 fn a_request_is_checked_again_when_it_is_sent_and_its_money_comes_back() {
     test(async |world| {
-        let cell =
-            world.cell_with(Terms { name: "payer".into(), money: 5, ..Terms::default() }).await;
+        let cell = world.cell_with_money("payer", 5).await;
         let payment = world.start(cell, "trusted", "pay bank 5");
         world.start(cell, "trusted", "spin 30000;get secret k").await.unwrap().ok();
         payment.await.unwrap().refused(Rule::WriteDown);

@@ -4,7 +4,7 @@ use anchorite_audit::record::{Event, Outcome, Rule};
 use anchorite_dispatch::engine::Unavailable;
 use anchorite_labels::SchemeSpec;
 use anchorite_tests::assert_has;
-use anchorite_wire::owner::{Request, Terms};
+use anchorite_wire::owner::Request;
 
 use crate::policy::{OWNER, policy};
 use crate::world::{Expect as _, settle, test};
@@ -12,8 +12,7 @@ use crate::world::{Expect as _, settle, test};
 #[test]
 fn labels_budgets_data_and_undo_history_survive_a_reboot() {
     test(async |world| {
-        let cell =
-            world.cell_with(Terms { name: "agent".into(), money: 9, ..Terms::default() }).await;
+        let cell = world.cell_with_money("agent", 9).await;
         world.put("secret", "k", "old").await;
         world
             .call(cell, "trusted", "pay bank 4;create case-1;put case-1 k v;put secret k new")
@@ -65,8 +64,7 @@ fn without_the_broker_nothing_is_answered_or_sent_and_with_it_work_goes_on() {
 #[test]
 fn a_request_in_flight_at_a_crash_is_logged_as_unknown_and_not_tried_again() {
     test(async |world| {
-        let cell =
-            world.cell_with(Terms { name: "agent".into(), money: 9, ..Terms::default() }).await;
+        let cell = world.cell_with_money("agent", 9).await;
         world.outside.destinations_hang.set(true);
         let _payment = world.start(cell, "trusted", "pay bank 4");
         settle().await;

@@ -2,7 +2,7 @@
 
 use anchorite_audit::record::{End, Rule};
 use anchorite_tests::assert_has;
-use anchorite_wire::owner::{Reply, Request, Terms, Undone};
+use anchorite_wire::owner::{Reply, Request, Undone};
 
 use crate::policy::{CLERK, OWNER};
 use crate::world::{Expect as _, World, test};
@@ -130,13 +130,7 @@ fn a_blind_writer_has_an_allowance_that_shows_nothing_of_the_room_there_is() {
 #[test]
 fn rollback_says_what_it_can_no_longer_reach_or_may_not() {
     test(async |world| {
-        let cell = world
-            .cell_with(Terms {
-                name: "a".into(),
-                clearance: Some("INTERNAL".into()),
-                ..Terms::default()
-            })
-            .await;
+        let cell = world.cell_cleared_for("a", "INTERNAL").await;
         for script in
             ["put public k @600000", "put public k @600000", "put public k small", "put secret k v"]
         {
@@ -221,13 +215,7 @@ fn rollback_goes_newest_first_and_never_overwrites_a_later_writer() {
 #[test]
 fn rollback_below_the_cells_label_needs_a_declassifier() {
     test(async |world| {
-        let cell = world
-            .cell_with(Terms {
-                name: "a".into(),
-                clearance: Some("INTERNAL".into()),
-                ..Terms::default()
-            })
-            .await;
+        let cell = world.cell_cleared_for("a", "INTERNAL").await;
         world.call(cell, "puppet", "put public k v").await.ok();
         world.call(cell, "puppet", "get internal k").await.ok();
         assert_eq!(rollback(&world, "a", 1, false).await, [("k@1".into(), Undone::WriteDown)]);

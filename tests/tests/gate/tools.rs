@@ -2,7 +2,6 @@
 
 use anchorite_audit::record::{Event, Rule};
 use anchorite_tests::assert_has;
-use anchorite_wire::owner::Terms;
 use anchorite_wire::policy::Flavour;
 
 use crate::policy::{OWNER, policy};
@@ -11,8 +10,7 @@ use crate::world::{Expect as _, settle, test, test_with};
 #[test]
 fn an_undeclared_target_is_refused_for_every_capability() {
     test(async |world| {
-        let cell =
-            world.cell_with(Terms { name: "agent".into(), money: 5, ..Terms::default() }).await;
+        let cell = world.cell_with_money("agent", 5).await;
         let scripts = [
             "get internal k",
             "put public k v",

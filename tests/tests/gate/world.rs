@@ -131,6 +131,19 @@ impl World {
         self.cell_with(Terms { name: name.into(), ..Terms::default() }).await
     }
 
+    pub async fn cell_cleared_for(&self, name: &str, clearance: &str) -> Id {
+        self.cell_with(Terms {
+            name: name.into(),
+            clearance: Some(clearance.into()),
+            ..Terms::default()
+        })
+        .await
+    }
+
+    pub async fn cell_with_money(&self, name: &str, money: u64) -> Id {
+        self.cell_with(Terms { name: name.into(), money, ..Terms::default() }).await
+    }
+
     pub async fn cell_with(&self, terms: Terms) -> Id {
         self.try_cell(OWNER, terms).await.unwrap().id
     }
@@ -208,7 +221,7 @@ impl World {
             else {
                 panic!()
             };
-            intents.push(intent);
+            intents.push(*intent);
         }
         intents.sort_by_key(|intent| intent.call);
         intents
@@ -261,7 +274,7 @@ impl Elsewhere {
                     if let link::Request::Append(group) =
                         anchorite_wire::decode(&frame[4..]).unwrap()
                     {
-                        self.groups.borrow_mut().push(group);
+                        self.groups.borrow_mut().push(*group);
                     }
                     journal.acknowledge(Ack { requests: 1, time: self.time.get() }).unwrap();
                     next = until(async {}, journal.next_frame()).await;

@@ -264,7 +264,7 @@ impl Inner {
 
     fn next_frame(&mut self, key: &SecretKey) -> Option<Rc<Vec<u8>>> {
         if self.sent == self.unacknowledged.len() && self.sent < IN_FLIGHT && self.has_news() {
-            let group = (self.writer.unsealed() > 0).then(|| self.writer.seal(key));
+            let group = (self.writer.unsealed() > 0).then(|| Box::new(self.writer.seal(key)));
             let head = group.as_ref().map(|group| group.checkpoint.chain);
             self.unacknowledged.push_back((
                 Rc::new(link::frame(&group.map_or(Request::Tick, Request::Append))),

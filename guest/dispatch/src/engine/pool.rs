@@ -32,13 +32,14 @@ impl Pool {
         })
     }
 
-    /// Waits for room for new work. It takes at most half of what is free, so that large work that
-    /// lingers leaves room for smaller, and a cell holds at most half the pool, so that it leaves room
-    /// for others. Work that is alone may take more.
+    /// Waits for room for new work. A cell's share is half the pool, which leaves room for other cells.
+    /// Work takes at most half of what is left, of the pool and of the share, so that large work that
+    /// lingers leaves room for smaller. Work that is alone may take more.
     pub async fn take(self: &Rc<Self>, cell: Id, bytes: usize) -> Lease {
         let fair = |free| {
             let held = self.held.borrow().get(&cell).copied().unwrap_or(0);
-            free == self.size || (bytes <= free / 2 && (held == 0 || held + bytes <= self.size / 2))
+            free == self.size
+                || (bytes <= free / 2 && (held == 0 || held + 2 * bytes <= self.size / 2))
         };
         self.take_when(cell, bytes, fair).await
     }
@@ -97,7 +98,8 @@ mod tests {
         let at_once = |cell, bytes| until(async {}, pool.take(Hex([cell; 8]), bytes));
         let first = at_once(1, 40).await.unwrap();
         assert!(at_once(2, 40).await.is_none());
-        assert!(at_once(1, 20).await.is_none());
+        assert!(at_once(1, 10).await.is_none());
+        assert!(at_once(1, 5).await.is_some());
         assert!(at_once(2, 20).await.is_some());
         assert!(until(async {}, pool.take_more(Hex([1; 8]), 60)).await.is_some());
         drop(first);

@@ -83,7 +83,7 @@ impl Gate {
         let pending = self.waiting(approver, id)?;
         let (call, cell) = self.running(pending.call);
         Ok(Reply::Approval {
-            intent: pending.intent.clone(),
+            intent: Box::new(pending.intent.clone()),
             cell_name: cell.terms().name.clone(),
             salt: call.salts.effects,
             payload: pending.effect.payload.clone().into(),
