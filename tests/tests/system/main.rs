@@ -7,6 +7,7 @@ mod durability;
 mod governing;
 mod projects;
 mod protocol;
+mod stored;
 mod tools;
 
 /// Runs a future of the client library.

@@ -1,0 +1,10 @@
+{
+  "version": 1,
+  "voucher": {
+    "signer": "ed25519:396287d87eabae12e988ea976d01312e3c82ab2d0c4e946f608bf9a03679bc00",
+    "level": "tested",
+    "manifest": "af69e0e3d7384705c704f5ee590386684d10933e8e60051b5f53014c96932eed",
+    "code": "b9fdbbc0d2bb2b6a1f8c6ab033da354f4d9979c9ea160dd772e18ec0a646c756"
+  },
+  "signature": "9c6d29939fa287105d0074ce3d75ca09a51b037c945ebfcfe5a89ad78e4508d06d3340faa7f43a37570562815b14fce2fe5e7a25e3c1cd23054a75dc009b4303"
+}

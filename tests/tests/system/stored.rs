@@ -1,0 +1,50 @@
+//! What users stored with earlier versions of the formats still opens, whole.
+
+use std::process::Command;
+
+use anchorite_audit::receipt::Receipt;
+use anchorite_project::test_state::TestState;
+use anchorite_tests::{Project, Ran, assert_has, repository};
+
+#[test]
+fn version_1_of_every_format_opens() {
+    let project = Project::starter();
+    let mut copy = Command::new("cp");
+    copy.arg("-R").arg(repository().join("tests/stored/1/.")).arg(&project.root);
+    Ran::of(copy, b"").ok();
+
+    assert_has(&project.anchorite(&["tool", "check"]).ok(), &["tested", "formal"]);
+    let verified = project.json(&["audit", "verify", "log.jsonl", "--pins", "pins.json"]);
+    assert_eq!(verified["records"], 15);
+    let called: serde_json::Value = serde_json::from_str(&project.read("receipt.json")).unwrap();
+    let receipt: Receipt = serde_json::from_value(called["receipt"].clone()).unwrap();
+    receipt
+        .check(&receipt.key, "read_record", r#"{"id":"1"}"#, called["result"].as_str().unwrap())
+        .unwrap();
+    assert_has(
+        &project.read("log.jsonl"),
+        &[&receipt.key.to_string(), &receipt.record.leaf().to_string()],
+    );
+
+    let state = TestState::of(&project.root);
+    state.prepare().unwrap();
+    std::fs::copy(project.root.join("broker.redb"), state.store()).unwrap();
+    let booted = project.boot();
+    let entries = |export: &str| {
+        Vec::from_iter(
+            export.lines().filter(|line| line.starts_with("{\"entry\"")).map(String::from),
+        )
+    };
+    assert!(
+        entries(&project.anchorite(&["audit", "export"]).ok())
+            .starts_with(&entries(&project.read("log.jsonl")))
+    );
+
+    let vm = ["--cell", "cell.json", "--url", &booted.url, "--pins", ".anchorite/test/pins.json"];
+    project
+        .anchorite(&[&["call", "post_note", r#"{"text":"x"}"#], &vm[..]].concat())
+        .fails(1, &["read records/1"]);
+    let note = project.anchorite(&["data", "list", "notes"]).ok();
+    assert_eq!(project.anchorite(&["data", "get", "notes", note.trim()]).ok(), "kept");
+    assert_has(&project.anchorite(&["cell", "list"]).ok(), &["revoked"]);
+}
