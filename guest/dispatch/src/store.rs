@@ -183,14 +183,10 @@ impl Contents {
         undo: Undo,
     ) -> Option<()> {
         let key: Rc<str> = key.into();
-        let deletes_nothing = value.is_none() && self.get(collection, &key).is_none();
         let previous = self.set(collection, key.clone(), value)?;
         if let Undo::By { cell, call } = undo {
             let writer = self.writers.entry(cell).or_default();
             writer.latest = writer.latest.max(call);
-            if deletes_nothing {
-                return Some(());
-            }
         }
         if undo == Undo::Purge {
             self.forget(|past| &*past.collection == collection && past.key == key);
@@ -219,12 +215,19 @@ impl Contents {
         self.set(&past.collection, past.key, past.previous).map(|_| ())
     }
 
-    /// The writes of `cell` from call `from_call` on, newest first, each with whether a write that is
-    /// not among them came later.
-    pub fn writes_of(&self, cell: Id, from_call: u64) -> impl Iterator<Item = (&Past, u64, bool)> {
+    /// The writes of `cell` from call `from_call` on and below the version `before`, newest first, each
+    /// with whether a write that is not among them came later.
+    pub fn writes_of(
+        &self,
+        cell: Id,
+        from_call: u64,
+        before: u64,
+    ) -> impl Iterator<Item = (&Past, u64, bool)> {
         let mut overwritten = BTreeSet::new();
         self.history.iter().rev().filter_map(move |past| match past.undo {
-            Undo::By { cell: writer, call } if writer == cell && call >= from_call => {
+            Undo::By { cell: writer, call }
+                if writer == cell && call >= from_call && past.version < before =>
+            {
                 Some((past, call, overwritten.contains(&(&past.collection, &past.key))))
             }
             _ => {

@@ -59,8 +59,16 @@ impl Outgoing {
     }
 
     pub fn send_on(&mut self, connection: &Rc<Connection>) {
-        connection.enter(if self.source.is_some() { Phase::Working } else { Phase::Idle });
         self.connection = Some(connection.clone());
+        self.start_clock();
+    }
+
+    /// From now the peer has a limited time to read the chunks that are ready.
+    fn start_clock(&mut self) {
+        let Some(connection) = &self.connection else { return };
+        connection.enter(if self.source.is_some() { Phase::Working } else { Phase::Idle });
+        connection.unsent.update(|unsent| unsent + self.chunks.len());
+        self.chunks.iter_mut().for_each(|chunk| chunk.sender = Some(connection.clone()));
     }
 }
 
@@ -125,17 +133,12 @@ impl hyper::body::Body for Outgoing {
     ) -> Poll<Option<Result<Frame<Chunk>, Infallible>>> {
         if let (true, Some(source)) = (self.chunks.is_empty(), &mut self.source) {
             self.chunks = ready!(source.poll_next(context)).unwrap_or_default().into();
-            let phase = if self.chunks.is_empty() { Phase::Idle } else { Phase::Working };
-            self.connection.iter().for_each(|connection| connection.enter(phase));
-        }
-        let next = self.chunks.pop_front().map(|mut chunk| {
-            if let Some(connection) = self.connection.as_ref().filter(|_| chunk.lease.is_some()) {
-                connection.unsent.update(|chunks| chunks + 1);
-                chunk.sender = Some(connection.clone());
+            if self.chunks.is_empty() {
+                self.source = None;
             }
-            Ok(Frame::data(chunk))
-        });
-        Poll::Ready(next)
+            self.start_clock();
+        }
+        Poll::Ready(self.chunks.pop_front().map(|chunk| Ok(Frame::data(chunk))))
     }
 
     fn is_end_stream(&self) -> bool {

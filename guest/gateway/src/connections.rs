@@ -36,7 +36,7 @@ pub struct Connection {
     /// The session and request id of the call in progress, by which a client can cancel it.
     pub call: RefCell<Vec<u8>>,
     pub cancel: Notify,
-    /// The chunks of replies that hold memory until the peer reads them.
+    /// The chunks of replies that wait for the peer to read them.
     pub unsent: Cell<usize>,
     phase: Cell<Phase>,
     /// Sweeps since the phase began, or for a stranger since it connected.

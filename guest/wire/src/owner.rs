@@ -24,11 +24,7 @@ pub enum Request {
         cell: Option<String>,
         control: Control,
     },
-    Rollback {
-        cell: String,
-        from_call: u64,
-        declassify: bool,
-    },
+    Rollback(Rollback),
     Put {
         collection: String,
         key: String,
@@ -54,11 +50,20 @@ pub enum Request {
 pub enum Reply {
     Done,
     Cells(Vec<CellView>),
-    Rollback { undos: Vec<UndoView>, more: bool },
+    /// With `resume` there may be more: ask again from there.
+    Rollback {
+        undos: Vec<UndoView>,
+        resume: Option<Place>,
+    },
     Value(Option<ByteBuf>),
     Keys(Vec<String>),
     Approvals(Vec<Id>),
-    Approval { intent: Box<Intent>, cell_name: String, salt: Salt, payload: ByteBuf },
+    Approval {
+        intent: Box<Intent>,
+        cell_name: String,
+        salt: Salt,
+        payload: ByteBuf,
+    },
 }
 
 /// What a cell may do. They are fixed when it is made.
@@ -109,6 +114,22 @@ pub struct CellView {
     pub label: String,
     pub terms: Terms,
     pub used: Usage,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rollback {
+    pub cell: String,
+    /// Writes of earlier calls are left alone.
+    pub from_call: u64,
+    pub declassify: bool,
+    pub resume: Option<Place>,
+}
+
+/// How far a rollback has come: an area of the store, and a version in its history.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Place {
+    pub area: usize,
+    pub before: u64,
 }
 
 /// What a rollback did with one write or, if there is no key, with several.

@@ -4,7 +4,7 @@ use anchorite_audit::record::{Event, Outcome, Rule};
 use anchorite_dispatch::engine::Unavailable;
 use anchorite_labels::SchemeSpec;
 use anchorite_tests::assert_has;
-use anchorite_wire::owner::Request;
+use anchorite_wire::owner::{Request, Rollback};
 
 use crate::policy::{OWNER, policy};
 use crate::world::{Expect as _, settle, test};
@@ -27,7 +27,7 @@ fn labels_budgets_data_and_undo_history_survive_a_reboot() {
             &["case-1"],
         );
         world
-            .ask(OWNER, Request::Rollback { cell: "agent".into(), from_call: 1, declassify: false })
+            .ask(OWNER, Request::Rollback(Rollback { cell: "agent".into(), ..Rollback::default() }))
             .await
             .unwrap();
         let world = world.reboot(&policy()).unwrap();

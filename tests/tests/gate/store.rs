@@ -1,11 +1,35 @@
 //! Transactions, quotas, families and rollback.
 
 use anchorite_audit::record::{End, Rule};
+use anchorite_dispatch::refusal::Refusal;
 use anchorite_tests::assert_has;
-use anchorite_wire::owner::{Reply, Request, Undone};
+use anchorite_wire::owner::{Reply, Request, Rollback, Undone};
 
 use crate::policy::{CLERK, OWNER};
 use crate::world::{Expect as _, World, test};
+
+async fn rollback_by(
+    world: &World,
+    principal: u8,
+    mut request: Rollback,
+) -> Result<Vec<(String, Undone)>, Refusal> {
+    let mut all = Vec::new();
+    loop {
+        let Reply::Rollback { undos, resume } =
+            world.ask(principal, Request::Rollback(request.clone())).await?
+        else {
+            panic!()
+        };
+        assert!(undos.len() <= 500);
+        all.extend(
+            undos.into_iter().map(|undo| (format!("{}@{}", undo.key, undo.call), undo.outcome)),
+        );
+        request.resume = resume;
+        if resume.is_none() {
+            return Ok(all);
+        }
+    }
+}
 
 async fn rollback(
     world: &World,
@@ -13,10 +37,9 @@ async fn rollback(
     from_call: u64,
     declassify: bool,
 ) -> Vec<(String, Undone)> {
-    let reply =
-        world.ask(OWNER, Request::Rollback { cell: cell.into(), from_call, declassify }).await;
-    let Ok(Reply::Rollback { undos, more: false }) = reply else { panic!("{reply:?}") };
-    undos.into_iter().map(|undo| (format!("{}@{}", undo.key, undo.call), undo.outcome)).collect()
+    rollback_by(world, OWNER, Rollback { cell: cell.into(), from_call, declassify, resume: None })
+        .await
+        .unwrap()
 }
 
 #[test]
@@ -136,39 +159,44 @@ fn rollback_says_what_it_can_no_longer_reach_or_may_not() {
         {
             world.call(cell, "puppet", script).await.ok();
         }
-        let reply = world
-            .ask(CLERK, Request::Rollback { cell: "a".into(), from_call: 1, declassify: false })
-            .await;
-        let Ok(Reply::Rollback { undos, .. }) = reply else { panic!("{reply:?}") };
-        let outcomes = Vec::from_iter(undos.iter().map(|undo| (undo.call, undo.outcome)));
-        assert_eq!(outcomes, [(3, Undone::Undone), (2, Undone::TooOld), (4, Undone::Uncleared)]);
+        let undos =
+            rollback_by(&world, CLERK, Rollback { cell: "a".into(), ..Rollback::default() })
+                .await
+                .unwrap();
+        assert_eq!(
+            undos,
+            [("k@3", Undone::Undone), ("@2", Undone::TooOld), ("@4", Undone::Uncleared)]
+                .map(|(write, outcome)| (write.into(), outcome))
+        );
     });
 }
 
 #[test]
-fn a_long_rollback_goes_in_rounds() {
+fn a_long_rollback_goes_in_rounds_and_past_its_conflicts() {
     test(async |world| {
-        let cell = world.cell("a").await;
-        for call in 0..6 {
-            world
-                .call(
-                    cell,
-                    "puppet",
-                    &String::from_iter(
-                        (0..100)
-                            .map(|key| format!("put public {call}.{key} v;"))
-                            .chain(["say done".into()]),
-                    ),
-                )
-                .await
-                .ok();
+        let (a, b) = (world.cell("a").await, world.cell("b").await);
+        world.call(a, "puppet", "put public first v;put secret first v").await.ok();
+        for _ in 0..600 {
+            world.call(a, "puppet", "put public contested v").await.ok();
         }
-        let request = || Request::Rollback { cell: "a".into(), from_call: 1, declassify: false };
-        assert!(
-            matches!(world.ask(OWNER, request()).await, Ok(Reply::Rollback { undos, more: true }) if undos.len() == 500)
+        world.call(b, "puppet", "put public contested theirs").await.ok();
+        let undos = rollback(&world, "a", 1, false).await;
+        assert_eq!(undos.iter().filter(|(_, outcome)| *outcome == Undone::Conflict).count(), 600);
+        assert_eq!(
+            undos[600..],
+            [("first@1".into(), Undone::Undone), ("first@1".into(), Undone::Undone)]
         );
-        assert_eq!(rollback(&world, "a", 1, false).await.len(), 100);
-        assert_eq!(world.call(cell, "puppet", "list public").await.ok(), "[]");
+    });
+}
+
+#[test]
+fn deleting_what_is_already_gone_still_counts_as_a_later_write() {
+    test(async |world| {
+        world.put("public", "k", "v").await;
+        for name in ["a", "b"] {
+            world.call(world.cell(name).await, "puppet", "delete public k").await.ok();
+        }
+        assert_eq!(rollback(&world, "a", 1, false).await, [("k@1".into(), Undone::Conflict)]);
     });
 }
 
@@ -219,9 +247,12 @@ fn rollback_below_the_cells_label_needs_a_declassifier() {
         world.call(cell, "puppet", "put public k v").await.ok();
         world.call(cell, "puppet", "get internal k").await.ok();
         assert_eq!(rollback(&world, "a", 1, false).await, [("k@1".into(), Undone::WriteDown)]);
-        let unentitled = world
-            .ask(CLERK, Request::Rollback { cell: "a".into(), from_call: 1, declassify: true })
-            .await;
+        let unentitled = rollback_by(
+            &world,
+            CLERK,
+            Rollback { cell: "a".into(), declassify: true, ..Rollback::default() },
+        )
+        .await;
         assert_eq!(unentitled.unwrap_err().rule, Rule::Right);
         assert_eq!(rollback(&world, "a", 1, true).await, [("k@1".into(), Undone::Undone)]);
     });

@@ -160,7 +160,7 @@ fn an_agent_that_takes_every_connection_cannot_keep_its_principal_out() {
     use tokio::io::AsyncWriteExt as _;
 
     let project = Project::starter();
-    project.edit("anchorite.toml", "scheme =", "memory_mib = 256\nscheme =");
+    project.edit("anchorite.toml", "scheme =", "memory_mib = 320\nscheme =");
     let booted = project.boot();
     let request = format!(
         "POST /mcp HTTP/1.1\r\nHost: a\r\n{}\r\nContent-Length: 100\r\n\r\n",
@@ -168,8 +168,8 @@ fn an_agent_that_takes_every_connection_cannot_keep_its_principal_out() {
     );
     crate::block_on(async {
         let mut held = Vec::new();
-        // A VM of this size has about 350.
-        for _ in 0..400 {
+        // A VM of this size has about 450.
+        for _ in 0..520 {
             let stream = tokio::net::TcpStream::connect(booted.url.trim_start_matches("https://"))
                 .await
                 .unwrap();

@@ -173,7 +173,8 @@ pub fn least_for_calls(admitted: &Admitted) -> usize {
     let nests = declared.any(|(capability, targets)| {
         matches!(capability, Capability::Invoke | Capability::Spawn) && !targets.is_empty()
     });
-    largest_call(admitted) * if nests { DEPTH } else { 1 }
+    // A cell can count on three quarters of the pool.
+    (largest_call(admitted) * if nests { DEPTH } else { 1 }).div_ceil(3) * 4
 }
 
 /// A call holds its arguments and transaction while it runs, and then its reply.

@@ -34,28 +34,28 @@ impl Pool {
 
     /// Waits for room for new work. A cell's share is half the pool, which leaves room for other cells.
     /// Work takes at most half of what is left, of the pool and of the share, so that large work that
-    /// lingers leaves room for smaller. Work that is alone may take more.
+    /// lingers leaves room for smaller. Work that finds the pool nearly empty may take more.
     pub async fn take(self: &Rc<Self>, cell: Id, bytes: usize) -> Lease {
-        let fair = |free| {
-            let held = self.held.borrow().get(&cell).copied().unwrap_or(0);
-            free == self.size
+        let fair = |free: usize, held: usize| {
+            free >= self.size - self.size / 8
                 || (bytes <= free / 2 && (held == 0 || held + 2 * bytes <= self.size / 2))
         };
         self.take_when(cell, bytes, fair).await
     }
 
-    /// Waits for room for work that other work is waiting on. It may use what [`Self::take`] leaves.
+    /// Waits for room for work that other work is waiting on. For that a cell may have three quarters.
     pub async fn take_more(self: &Rc<Self>, cell: Id, bytes: usize) -> Lease {
-        self.take_when(cell, bytes, |_| true).await
+        self.take_when(cell, bytes, |_, held| held + bytes <= self.size / 4 * 3).await
     }
 
     async fn take_when(
         self: &Rc<Self>,
         cell: Id,
         bytes: usize,
-        fair: impl Fn(usize) -> bool,
+        fair: impl Fn(usize, usize) -> bool,
     ) -> Lease {
-        while bytes > self.free.get() || !fair(self.free.get()) {
+        let held = || self.held.borrow().get(&cell).copied().unwrap_or(0);
+        while bytes > self.free.get() || !fair(self.free.get(), held()) {
             self.returned.notified().await;
         }
         self.free.update(|free| free - bytes);
@@ -101,9 +101,12 @@ mod tests {
         assert!(at_once(1, 10).await.is_none());
         assert!(at_once(1, 5).await.is_some());
         assert!(at_once(2, 20).await.is_some());
-        assert!(until(async {}, pool.take_more(Hex([1; 8]), 60)).await.is_some());
+        assert!(until(async {}, pool.take_more(Hex([1; 8]), 35)).await.is_some());
+        assert!(until(async {}, pool.take_more(Hex([1; 8]), 36)).await.is_none());
         drop(first);
         assert!(at_once(1, 100).await.is_some());
-        assert!(at_once(1, 101).await.is_none());
+        let _reply = at_once(1, 1).await.unwrap();
+        assert!(at_once(1, 80).await.is_some());
+        assert!(at_once(1, 100).await.is_none());
     }
 }

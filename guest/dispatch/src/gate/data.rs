@@ -4,10 +4,12 @@ use anchorite_audit::record::{Event, Rule};
 use anchorite_wire::effect::Op;
 use anchorite_wire::limits::PAYLOAD_BYTES;
 use anchorite_wire::owner::Reply;
+use anchorite_wire::policy::Right;
 use serde_bytes::ByteBuf;
 
 use super::Gate;
 use super::effects::{check_key, find_area};
+use super::owner::require;
 use super::room::full;
 use crate::refusal::Refusal;
 use crate::rules::{Area, Principal, Rules};
@@ -84,10 +86,12 @@ impl Gate {
         ))
     }
 
-    /// Gives lower cells their allowances for blind writes again.
+    /// Gives lower cells their allowances for blind writes again. That tells them that the area is
+    /// within its quota, so it is for a declassifier to do.
     pub(super) fn renew(&mut self, by: &Principal, collection: &str) -> Result<Reply, Refusal> {
         let rules = self.rules.clone();
         let area = cleared_area(&rules, by, collection)?;
+        require(by, Right::Declassify)?;
         if !self.contents(area).is_within_quota() {
             return Err(full(area));
         }

@@ -40,7 +40,7 @@ impl Gate {
             Request::NewCell { .. }
             | Request::Cells
             | Request::Control { .. }
-            | Request::Rollback { .. } => Right::Cells,
+            | Request::Rollback(_) => Right::Cells,
             Request::Put { .. }
             | Request::Get { .. }
             | Request::List { .. }
@@ -52,9 +52,7 @@ impl Gate {
             Request::NewCell { terms, key, secret } => self.new_cell(by, fresh, terms, key, secret),
             Request::Cells => Ok(self.views(self.covered_cells(by))),
             Request::Control { cell, control } => self.control(by, cell.as_deref(), control),
-            Request::Rollback { cell, from_call, declassify } => {
-                self.rollback(by, &cell, from_call, declassify)
-            }
+            Request::Rollback(request) => self.rollback(by, &request),
             Request::Put { collection, key, value } => self.put(by, collection, key, value),
             Request::Get { collection, key } => self.get(by, collection, key),
             Request::List { collection, after } => self.list(by, collection, &after),

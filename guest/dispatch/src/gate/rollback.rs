@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anchorite_audit::record::Event;
 use anchorite_wire::fixed::Id;
-use anchorite_wire::owner::{Reply, UndoView, Undone};
+use anchorite_wire::owner::{Place, Reply, Rollback, UndoView, Undone};
 use anchorite_wire::policy::Right;
 
 use super::Gate;
@@ -12,8 +12,9 @@ use super::owner::require;
 use crate::refusal::Refusal;
 use crate::rules::{Area, Principal};
 use crate::state::Change;
+use crate::store::Past;
 
-/// The most writes that one request looks at in a collection, of those that it may undo and of the rest.
+/// The most writes that one request deals with, so that its records fit in a group.
 const WRITES: usize = 500;
 
 impl Gate {
@@ -21,71 +22,67 @@ impl Gate {
     pub(super) fn rollback(
         &mut self,
         by: &Principal,
-        name: &str,
-        from_call: u64,
-        declassify: bool,
+        request: &Rollback,
     ) -> Result<Reply, Refusal> {
-        let (rules, cell) = (self.rules.clone(), self.find_cell(by, name)?);
-        if declassify {
+        let (rules, cell) = (self.rules.clone(), self.find_cell(by, &request.cell)?);
+        if request.declassify {
             require(by, Right::Declassify)?;
         }
-        let (label, from_call, mut all) =
-            (self.state.cells[&cell].label, from_call.max(1), Vec::new());
-        for area in &rules.areas {
+        let (label, from_call, mut undos) =
+            (self.state.cells[&cell].label, request.from_call.max(1), Vec::new());
+        let start = request.resume.unwrap_or(Place { area: 0, before: u64::MAX });
+        for (index, area) in rules.areas.iter().enumerate().skip(start.area) {
+            let (down, first) = (!area.label.dominates(label), undos.len());
+            let mut before = if index == start.area { start.before } else { u64::MAX };
             let writer = self.contents(area).writers.get(&cell).copied().unwrap_or_default();
-            let whole = |call, outcome| {
-                (call >= from_call).then(|| UndoView {
+            let (call, outcome) = if by.clearance.dominates(area.label) {
+                let writes =
+                    self.contents(area).writes_of(cell, from_call, before).take(WRITES - first);
+                let writes =
+                    Vec::from_iter(writes.map(|(past, call, later)| (past.clone(), call, later)));
+                before = writes.last().map_or(before, |(past, ..)| past.version);
+                undos.extend(self.undo(area, writes, !down || request.declassify));
+                (writer.lost, Undone::TooOld)
+            } else {
+                (writer.latest, Undone::Uncleared)
+            };
+            if undos.len() < WRITES && call >= from_call {
+                undos.push(UndoView {
                     call,
                     collection: area.pattern.clone(),
                     key: String::new(),
                     outcome,
-                })
-            };
-            let down = !area.label.dominates(label);
-            let undos = if by.clearance.dominates(area.label) {
-                let undos = self.undo_writes(area, cell, from_call, !down || declassify);
-                undos.into_iter().chain(whole(writer.lost, Undone::TooOld)).collect()
-            } else {
-                Vec::from_iter(whole(writer.latest, Undone::Uncleared))
-            };
-            for undo in &undos {
-                let declassified = down && undo.outcome == Undone::Undone;
-                let event =
-                    Event::Rollback { cell, by: by.name.clone(), declassified, undo: undo.clone() };
-                self.log(rules.scheme.banner(area.label.join(label)), event);
+                });
+                before = 0;
             }
-            let more =
-                undos.len() >= WRITES && undos.iter().any(|undo| undo.outcome == Undone::Undone);
-            all.extend(undos);
-            if more {
-                return Ok(Reply::Rollback { undos: all, more });
+            self.log_undos(by, cell, area, down, &undos[first..]);
+            if undos.len() == WRITES {
+                let next = if before == 0 {
+                    Place { area: index + 1, before: u64::MAX }
+                } else {
+                    Place { area: index, before }
+                };
+                return Ok(Reply::Rollback { undos, resume: Some(next) });
             }
         }
-        Ok(Reply::Rollback { undos: all, more: false })
+        Ok(Reply::Rollback { undos, resume: None })
     }
 
-    /// Newest first.
-    fn undo_writes(
+    /// `writes` are newest first, each with its call and whether another has written over it.
+    fn undo(
         &mut self,
         area: &Area,
-        cell: Id,
-        from_call: u64,
+        writes: Vec<(Past, u64, bool)>,
         may_write: bool,
     ) -> Vec<UndoView> {
-        let mut counts = [0, 0];
-        let writes = self.contents(area).writes_of(cell, from_call).filter(|&(.., later)| {
-            counts[usize::from(later)] += 1;
-            counts[usize::from(later)] <= WRITES
-        });
-        let writes = Vec::from_iter(writes.map(|(past, call, later)| (past.clone(), call, later)));
         // A write that stays also protects the cell's earlier writes to that key.
         let mut stayed = BTreeSet::new();
-        let undo = |(past, call, later): (crate::store::Past, _, _)| {
+        let undo = |(past, call, later): (Past, _, bool)| {
             let object = (past.collection.clone(), past.key.clone());
-            let outcome = if later || stayed.contains(&object) {
-                Undone::Conflict
-            } else if !may_write {
+            let outcome = if !may_write {
                 Undone::WriteDown
+            } else if later || stayed.contains(&object) {
+                Undone::Conflict
             } else if !self.contents(area).fits([(
                 &*past.collection,
                 &*past.key,
@@ -105,5 +102,16 @@ impl Gate {
             }
         };
         writes.into_iter().map(undo).collect()
+    }
+
+    fn log_undos(&mut self, by: &Principal, cell: Id, area: &Area, down: bool, undos: &[UndoView]) {
+        let label = self.rules.scheme.banner(area.label.join(self.state.cells[&cell].label));
+        for undo in undos {
+            let declassified = down && undo.outcome == Undone::Undone;
+            self.log(
+                label.clone(),
+                Event::Rollback { cell, by: by.name.clone(), declassified, undo: undo.clone() },
+            );
+        }
     }
 }

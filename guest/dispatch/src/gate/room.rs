@@ -1,7 +1,6 @@
 //! Whether a write fits, decided without telling a cell about anything that it has not read.
 
 use anchorite_audit::record::Rule;
-use anchorite_labels::Label;
 
 use super::{CallId, Gate};
 use crate::refusal::Refusal;
@@ -24,12 +23,12 @@ impl Gate {
         writes: impl IntoIterator<Item = Write<'a>>,
     ) -> Result<Option<Change>, Refusal> {
         let (cell, contents) = (self.running(id).1, self.contents(area));
-        if cell.label.dominates(area.label) {
+        // Only a release goes to a label that does not cover the cell's, and a declassifier has seen each.
+        if cell.label == area.label || !area.label.dominates(cell.label) {
             return if contents.fits(writes) { Ok(None) } else { Err(full(area)) };
         }
-        // Only an approved release can go where the cell's label is not covered.
-        let writer = if area.label.dominates(cell.label) { cell.label } else { Label::BOTTOM };
-        let (below, label) = (self.rules.labels_below(area), self.rules.scheme.banner(writer));
+        let (writer, label, below) =
+            (cell.label, cell.banner.to_string(), self.rules.labels_below(area));
         let allowance = if below.contains(&writer) { area.quota / below.len() } else { 0 };
         let bytes = writes.into_iter().map(|(_, key, value)| cost(key, value)).sum();
         let left = allowance.saturating_sub(contents.blind.get(&writer).copied().unwrap_or(0));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anchorite_client::{Error as ClientError, Principal};
 use anchorite_wire::Time;
-use anchorite_wire::owner::{CellView, Control, Reply, Request, Terms, UndoView, Undone};
+use anchorite_wire::owner::{CellView, Control, Reply, Request, Rollback, Terms, UndoView, Undone};
 use anyhow::{Result, bail};
 use serde_json::json;
 
@@ -96,7 +96,7 @@ impl Cell {
                 return rollback(
                     output,
                     &mut principal,
-                    &Request::Rollback { cell: name, from_call, declassify },
+                    Rollback { cell: name, from_call, declassify, resume: None },
                 )
                 .await;
             }
@@ -134,15 +134,14 @@ impl Cell {
     }
 }
 
-async fn rollback(output: Output, principal: &mut Principal, request: &Request) -> Result<()> {
+async fn rollback(output: Output, principal: &mut Principal, mut request: Rollback) -> Result<()> {
     let mut all: Vec<UndoView> = Vec::new();
     loop {
-        let Reply::Rollback { undos, more } = principal.ask(request).await? else {
-            bail!(ClientError::unexpected())
-        };
-        // Each round reports again what it leaves alone.
-        all.extend(undos.into_iter().filter(|undo| undo.outcome == Undone::Undone || !more));
-        if !more {
+        let reply = principal.ask(&Request::Rollback(request.clone())).await?;
+        let Reply::Rollback { undos, resume } = reply else { bail!(ClientError::unexpected()) };
+        all.extend(undos);
+        request.resume = resume;
+        if resume.is_none() {
             break;
         }
     }
