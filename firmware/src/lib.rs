@@ -13,7 +13,7 @@ use anchorite_measurement::digest::Digest;
 
 pub use cache::{Cache, Firmware};
 pub use provenance::{Provenance, Variant};
-pub use recipe::recipe_digest;
+pub use recipe::{recipe_differs, recipe_digest};
 pub use source::{SOURCE_DIGEST, SOURCE_NAME, SOURCE_VERSION};
 
 /// Told of each step of a build as it starts.

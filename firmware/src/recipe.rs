@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = recipe_files![
     "patches/2-no-option-roms.patch",
     "patches/3-measure-without-acpi.patch",
     "patches/4-no-build-path.patch",
+    "patches/5-clear-host-filled-pages.patch",
 ];
 
 /// Names this version of the script, the patches and our package.
@@ -32,6 +33,13 @@ pub fn recipe_digest() -> Digest {
     let files =
         FILES.iter().map(|(name, text)| format!("{name} {}\n", Digest::of(text.as_bytes())));
     Digest::of(files.collect::<String>().as_bytes())
+}
+
+/// The first file of this program's recipe that differs in `folder`, a checkout's `firmware/recipe`.
+pub fn recipe_differs(folder: &Path) -> Option<&'static str> {
+    let same =
+        |name, text: &str| fs::read_to_string(folder.join(name)).is_ok_and(|theirs| theirs == text);
+    FILES.iter().find(|(name, text)| !same(name, text)).map(|(name, _)| *name)
 }
 
 /// Builds from the edk2 archive `source`, and returns the files in the order of [`Variant::ALL`].
