@@ -83,21 +83,21 @@ fn a_mismatch_names_the_input_that_differs() {
 fn a_pins_file_collects_releases_for_a_rolling_upgrade() {
     let project = project();
     project.edit("anchorite.toml", "tee = \"none\"", "tee = \"snp\"");
-    let add = || project.json(&["measure", "--add-to", "pins.json"]);
+    // The file that `measure` writes by itself is as good a place as any.
+    let file = "build/snp-genoa/pins.json";
+    let add = || project.json(&["measure", "--add-to", file]);
     let old = add();
     assert_eq!(project.json(&["build"])["digest"], old["digest"]);
     project.edit("anchorite.toml", "tee = \"snp\"", "tee = \"snp\"\napproval_seconds = 7");
     let (new, _again) = (add(), add());
 
-    let saved = project.read("pins.json");
+    let saved = project.read(file);
     let digests = Pins::parse(&saved).unwrap().releases.into_iter().map(|it| it.digest.to_string());
     assert_eq!(Vec::from_iter(digests), [text(&old, "digest"), text(&new, "digest")]);
 
-    project
-        .anchorite(&["measure", "--tee", "tdx", "--add-to", "pins.json"])
-        .fails(2, &["another TEE"]);
+    project.anchorite(&["measure", "--tee", "tdx", "--add-to", file]).fails(2, &["another TEE"]);
     project.anchorite(&["measure", "--add-to", "anchorite.toml"]).fails(2, &["not a pins file"]);
-    assert_eq!(project.read("pins.json"), saved);
+    assert_eq!(project.read(file), saved);
 }
 
 #[test]

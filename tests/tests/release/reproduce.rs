@@ -70,6 +70,20 @@ fn another_folder_cargo_home_time_zone_and_umask_give_the_same_guest_and_image()
     assert_eq!(reproduce(&[layout]).fails(0, &[]).json(), same);
     assert_eq!(reproduce(&["--digest", digest]).json(), same);
 
+    // Nothing that is kept, or built into the command, stands in for source that has changed.
+    for (file, refusal) in
+        [("image/guest/build.rs", "cargo"), ("firmware/recipe/build.sh", "build.sh differs")]
+    {
+        let path = checkout.join(file);
+        let (original, time) =
+            (fs::read(&path).unwrap(), fs::metadata(&path).unwrap().modified().unwrap());
+        fs::write(&path, "not what was published").unwrap();
+        fs::File::open(&path).unwrap().set_modified(time).unwrap();
+        reproduce(&[layout]).fails(2, &[refusal]);
+        fs::write(&path, original).unwrap();
+        fs::File::open(&path).unwrap().set_modified(time).unwrap();
+    }
+
     // The project changes, in a way that also stops `build`.
     project.edit("anchorite.toml", "tee = \"none\"", "tee = \"none\"\nmemory_mib = 256");
     project.edit("anchorite.toml", "level = \"", "expires = 2020-01-01\nlevel = \"");

@@ -89,10 +89,13 @@ impl Measure {
         let tee = self.build.tee.map_or_else(|| anyhow::Ok(Project::here()?.policy()?.tee), Ok)?;
         ensure!(tee != Tee::None, "{NO_TEE}\n  help: add --tee snp or --tee tdx");
         let built = self.build.write()?;
-        let (pins, path) = (built.image.pins()?, built.folder.join("pins.json"));
-        Blob::new(pins.to_json().into()).save(&path)?;
-        let mut fields = built.fields();
-        fields["pins_file"] = path_field(&path);
+        let (pins, mut fields) = (built.image.pins()?, built.fields());
+        // `--add-to` may name this very file, whose releases must then be kept.
+        if self.add_to.is_none() {
+            let path = built.folder.join("pins.json");
+            Blob::new(pins.to_json().into()).save(&path)?;
+            fields["pins_file"] = path_field(&path);
+        }
         Ok((pins, fields))
     }
 

@@ -93,7 +93,7 @@ impl Reproduce {
         note(format_args!("guest: compiling {}", checkout.display()));
         let scratch = tempfile::tempdir()?;
         let target = std::path::absolute(self.target_dir.as_deref().unwrap_or(scratch.path()))?;
-        let elf = compile_guest(&checkout, &target)?;
+        let elf = compile_guest(&checkout, &target.join(fingerprint(&checkout)?))?;
         let rustc = run(tool("RUSTC", "rustc", &checkout).arg("--version"))?;
 
         let guest = GuestBinary { elf: &elf, rustc: rustc.trim() };
@@ -108,8 +108,37 @@ impl Reproduce {
             "{} does not hold Anchorite's source code\n  help: give its folder with --checkout",
             folder.display()
         );
+        if let Some(file) = anchorite_firmware::recipe_differs(&folder.join("firmware/recipe")) {
+            let help = "help: use the anchorite command that is built from that source";
+            bail!(
+                "{} has another firmware recipe than this program: {file} differs\n  {help}",
+                folder.display()
+            );
+        }
         Ok(folder.into())
     }
+}
+
+/// Names the guest's source by its contents. Cargo goes by the times of files, and in a folder that
+/// it has used before could hand back the guest of another checkout.
+fn fingerprint(checkout: &Path) -> Result<String> {
+    let inputs = ["Cargo.toml", "Cargo.lock", "rust-toolchain.toml", "guest", "image/guest"];
+    let (mut unread, mut lines) = (Vec::from(inputs.map(|input| checkout.join(input))), Vec::new());
+    while let Some(path) = unread.pop() {
+        let unreadable = || format!("cannot read {}", path.display());
+        if path.is_dir() {
+            fs::read_dir(&path)
+                .with_context(unreadable)?
+                .try_for_each(|entry| entry.map(|entry| unread.push(entry.path())))?;
+        } else {
+            lines.push(format!(
+                "{path:?} {}",
+                Digest::of(&fs::read(&path).with_context(unreadable)?)
+            ));
+        }
+    }
+    lines.sort();
+    Ok(anchorite_wire::fixed::hash(&[lines.concat().as_bytes()]).id().to_string())
 }
 
 /// Has the checkout compile its guest in its own way, as it does for the `anchorite` command.
