@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anchorite_client::{Agent, CellFile};
 use anchorite_tests::Project;
+use anchorite_wire::effect::Capability;
 use serde_json::json;
 
 /// Each figure is the median of this many rounds.
@@ -26,6 +27,10 @@ fn main() {
             let _booted = project.boot();
             project.call("default", "echo", json!({ "text": "hello" })).ok();
         })
+    });
+
+    row("the model check with all nine capabilities, natively", "ms", || {
+        milliseconds(|| _ = anchorite_dispatch::model::check(&Capability::ALL.into()).unwrap())
     });
 
     project.add_puppet(&["fs.read=records", "fs.write.rev=notes"]);
@@ -136,6 +141,6 @@ fn row(name: &str, unit: &str, mut round: impl FnMut() -> f64) {
     let mut figures: [f64; ROUNDS] = std::array::from_fn(|_| round());
     figures.sort_by(f64::total_cmp);
     let [low, median, high] = [0, ROUNDS / 2, ROUNDS - 1].map(|index| figures[index]);
-    let digits = usize::from(median < 100.0);
+    let digits = usize::from(median < 100.0) + usize::from(median < 1.0);
     println!("| {name} | {median:.digits$} {unit} | {low:.digits$} to {high:.digits$} |");
 }
