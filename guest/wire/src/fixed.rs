@@ -36,6 +36,12 @@ impl Salt {
 
 impl Digest {
     pub fn id(&self) -> Id {
+        self.prefix()
+    }
+
+    /// The first `N` bytes.
+    pub fn prefix<const N: usize>(&self) -> Hex<N> {
+        const { assert!(N <= 32) };
         Hex(std::array::from_fn(|index| self.0[index]))
     }
 }

@@ -153,7 +153,7 @@ impl Dispatcher {
         self.decide_logged(step).0
     }
 
-    /// The only way to the gate that can change it. Returns the last record that the step made.
+    /// Takes a step of the gate to the log, and returns the last record that it made.
     fn decide_logged<T>(&self, step: impl FnOnce(&mut Gate) -> T) -> (T, Option<(Record, Digest)>) {
         let mut gate = self.gate.borrow_mut();
         gate.set_clock(self.journal.clock());

@@ -187,7 +187,7 @@ impl Running {
 
     /// Ends a call that another started, with the answer for that other.
     async fn answer(self, result: Result<String, Stop>) -> Result<Answer, Stop> {
-        let (Ended { end, text, .. }, ..) = self.end(result).await?;
+        let (Ended { end, text }, ..) = self.end(result).await?;
         Ok(if end == End::Succeeded { Answer::Done(text.into()) } else { Answer::Failed(text) })
     }
 

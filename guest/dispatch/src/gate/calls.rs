@@ -36,7 +36,6 @@ pub struct Ended {
     pub end: End,
     /// The result, or the reason why there is none.
     pub text: String,
-    pub salts: Salts,
 }
 
 impl Gate {
@@ -120,7 +119,7 @@ impl Gate {
         }
         let (tool, result) = (tool.to_string(), salts.result.hide(text.as_bytes()));
         self.log_for(cell, Event::Call { cell, call, parent, tool, arguments, result, fuel, end });
-        Ended { end, text, salts }
+        Ended { end, text }
     }
 
     /// Whether `parent` may start `tool`.
@@ -160,7 +159,7 @@ impl Gate {
         let Call { cell, number, salts, children, ref chain, .. } = self.calls[&parent];
         let chain = chain.iter().copied().chain([index]).collect();
         let derive =
-            |purpose: u8| shorten(hash(&[&salts.effects.0, &[purpose], &children.to_be_bytes()]));
+            |purpose: u8| hash(&[&salts.effects.0, &[purpose], &children.to_be_bytes()]).prefix();
         let id = self.open(
             cell,
             tool,
@@ -182,7 +181,7 @@ impl Gate {
             )
         })?;
         let tool = &self.rules.tools[index];
-        if tool.expires.is_some_and(|expires| expires <= self.clock.trusted) {
+        if self.clock.has_passed(tool.expires) {
             return Err(Refusal::new(
                 Rule::Status,
                 format!("the key that signed {name} has expired"),
@@ -196,19 +195,16 @@ impl Gate {
                 Refusal::new(Rule::ReadUp, message).because(self.history(cell, tool.clearance))
             );
         }
-        match cell.terms() {
-            terms if terms.calls.is_some_and(|budget| cell.used.calls >= budget) => {
-                Err(spent(cell, terms.calls.unwrap_or(0), "calls"))
-            }
-            terms if terms.fuel.is_some_and(|budget| cell.used.fuel >= budget) => {
-                Err(spent(cell, terms.fuel.unwrap_or(0), "units of fuel"))
-            }
+        let (terms, used) = (cell.terms(), cell.used);
+        match (terms.calls, terms.fuel) {
+            (Some(budget), _) if used.calls >= budget => Err(spent(cell, budget, "calls")),
+            (_, Some(budget)) if used.fuel >= budget => Err(spent(cell, budget, "units of fuel")),
             _ => Ok(index),
         }
     }
 
     fn check_unused(&self, id: CallId, key: &str) -> Result<Hex<16>, Refusal> {
-        let (cell, short) = (self.running(id).1, shorten(hash(&[key.as_bytes()])));
+        let (cell, short) = (self.running(id).1, hash(&[key.as_bytes()]).prefix());
         if let Some(call) = cell.idempotency.get(&short) {
             let message = format!(
                 "call {call} of this cell has already used the idempotency key {}",
@@ -252,8 +248,4 @@ fn spent(cell: &Cell, budget: u64, what: &str) -> Refusal {
         format!("cell \"{}\" has used its budget of {budget} {what}", cell.terms().name),
     )
     .help("a person can make a new cell")
-}
-
-fn shorten(digest: Hex<32>) -> Hex<16> {
-    Hex(std::array::from_fn(|index| digest.0[index]))
 }

@@ -19,9 +19,7 @@ impl Gate {
     /// The cell's status, after ending it if the broker's time has passed its expiry.
     pub fn status(&mut self, id: Id) -> Status {
         let Some(cell) = self.cell(id) else { return Status::Revoked };
-        if !cell.status.has_ended()
-            && cell.terms().expires.is_some_and(|expires| expires <= self.clock.trusted)
-        {
+        if !cell.status.has_ended() && self.clock.has_passed(cell.terms().expires) {
             self.set_status(id, Status::Expired, None);
             return Status::Expired;
         }
@@ -189,7 +187,7 @@ impl Gate {
         {
             return Err(bad(format!("this image has no tool {}", quoted(tool))));
         }
-        if terms.expires.is_some_and(|expires| expires <= self.clock.trusted) {
+        if self.clock.has_passed(terms.expires) {
             return Err(bad("the expiry is in the past".into()));
         }
         Ok(Terms { clearance: Some(asked), label: Some(start), ..terms })
@@ -201,8 +199,7 @@ impl Gate {
             > CELLS_BYTES
         {
             let over = |cell: &Cell| {
-                cell.status.has_ended()
-                    || cell.terms().expires.is_some_and(|at| at <= self.clock.trusted)
+                cell.status.has_ended() || self.clock.has_passed(cell.terms().expires)
             };
             let idle = |id: &Id| self.calls.values().all(|call| call.cell != *id);
             let ended = self.state.cells.iter().filter(|(id, cell)| over(cell) && idle(id));

@@ -140,6 +140,12 @@ macro_rules! broken {
 }
 use broken;
 
+impl Clock {
+    fn has_passed(self, expiry: Option<Time>) -> bool {
+        expiry.is_some_and(|expiry| expiry <= self.trusted)
+    }
+}
+
 impl Gate {
     pub fn set_clock(&mut self, clock: Clock) {
         self.clock = clock;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Write as _};
 use std::sync::Arc;
 
-use anchorite_mcp::{BODY_BYTES, Fault, MIRROR_HEADERS, Message, encode_header};
+use anchorite_mcp::{BODY_BYTES, Body, Fault, MIRROR_HEADERS, Message, encode_header};
 use bytes::Bytes;
 use hyper::header::{ACCEPT, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
@@ -33,10 +33,7 @@ pub async fn serve_stdio(agent: Agent) -> io::Result<()> {
         }
         by_id.retain(|_, task| !task.is_finished());
         // What does not parse goes to the VM all the same, which says what is wrong with it.
-        let text = std::str::from_utf8(&line)
-            .unwrap_or_default()
-            .trim_start_matches('\u{feff}')
-            .trim_ascii();
+        let text = if let Ok(Body::One(text)) = Body::parse(&line) { text } else { "" };
         let (id, headers) = match Message::parse(text) {
             Ok(message) if message.id.is_none() && message.method == "notifications/cancelled" => {
                 // Dropping the request closes its connection, which cancels it in every revision.
