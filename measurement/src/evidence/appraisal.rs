@@ -6,6 +6,7 @@ use anchorite_wire::{Time, decode, encode_onto};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::revocation::Ground;
 use super::{Checks, EventLog, pinned, snp, tdx};
 use crate::digest::Measurement;
 use crate::hardware::{ChipId, Der, Platform, Tcb};
@@ -49,6 +50,7 @@ pub struct Appraisal {
     /// What it was appraised with.
     pub collateral: Option<Collateral>,
     pub(super) standing: Standing,
+    pub(super) grounds: Vec<Ground>,
 }
 
 #[derive(Clone, Debug)]

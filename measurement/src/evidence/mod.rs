@@ -7,6 +7,7 @@ mod appraisal;
 mod checks;
 mod pinned;
 mod recent;
+mod revocation;
 pub mod saved;
 mod snp;
 mod sources;

@@ -84,6 +84,11 @@ impl Certificate {
         self.parsed.tbs_certificate.serial_number.as_bytes()
     }
 
+    /// What a revocation list knows it by. Its bytes would not do: anyone can respell an ECDSA signature.
+    pub fn identity(&self) -> (String, &[u8]) {
+        (self.parsed.tbs_certificate.issuer.to_string(), self.serial())
+    }
+
     pub fn key(&self) -> &[u8] {
         self.parsed.tbs_certificate.subject_public_key_info.subject_public_key.raw_bytes()
     }

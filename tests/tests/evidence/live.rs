@@ -117,6 +117,58 @@ fn a_host_cannot_skip_revocation_by_leaving_the_list_out() {
 }
 
 #[test]
+fn a_revocation_once_seen_outranks_older_collateral_for_good() {
+    let (snp, tdx, fine) = (Vm::snp(), Vm::tdx(), vendor::Collateral::default());
+    let (Vendor::Amd(amd), Vendor::Intel(intel)) = (&snp.vendor, &tdx.vendor) else {
+        unreachable!()
+    };
+    let with_list = Vm { support: amd.table(&amd.crl(Dates::current(), false)), ..snp.clone() };
+    let carrying = Vm { collateral: intel_collateral(intel, &fine).encode(), ..tdx.clone() };
+    let lapsed = Dates { until: SystemTime::now() - Duration::from_secs(60), ..Dates::current() };
+    let revoking = vendor::Collateral { revoke_pck: true, ..fine };
+    for (bare, older, documents) in [
+        (
+            &Vm { support: Vec::new(), ..snp.clone() },
+            &with_list,
+            amd.documents(amd.crl(Dates::current(), true)),
+        ),
+        (&tdx, &carrying, intel.documents(&revoking)),
+        (&tdx, &carrying, intel.documents(&vendor::Collateral { dates: lapsed, ..revoking })),
+        (&tdx, &carrying, intel.documents(&vendor::Collateral { status: "Revoked", ..fine })),
+    ] {
+        let mut desk = Desk::new();
+        accepted(older.verify(&desk));
+        desk.serve(documents);
+        bare.verify(&desk).fails(1, &["evoked"]);
+        crate::services::age_cache(&desk);
+        failed(older.verify(&desk), "revocation", "seen here before");
+        // Nor does a mirror that is behind bring it back.
+        desk.serve(bare.vendor.documents());
+        failed(bare.verify(&desk), "revocation", "seen here before");
+    }
+}
+
+#[test]
+fn an_old_entry_of_the_cache_revokes_and_a_forged_list_leaves_no_mark() {
+    let (mut desk, vm, fine) = (Desk::new(), Vm::tdx(), vendor::Collateral::default());
+    let Vendor::Intel(intel) = &vm.vendor else { unreachable!() };
+    let revoking = vendor::Collateral { revoke_pck: true, ..fine };
+    let carrying = |collateral: Collateral| Vm { collateral: collateral.encode(), ..vm.clone() };
+    let Collateral::Tdx(mut forged) = intel_collateral(intel, &revoking) else { unreachable!() };
+    *forged.pck_crl.0.last_mut().unwrap() ^= 1;
+    failed(carrying(Collateral::Tdx(forged)).verify(&desk), "revocation", "valid signature");
+    let older = carrying(intel_collateral(intel, &fine));
+    accepted(older.verify(&desk));
+
+    // Without its mark, the entry is as if it had been fetched for another platform of this kind.
+    desk.serve(intel.documents(&revoking));
+    failed(vm.verify(&desk), "revocation", "is revoked");
+    std::fs::remove_dir_all(desk.cache().join("revoked")).unwrap();
+    crate::services::age_cache(&desk);
+    failed(older.verify(&desk), "revocation", "seen here before");
+}
+
+#[test]
 fn collateral_that_has_expired_since_the_boot_is_renewed() {
     let (mut desk, vm) = (Desk::new(), Vm::tdx());
     let Vendor::Intel(intel) = &vm.vendor else { unreachable!() };

@@ -58,7 +58,7 @@ fn moody(desk: &Desk, answers: &[&str]) -> (String, Receiver<()>) {
     (url, requests)
 }
 
-fn age_cache(desk: &Desk) {
+pub fn age_cache(desk: &Desk) {
     for entry in fs::read_dir(desk.cache()).unwrap() {
         let two_days_ago = SystemTime::now() - Duration::from_secs(48 * 3600);
         File::open(entry.unwrap().path()).unwrap().set_modified(two_days_ago).unwrap();

@@ -21,13 +21,13 @@ static SIGNERS: LazyLock<Vec<Certificate>> =
 pub fn follow(
     collateral: &Collateral,
     kind: KeyKind,
-    root: Option<&Der>,
+    given: Option<&Der>,
     at: u64,
     found: &mut Appraisal,
 ) -> Result<Key, Standing> {
     let certificates = Certificate::parse_all(&collateral.certificates)
         .map_err(|why| found.stop("chain", why, Standing::Unproven))?;
-    let other = root.map(Certificate::parse).transpose();
+    let other = given.map(Certificate::parse).transpose();
     let other = other.map_err(|why| found.stop("root", why, Standing::Invalid))?;
     let (roots, whose) = match &other {
         Some(root) => (std::slice::from_ref(root), "the given root"),
@@ -72,17 +72,14 @@ pub fn follow(
 
     let crl = collateral.crl.as_ref().map(Crl::parse).transpose();
     let crl = crl.map_err(|why| found.stop("revocation", why, Standing::Unproven))?;
-    if let Some(crl) = &crl {
-        if !root.signed_list(crl) {
-            let why = format!("the revocation list has no valid signature from {}", root.name());
-            return Err(found.stop("revocation", why, Standing::Unproven));
-        }
-        // Every VCEK has serial number 0. AMD retires them by raising the TCB, not by listing them.
-        if let Some(revoked) = [signer, root].into_iter().find(|it| crl.revokes(it)) {
-            let serial = hex::encode(revoked.serial());
-            let why = format!("the certificate {} (serial {serial}) is revoked", revoked.name());
-            return Err(found.stop("revocation", why, Standing::Revoked));
-        }
+    if crl.as_ref().is_some_and(|crl| !root.signed_list(crl)) {
+        let why = format!("the revocation list has no valid signature from {}", root.name());
+        return Err(found.stop("revocation", why, Standing::Unproven));
+    }
+    // Every VCEK has serial number 0. AMD retires them by raising the TCB, not by listing them.
+    let is_revoked = |it: &Certificate| crl.as_ref().is_some_and(|crl| crl.revokes(it));
+    found.rest_on(given, [*signer, *root], is_revoked)?;
+    if crl.is_some() {
         found
             .checks
             .pass("revocation", format!("the root's revocation list does not name {issuer}"));

@@ -24,7 +24,7 @@ pub struct Collateral {
     pub crl: Option<Der>,
 }
 
-static CHAINS: Recent<(Checks, Result<Key, Standing>)> = Recent::new();
+static CHAINS: Recent<(Appraisal, Result<Key, Standing>)> = Recent::new();
 
 pub(super) fn appraise(
     exhibit: &Exhibit<'_>,
@@ -67,12 +67,13 @@ fn authenticate(
     found: &mut Appraisal,
 ) -> Result<Key, Standing> {
     let kind = report.key_kind().map_err(|why| found.stop("signature", why, Standing::Invalid))?;
-    let (checks, key) = &*CHAINS.get(&(collateral, kind.name(), exhibit.root, at), || {
+    let (chain, key) = &*CHAINS.get(&(collateral, kind.name(), exhibit.root, at), || {
         let mut chain = Appraisal::default();
         let key = chain::follow(collateral, kind, exhibit.root, at, &mut chain);
-        (chain.checks, key)
+        (chain, key)
     });
-    found.checks.append(checks);
+    found.grounds.extend_from_slice(&chain.grounds);
+    found.checks.append(&chain.checks);
     let key = key.clone()?;
 
     // A signature that fails is named even if the key does not fit, since either may be the cause.

@@ -26,7 +26,7 @@ const FRESH: Duration = Duration::from_secs(24 * 3600);
 const PATIENCE: Duration = Duration::from_secs(25);
 const PATIENCE_TO_RENEW: Duration = Duration::from_secs(5);
 
-/// Where collateral comes from. None of these is trusted: all of it is signed and dated.
+/// Where collateral comes from. None of these can have evidence accepted: all of it is signed and dated.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     /// A folder, which is made when it is needed.
@@ -63,11 +63,27 @@ impl Sources {
         offered: &[Collateral],
         at: Option<Time>,
     ) -> Appraisal {
-        let with =
-            |collateral: &Collateral| exhibit.appraise(Some(collateral), at.unwrap_or_else(now));
+        let mut appraisal = self.best(exhibit, offered, at).await;
+        self.revoked().iter().for_each(|folder| appraisal.recall(folder));
+        appraisal
+    }
+
+    async fn best(
+        &self,
+        exhibit: &Exhibit<'_>,
+        offered: &[Collateral],
+        at: Option<Time>,
+    ) -> Appraisal {
+        let noted = |appraisal: Appraisal| {
+            self.revoked().iter().for_each(|folder| appraisal.remember(folder));
+            appraisal
+        };
+        let with = |collateral: &Collateral| {
+            noted(exhibit.appraise(Some(collateral), at.unwrap_or_else(now)))
+        };
         let is_verdict =
             |it: &Appraisal| matches!(it.standing, Standing::Authentic | Standing::Revoked);
-        let mut shown = exhibit.appraise_best(offered, at.unwrap_or_else(now));
+        let mut shown = noted(exhibit.appraise_best(offered, at.unwrap_or_else(now)));
         if shown.is_settled() && !shown.accepted() {
             return shown;
         }
@@ -75,7 +91,7 @@ impl Sources {
         let path = base.as_deref().and_then(|base| self.entry(exhibit, base));
         let (cached, is_fresh) = path.as_deref().and_then(load).unzip();
 
-        let cached = cached.filter(|_| is_fresh == Some(true) || !shown.is_settled());
+        // An entry of any age is appraised, since it may revoke a platform that is new here.
         let kept = match cached.as_ref().map(with).filter(is_verdict) {
             // What the vendor said today prevails over an older word that has yet to expire.
             Some(today) if is_fresh == Some(true) => return today,
@@ -120,6 +136,11 @@ impl Sources {
         };
         let base = named.as_deref().map_or(vendor, |url| pcs::base(url.trim()));
         (exhibit.root.is_none() || !base.eq_ignore_ascii_case(vendor)).then(|| base.into())
+    }
+
+    /// The cache's folder of revocations.
+    fn revoked(&self) -> Option<PathBuf> {
+        self.cache.as_ref().map(|cache| cache.join("revoked"))
     }
 
     /// The cache's file for this platform.

@@ -19,7 +19,7 @@ use super::{Appraisal, Checks, Claims, Exhibit};
 use crate::hardware::{ChipId, Component, Platform, Tcb};
 use crate::predict::Reported;
 
-static RATINGS: Recent<(Checks, Result<Rating, Standing>)> = Recent::new();
+static RATINGS: Recent<(Appraisal, Result<Rating, Standing>)> = Recent::new();
 
 pub(super) fn appraise(
     exhibit: &Exhibit<'_>,
@@ -53,9 +53,10 @@ pub(super) fn appraise(
         &*RATINGS.get(&(quote.constant_parts(), collateral, exhibit.root, at), || {
             let mut chain = Appraisal::default();
             let rating = rating::rate(&quote, collateral, exhibit.root, at, &mut chain);
-            (chain.checks, rating)
+            (chain, rating)
         });
-    checks.append(chain);
+    found.grounds.extend_from_slice(&chain.grounds);
+    checks.append(&chain.checks);
     let Rating { pck, evaluation, status } = match rating {
         Ok(rating) => rating,
         Err(standing) => return *standing,

@@ -75,6 +75,13 @@ impl<'a> Quote<'a> {
         [self.body.rt_mr0, self.body.rt_mr1, self.body.rt_mr2, self.body.rt_mr3].map(Hex)
     }
 
+    /// What Intel rates besides the platform's certificate: the TDX module, and the quoting enclave.
+    pub fn versions(&self) -> ([u8; 16], Option<u16>) {
+        const ISVSVN: usize = 258;
+
+        (self.body.tee_tcb_svn, u16_at(&self.proof.qe_report, ISVSVN))
+    }
+
     /// The platform's certificate (PCK) and its chain, which a well set up host puts in the quote.
     pub fn certificates(&self) -> Option<Result<Vec<Der>, String>> {
         const PCK_CHAIN: u16 = 5;

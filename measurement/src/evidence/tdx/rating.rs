@@ -10,6 +10,7 @@ use super::backend::Backend;
 use super::collateral::{Collateral, leaf};
 use super::quote::Quote;
 use crate::evidence::appraisal::{Appraisal, Standing};
+use crate::evidence::revocation::Ground;
 use crate::evidence::x509::{Certificate, Crl, current};
 use crate::hardware::Der;
 
@@ -40,12 +41,13 @@ const UNRATED: [(&str, &str); 10] = [
     ),
     ("TDX module identity check", "the TDX module is not the one that Intel's TCB info describes"),
     ("QE ISVSVN", "the quoting enclave is older than every TCB level that Intel lists"),
-    ("TCB status is invalid: Revoked", "Intel rates the platform Revoked"),
+    ("TCB status is invalid: Revoked", REVOKED),
     ("TD migration is enabled", ATTRIBUTES),
     ("SERVTD_EXT is enabled", ATTRIBUTES),
     ("Reserved bits in TD attributes", ATTRIBUTES),
     ("SEPT_VE_DISABLE is not enabled", ATTRIBUTES),
 ];
+const REVOKED: &str = "Intel rates the platform Revoked";
 const ATTRIBUTES: &str = "a VM with such attributes is not rated";
 
 /// How its other refusals begin, and what they mean.
@@ -77,7 +79,7 @@ const BROKEN: [(&str, &str, Standing); 6] = [
 pub fn rate(
     quote: &Quote<'_>,
     collateral: Option<&Collateral>,
-    root: Option<&Der>,
+    given: Option<&Der>,
     at: u64,
     found: &mut Appraisal,
 ) -> Result<Rating, Standing> {
@@ -87,8 +89,8 @@ pub fn rate(
     let signers = signers
         .map_err(|why| found.stop("collateral", why, Standing::Unproven))?
         .unwrap_or_default();
-    let whose = if root.is_some() { "the given root" } else { "Intel's root" };
-    let root = trusted(root, &chain, &signers, whose, found)?;
+    let whose = if given.is_some() { "the given root" } else { "Intel's root" };
+    let root = trusted(given, &chain, &signers, whose, found)?;
     let Some(collateral) = collateral else {
         return Err(found.stop(
             "collateral",
@@ -112,6 +114,11 @@ pub fn rate(
         read().map_err(|why| found.stop("collateral", why, Standing::Unproven))?;
     let certificates =
         || chain.iter().chain(&signers).filter(|it| !it.is_self_issued()).chain([&root]);
+    // This comes before the dates, since a revocation does not lapse with the list that made it.
+    let is_genuine = |crl: &Crl| certificates().any(|it| it.signed_list(crl) && root.signed(it));
+    found.rest_on(given, certificates(), |it| {
+        crls.iter().any(|crl| crl.revokes(it) && is_genuine(crl))
+    })?;
     let periods = periods
         .into_iter()
         .chain(crls.iter().map(Crl::period))
@@ -122,17 +129,17 @@ pub fn rate(
     let verifier = QuoteVerifier::<Backend>::new_with_config(root.der.0.clone());
     let verdict =
         verifier.allow_debug(true).allow_service_td(true).verify(quote.bytes, &for_library, at);
-    let status = match verdict.map_err(|error| format!("{error:#}")) {
+    let status: Result<_, String> = match verdict.map_err(|error| format!("{error:#}")) {
         Ok(rated) => Ok((rated.status, rated.advisory_ids)),
         Err(error) => match UNRATED.iter().find(|(start, _)| error.starts_with(start)) {
             Some((_, meaning)) => Err((*meaning).into()),
-            None => {
-                let revoked = certificates().find(|it| crls.iter().any(|crl| crl.revokes(it)));
-                return Err(explain(&error, revoked, found));
-            }
+            None => return Err(explain(&error, found)),
         },
     };
     let pck = platform(&chain).map_err(|why| found.stop("chain", why, Standing::Invalid))?;
+    let versions = (leaf(&chain).map(Certificate::identity), quote.versions());
+    let is_revoked = status.as_ref().is_err_and(|why| why == REVOKED);
+    found.grounds.push(Ground::new(given, &versions, "the platform's TCB".into(), is_revoked));
     found.checks.pass(
         "chain",
         format!(
@@ -199,33 +206,22 @@ fn trusted(
         .ok_or_else(|| found.stop("root", format!("no chain leads to {whose}"), Standing::Invalid))
 }
 
-fn explain(error: &str, revoked: Option<&Certificate>, found: &mut Appraisal) -> Standing {
+fn explain(error: &str, found: &mut Appraisal) -> Standing {
     if let Some((_, meaning, standing)) = BROKEN.iter().find(|(start, ..)| error.starts_with(start))
     {
         let name = if *standing == Standing::Invalid { "chain" } else { "collateral" };
         return found.stop(name, (*meaning).into(), *standing);
     }
     let (cause, error) = (error.rsplit(": ").next().unwrap_or(error), clip(error, 200));
-    match (cause, revoked) {
-        ("CertRevoked", Some(revoked)) => {
-            let serial = hex::encode(revoked.serial());
-            let why = format!("the certificate {} (serial {serial}) is revoked", revoked.name());
-            found.stop("revocation", why, Standing::Revoked)
-        }
-        _ if error.contains("CRL") || cause.contains("Crl") || cause.contains("Revo") => {
-            let why =
-                format!("no revocation list with a valid signature covers the chain ({error})");
-            found.stop("revocation", why, Standing::Unproven)
-        }
-        _ if error.starts_with("Failed to verify certificate chain") => found.stop(
-            "chain",
-            format!("a certificate's signature or issuer is wrong ({cause})"),
-            Standing::Unproven,
-        ),
-        _ => found.stop(
-            "collateral",
-            format!("it does not vouch for this quote ({error})"),
-            Standing::Unproven,
-        ),
-    }
+    let (name, why) = if error.contains("CRL") || cause.contains("Crl") || cause.contains("Revo") {
+        (
+            "revocation",
+            format!("no revocation list with a valid signature covers the chain ({error})"),
+        )
+    } else if error.starts_with("Failed to verify certificate chain") {
+        ("chain", format!("a certificate's signature or issuer is wrong ({cause})"))
+    } else {
+        ("collateral", format!("it does not vouch for this quote ({error})"))
+    };
+    found.stop(name, why, Standing::Unproven)
 }
