@@ -2,7 +2,7 @@
 //!
 //! Indexes and leaf hashes are left out, since the records give them again.
 
-use std::io::{BufRead, Read as _, Write};
+use std::io::{BufRead, BufReader, Read as _, Write};
 
 use anchorite_audit::export::{Line, Lines};
 use anchorite_audit::extract::Piece;
@@ -17,8 +17,13 @@ use crate::{Challenge, Error};
 
 /// The limit before deflating.
 const PLAIN_BYTES: u64 = 128 << 20;
+/// How many times its own size a payload may inflate to. A log is mostly hashes, and gives about two.
+const GROWTH: u64 = 32;
+/// How much is inflated at a time.
+const STEP_BYTES: u64 = 1 << 20;
 
-pub struct Payload(pub(crate) Vec<u8>);
+/// Anyone who knows the challenge can send one, with any bytes in it.
+pub struct Payload(pub Vec<u8>);
 
 impl Payload {
     /// Also returns the challenge that the export answers.
@@ -53,22 +58,34 @@ impl Payload {
                 "this export answers no auditor's challenge, or is cut\n  {help}"
             ))
         })?;
-        Ok((Self(out.finish()?), Challenge(nonce)))
+        // Zeros after the stream let an export through that deflates unusually well.
+        let mut payload = out.finish()?;
+        let least = usize::try_from(plain.div_ceil(GROWTH)).map_err(|_| too_large())?;
+        payload.resize(payload.len().max(least), 0);
+        Ok((Self(payload), Challenge(nonce)))
     }
 
-    /// Writes the export, which has yet to be verified.
+    /// Writes the export, which has yet to be verified. It holds one piece at a time.
     pub fn unpack(&self, out: impl Write) -> Result<(), Error> {
+        let limit = PLAIN_BYTES.min(GROWTH.saturating_mul(self.0.len() as u64));
+        let mut plain = BufReader::new(DeflateDecoder::new(self.0.as_slice())).take(limit + 1);
         let mut unread = Vec::new();
-        DeflateDecoder::new(self.0.as_slice()).take(PLAIN_BYTES).read_to_end(&mut unread)?;
-        let name = unread.iter().position(|&byte| byte == b'\n').unwrap_or_default();
-        let mut lines = Lines::new(out, &String::from_utf8_lossy(&unread[..name]))?;
-        unread.drain(..unread.len().min(name + 1));
-        Piece::drain(&mut unread, |piece| match piece {
-            // Nobody has signed this text.
-            Piece::Failed(reason) => lines.piece(Piece::Failed(&quoted(reason))),
-            piece => lines.piece(piece),
-        })?;
-        Ok(lines.finish().map(|_| ())?)
+        plain.by_ref().take(STEP_BYTES).read_until(b'\n', &mut unread)?;
+        let name = unread.strip_suffix(b"\n").and_then(|name| str::from_utf8(name).ok());
+        let mut lines = Lines::new(out, name.ok_or_else(|| bad("it names no instance"))?)?;
+        unread.clear();
+        while plain.by_ref().take(STEP_BYTES).read_to_end(&mut unread)? > 0 {
+            if plain.limit() == 0 {
+                return Err(bad(&format!("it inflates to over its limit of {limit} bytes")));
+            }
+            Piece::drain(&mut unread, |piece| match piece {
+                // Nobody has signed this text.
+                Piece::Failed(reason) => lines.piece(Piece::Failed(&quoted(reason))),
+                piece => lines.piece(piece),
+            })?;
+        }
+        lines.finish()?;
+        if unread.is_empty() { Ok(()) } else { Err(bad("there is more after its closing line")) }
     }
 
     pub fn bytes(&self) -> usize {
@@ -80,4 +97,54 @@ pub(crate) fn too_large() -> Error {
     Error::BadInput(
         "this export is too large for QR codes\n  help: export only what is new, with --from, or use a larger --qr-version".into(),
     )
+}
+
+fn bad(problem: &str) -> Error {
+    Error::BadInput(problem.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use anchorite_audit::export::Exporter;
+    use anchorite_audit::query::Query;
+    use anchorite_wire::fixed::Hex;
+    use anchorite_wire::keys::{Secret, SecretKey};
+
+    use super::*;
+
+    /// An instance's name, and then hidden records of zeros.
+    fn deflated(records: usize) -> Vec<u8> {
+        let mut out = DeflateEncoder::new(Vec::new(), Compression::fast());
+        out.write_all(b"shop\n").unwrap();
+        out.write_all(&encode(&Piece::Hidden(Hex::default())).repeat(records)).unwrap();
+        out.finish().unwrap()
+    }
+
+    #[test]
+    fn a_payload_inflates_only_so_many_times_and_an_export_is_padded_to_fit() {
+        let mut written = Vec::new();
+        let refusal = Payload(deflated(20_000)).unpack(&mut written).unwrap_err();
+        assert!(refusal.to_string().contains("inflates to over its limit"), "{refusal}");
+        assert!(written.len() < 100);
+
+        let query = Query { nonce: Some(Hex([1; 32])), ..Query::default() };
+        let (mut export, mut unpacked) = (Vec::new(), Vec::new());
+        let exporter =
+            Exporter::answering(query, &mut export, &"a".repeat(50_000), Secret(Hex([2; 32])));
+        exporter.unwrap().finish(&SecretKey::from_seed([3; 32]), 0).unwrap();
+        Payload::pack(export.as_slice()).unwrap().0.unpack(&mut unpacked).unwrap();
+        assert_eq!(unpacked, export);
+    }
+
+    #[test]
+    fn unpacking_holds_a_step_and_not_the_whole() {
+        let mut payload = Payload(deflated(250_000));
+        payload.0.resize(1 << 20, 0);
+        let mut room = [0; 1000];
+        let memory = allocation_counter::measure(|| {
+            assert!(payload.unpack(&mut room[..]).is_err());
+        });
+        assert!(room.windows(8).any(|word| word == b"\"hidden\""));
+        assert!(memory.bytes_max < 4 * STEP_BYTES, "{memory:?}");
+    }
 }

@@ -26,7 +26,10 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 
 /// What a display that holds `export` can show to the auditor who gave `challenge`, a frame on each line.
 fn shown(export: &str, challenge: &str, count: usize) -> String {
-    let (payload, _) = Payload::pack(export.as_bytes()).unwrap();
+    frames_of(Payload::pack(export.as_bytes()).unwrap().0, challenge, count)
+}
+
+fn frames_of(payload: Payload, challenge: &str, count: usize) -> String {
     let sender =
         Sender::new(payload, challenge.parse::<Challenge>().unwrap(), Size::SMALLEST).unwrap();
     sender.frames().take(count).map(|frame| frame.unwrap() + "\n").collect()
@@ -160,10 +163,17 @@ fn frames_cross_the_gap_with_a_fifth_missing_and_false_ones_are_refused() {
     scan_text(&shown(&old, &old_challenge, 200))
         .fails(1, &["no frame for this key", "200 frames that are changed or for another key"]);
 
+    // A payload that inflates too far is refused, here because its padding is gone.
+    let long_name = fresh.replacen("\"test\"", &format!("\"{}\"", "a".repeat(900_000)), 1);
+    let (mut bomb, _) = Payload::pack(long_name.as_bytes()).unwrap();
+    bomb.0.truncate(bomb.0.iter().rposition(|&byte| byte != 0).unwrap() + 3);
+    let bomb = frames_of(bomb, &challenge, 200);
+    scan_text(&bomb).fails(1, &["do not hold an export"]);
+
     // Among the true frames, none of those does harm, nor does a true one with a changed character.
     let changed = read.lines().next().unwrap().replacen('A', "B", 2).replacen('B', "A", 1);
     let mixed = scan_text(
-        &[&forged, &changed, "\nhttps://example.org\n", &read, &replayed, &read].concat(),
+        &[&forged, &bomb, &changed, "\nhttps://example.org\n", &read, &replayed, &read].concat(),
     );
     assert_has(
         &mixed.ok(),

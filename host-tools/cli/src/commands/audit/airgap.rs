@@ -1,7 +1,7 @@
 //! `audit challenge`, `audit qr` and `audit scan`.
 
 use std::fs;
-use std::io::{self, IsTerminal as _, Write as _};
+use std::io::{self, BufRead as _, BufReader, BufWriter, IsTerminal as _, Write as _};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -154,8 +154,12 @@ impl Scan {
         for transfer in receiver.transfers() {
             let frames = transfer.frames();
             match rebuild(transfer, &auditor, &key) {
-                Ok((export, Report { mut fields, mut lines })) => {
-                    self.out.iter().try_for_each(|out| files::write_private(out, &export))?;
+                Ok((payload, Report { mut fields, mut lines })) => {
+                    if let Some(out) = &self.out {
+                        let mut export = Vec::new();
+                        payload.unpack(&mut export)?;
+                        files::write_private(out, export)?;
+                    }
                     (fields["frames"], fields["skipped"]) = (frames.into(), tally);
                     lines.insert(0, format!("Rebuilt the export from {frames} frames. {skipped}"));
                     return output.report(fields, lines.join("\n"));
@@ -187,7 +191,7 @@ impl Scan {
     }
 }
 
-fn rebuild(transfer: Transfer, auditor: &Auditor<'_>, key: &Key) -> Result<(Vec<u8>, Report)> {
+fn rebuild(transfer: Transfer, auditor: &Auditor<'_>, key: &Key) -> Result<(Payload, Report)> {
     let (frames, needed) = (transfer.frames(), transfer.needed());
     let Some(payload) = transfer.rebuild() else {
         let more = needed.saturating_sub(frames).max(1);
@@ -199,13 +203,23 @@ fn rebuild(transfer: Transfer, auditor: &Auditor<'_>, key: &Key) -> Result<(Vec<
                 .with(json!({ "frames": frames, "needed": frames + more }))
         );
     };
-    let mut export = Vec::new();
-    if let Err(error) = payload.unpack(&mut export) {
+    // Until it has passed, the export is anyone's and may be huge, so it is checked as it is unpacked.
+    let (reader, writer) = io::pipe()?;
+    let (report, unpacked) = std::thread::scope(|scope| {
+        let unpacking = scope.spawn(|| payload.unpack(BufWriter::new(writer)));
+        let mut export = BufReader::new(reader);
+        let report = auditor.check("the scanned export", &mut export, Some(key.challenge()));
+        let has_ended = export.fill_buf().is_ok_and(<[u8]>::is_empty);
+        drop(export);
+        let unpacked = unpacking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        // If the check stopped first, that is all that went wrong with the unpacking.
+        (report, if has_ended { unpacked } else { Ok(()) })
+    });
+    if let Err(error) = unpacked {
         let message = format!("the frames do not hold an export: {error}");
         bail!(Failure::new(Status::Refused, message).with(json!({ "intact": false })));
     }
-    let report = auditor.check("the scanned export", export.as_slice(), Some(key.challenge()))?;
-    Ok((export, report))
+    Ok((payload, report?))
 }
 
 /// The codes in each file, read on every core.
