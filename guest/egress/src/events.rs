@@ -33,7 +33,8 @@ impl Events {
         Ok(whole)
     }
 
-    fn feed(&mut self, chunk: &[u8], whole: &mut Vec<Vec<u8>>) -> Result<(), Error> {
+    /// Adds to `whole` the data of each event that `chunk` completes.
+    pub fn feed(&mut self, chunk: &[u8], whole: &mut Vec<Vec<u8>>) -> Result<(), Error> {
         for piece in chunk.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
             let after_return = std::mem::replace(&mut self.after_return, piece.ends_with(b"\r"));
             if self.buffer.len() + piece.len() > self.limit {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anchorite_machine::{Machine, Stream, Task};
 use anchorite_wire::policy::Endpoint;
-use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
+use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
 
 /// The longest answer to `CONNECT`.
 const HEAD_BYTES: usize = 1024;
@@ -31,17 +31,23 @@ impl Network for Proxy {
             let request = format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n");
             stream.write_all(request.as_bytes()).await?;
             stream.flush().await?;
-            // A byte at a time, since whatever follows the answer belongs to TLS.
-            let mut head = Vec::new();
-            while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES {
-                head.push(stream.read_u8().await?);
-            }
-            // The proxy's own words would be the host's text in an agent's context.
-            match head.get(8..12) {
-                Some(b" 200") => Ok(stream),
-                Some(b" 403") => Err(io::Error::other("the host's proxy does not allow it")),
-                _ => Err(io::Error::other("the host's proxy could not connect to it")),
-            }
+            Self::read_answer(&mut stream).await.map(|()| stream)
         })
+    }
+}
+
+impl Proxy {
+    /// Reads the answer to `CONNECT` a byte at a time, since whatever follows it belongs to TLS.
+    pub async fn read_answer(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES {
+            head.push(stream.read_u8().await?);
+        }
+        // The proxy's own words would be the host's text in an agent's context.
+        match head.get(8..12) {
+            Some(b" 200") => Ok(()),
+            Some(b" 403") => Err(io::Error::other("the host's proxy does not allow it")),
+            _ => Err(io::Error::other("the host's proxy could not connect to it")),
+        }
     }
 }

@@ -12,6 +12,7 @@ mod trust_domain;
 pub mod vendor;
 mod vm;
 
+pub use firmware::measured_part;
 pub use mailbox::{Count, Trick};
 pub use ram::Ram;
 pub use vendor::Vendor;

@@ -51,7 +51,7 @@ impl Head {
     }
 
     /// How many of `bytes` belong to the request, and the verdict once it is whole.
-    fn take<'a>(
+    pub fn take<'a>(
         &mut self,
         bytes: &[u8],
         hosts: &'a [String],
