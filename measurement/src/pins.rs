@@ -1,5 +1,6 @@
 //! The pins file: which broker and which measured releases a client accepts.
 
+use anchorite_files::{Mistake, any_case, from_json};
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::policy::Tee;
 use serde::{Deserialize, Serialize};
@@ -88,7 +89,7 @@ pub struct TdxPin {
 #[derive(Debug, thiserror::Error)]
 pub enum PinsError {
     #[error("not a pins file: {0}")]
-    Json(serde_json::Error),
+    Json(Mistake),
     #[error("a pins file is at most {MAX_BYTES} bytes")]
     TooLarge,
     #[error("these pins have version {0}, and this program reads version {VERSION}")]
@@ -129,13 +130,13 @@ impl Pins {
             return Err(PinsError::TooLarge);
         }
         let text = text.trim_start_matches('\u{feff}');
-        match serde_json::from_str(text).map_err(PinsError::Json)? {
+        match from_json(text).map_err(PinsError::Json)? {
             Outline { version: None, pins: Some(pins) } => Ok(pins),
             // A later version may have other keys, so its number is the useful complaint.
             Outline { version: Some(version), .. } if version != VERSION => {
                 Err(PinsError::Version(version))
             }
-            _ => serde_json::from_str::<Unchecked>(text).map_err(PinsError::Json)?.try_into(),
+            _ => from_json::<Unchecked>(text).map_err(PinsError::Json)?.try_into(),
         }
     }
 
@@ -219,6 +220,7 @@ impl Expected {
 #[serde(deny_unknown_fields)]
 struct Unchecked {
     version: u32,
+    #[serde(deserialize_with = "any_case")]
     tee: Tee,
     broker: PublicKey,
     instance: Option<String>,

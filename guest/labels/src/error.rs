@@ -9,7 +9,7 @@ pub enum SchemeError {
     UnknownPreset(String),
     #[error("not a valid scheme: {0}")]
     Json(String),
-    #[error("unknown key {key:?} at line {line} of the scheme; did you mean {meant:?}?")]
+    #[error("unknown key {key:?} at line {line}\n  help: did you mean `{meant}`?")]
     MisspeltKey { key: String, line: usize, meant: &'static str },
     #[error("the scheme's id is empty")]
     NoId,

@@ -25,6 +25,7 @@ mod spec;
 
 pub use error::{BannerError, SchemeError};
 pub use label::Label;
+pub use name::{nearest, tidy};
 pub use presets::PRESETS;
 pub use scheme::Scheme;
 pub use spec::{GroupSpec, LevelSpec, SchemeSpec};

@@ -6,9 +6,21 @@ pub(crate) const REL_TO: &str = "RELTO";
 pub(crate) const NOBODY: &str = "NOBODY";
 
 /// The form in which a name is stored and printed: upper case, single spaces, none beside a slash.
-pub(crate) fn tidy(name: &str) -> String {
+pub fn tidy(name: &str) -> String {
     let words = |part: &str| part.split_whitespace().collect::<Vec<_>>().join(" ");
     name.split('/').map(words).collect::<Vec<_>>().join("/").to_uppercase()
+}
+
+/// The name among `known` that `found` looks like a misspelling of.
+pub fn nearest<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let found = key(&excerpt(found));
+    let likeness = |name: &'a str| {
+        // Shared pairs of letters find a missing word, and edits find a slip in a short one.
+        let pairs = strsim::sorensen_dice(&found, &key(name));
+        let edits = strsim::normalized_damerau_levenshtein(&found, &key(name));
+        (pairs >= 0.5 || edits > 0.6).then_some((pairs + edits, name))
+    };
+    known.into_iter().filter_map(likeness).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
 /// The form in which names and banners are compared: upper case, no spaces.

@@ -1,11 +1,9 @@
 //! A scheme as plain data, and how it is read from enclawed's JSON.
 
-use std::collections::BTreeMap;
-
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::name::{REL_TO, excerpt, key, tidy};
+use crate::name::{REL_TO, excerpt, nearest, tidy};
 use crate::presets::{COMMERCIAL_CAVEATS, FIVE_EYES, US_CAVEATS};
 use crate::{Scheme, SchemeError};
 
@@ -41,12 +39,16 @@ impl SchemeSpec {
     /// Reads and checks a scheme file. Letter case, spacing and the order of lists make no
     /// difference to the result.
     pub fn from_json(text: &str) -> Result<Self, SchemeError> {
-        let mut file: File = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| SchemeError::Json(error.to_string()))?;
-        refuse_misspelt(text, &file.unknown, &FILE_KEYS)?;
-        for level in &file.levels {
-            refuse_misspelt(text, &level.unknown, &LEVEL_KEYS)?;
+        let text = text.trim_start_matches('\u{feff}');
+        let malformed = |error: serde_json::Error| SchemeError::Json(error.to_string());
+        // Spelling comes first, or a misspelt key that is required would only be called missing.
+        let outline: Value = serde_json::from_str(text).map_err(malformed)?;
+        refuse_misspelt(text, &outline, &FILE_KEYS)?;
+        for (list, known) in [("levels", &LEVEL_KEYS[..]), ("audienceGroups", &GROUP_KEYS)] {
+            let mut entries = outline.get(list).and_then(Value::as_array).into_iter().flatten();
+            entries.try_for_each(|entry| refuse_misspelt(text, entry, known))?;
         }
+        let mut file: File = serde_json::from_str(text).map_err(malformed)?;
         file.levels.sort_by_key(|level| level.rank);
         if let Some((level, due)) = file.levels.iter().zip(0..).find(|(l, due)| l.rank != *due) {
             let name = excerpt(&level.canonical_name);
@@ -125,6 +127,7 @@ impl GroupSpec {
 const FILE_KEYS: [&str; 5] =
     ["id", "levels", "validCompartments", "validReleasability", "audienceGroups"];
 const LEVEL_KEYS: [&str; 3] = ["rank", "canonicalName", "aliases"];
+const GROUP_KEYS: [&str; 2] = ["name", "members"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an object with an id and levels")]
@@ -135,8 +138,6 @@ struct File {
     valid_releasability: Option<Vec<String>>,
     #[serde(default)]
     audience_groups: Vec<GroupSpec>,
-    #[serde(flatten)]
-    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -145,20 +146,13 @@ struct FileLevel {
     rank: i64,
     canonical_name: String,
     aliases: Option<Vec<String>>,
-    #[serde(flatten)]
-    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 /// The format lets a file carry keys of its own, so only a near miss of a real key is an error.
-fn refuse_misspelt(
-    text: &str,
-    unknown: &BTreeMap<String, IgnoredAny>,
-    known: &[&'static str],
-) -> Result<(), SchemeError> {
-    for found in unknown.keys() {
-        let likeness = |name: &str| strsim::sorensen_dice(&key(found), &key(name));
-        let closest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        if let Some(meant) = closest.filter(|name| likeness(name) >= 0.5) {
+fn refuse_misspelt(text: &str, object: &Value, known: &[&'static str]) -> Result<(), SchemeError> {
+    let keys = object.as_object().into_iter().flat_map(|object| object.keys());
+    for found in keys.filter(|found| !known.contains(&found.as_str())) {
+        if let Some(meant) = nearest(found, known.iter().copied()) {
             let quoted = format!("\"{found}\"");
             let line = text.lines().take_while(|line| !line.contains(&quoted)).count() + 1;
             return Err(SchemeError::MisspeltKey { key: excerpt(found), line, meant });

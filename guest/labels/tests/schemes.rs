@@ -64,8 +64,8 @@ fn prototype_and_constructor_keys_change_nothing() {
 #[test]
 fn a_misspelt_or_repeated_key_is_refused() {
     let misspelt = file(&["L"], json!({"valid_compartment": ["A"]}));
-    assert_refused(&misspelt, r#"at line 10 of the scheme; did you mean "validCompartments"?"#);
-    assert_refused(&file(&["L"], json!({})).replace("aliases", "alias"), "\"aliases\"?");
+    assert_refused(&misspelt, "at line 10\n  help: did you mean `validCompartments`?");
+    assert_refused(&file(&["L"], json!({})).replace("aliases", "alias"), "`aliases`?");
     assert_refused(r#"{"id": "a", "id": "b"}"#, "duplicate field `id`");
 }
 

@@ -30,7 +30,7 @@ impl CellFile {
             Error::BadInput(format!("not a cell file: {problem}"))
         };
         let Stored { version, name, url, pins, key } =
-            serde_json::from_str(text).map_err(|error| bad(&error))?;
+            anchorite_files::from_json(text).map_err(|error| bad(&error))?;
         if version != VERSION {
             return Err(bad(&format!(
                 "it has version {version}, and this release reads version {VERSION}"

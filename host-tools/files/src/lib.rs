@@ -1,5 +1,7 @@
 //! Reads files within a limit, and replaces them whole or not at all.
 
+mod parse;
+
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write as _};
 use std::os::unix::fs::{DirBuilderExt as _, PermissionsExt as _};
@@ -7,6 +9,8 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use serde::de::DeserializeOwned;
+
+pub use crate::parse::{Mistake, any_case, from_json, from_toml};
 
 /// The limit on a file of configuration.
 pub const TEXT_BYTES: usize = 4 << 20;
@@ -33,11 +37,11 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    toml::from_str(&read_text(path)?).with_context(|| path.display().to_string())
+    from_toml(&read_text(path)?).with_context(|| path.display().to_string())
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_text(path)?).with_context(|| path.display().to_string())
+    from_json(&read_text(path)?).with_context(|| path.display().to_string())
 }
 
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {

@@ -13,15 +13,17 @@ use anyhow::{Context as _, Result};
 use serde::Deserialize;
 
 use crate::destinations::Table;
+use crate::files::any_case;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub version: u32,
+    #[serde(deserialize_with = "any_case")]
     pub tee: Tee,
     #[serde(default)]
     pub generation: u64,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "any_case")]
     pub flavour: Flavour,
     pub scheme: String,
     #[serde(default)]
@@ -45,7 +47,7 @@ pub struct Config {
     #[serde(default)]
     pub models: BTreeMap<String, Table>,
     #[serde(default)]
-    pub dlp: anchorite_screen::Policy,
+    pub dlp: Dlp,
     #[serde(default)]
     pub preapprove: BTreeSet<Preapproval>,
     pub vault: Option<crate::vault::Table>,
@@ -56,6 +58,7 @@ pub struct Config {
 pub struct Principal {
     pub key: PublicKey,
     pub clearance: String,
+    #[serde(deserialize_with = "any_case")]
     pub may: BTreeSet<Right>,
 }
 
@@ -64,7 +67,7 @@ pub struct Principal {
 pub struct Signer {
     pub key: PublicKey,
     pub clearance: String,
-    #[serde(default = "declared")]
+    #[serde(default = "declared", deserialize_with = "any_case")]
     pub level: Level,
     /// A TOML date, or the same in quotes.
     expires: Option<toml::Value>,
@@ -77,6 +80,14 @@ pub struct Collection {
     #[serde(default = "eight")]
     pub size_mib: u32,
     pub seed: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Dlp {
+    #[serde(deserialize_with = "any_case")]
+    pub actions: anchorite_screen::Actions,
+    pub patterns: BTreeMap<String, String>,
 }
 
 impl Signer {

@@ -12,6 +12,7 @@ use anchorite_wire::policy::{
 use anyhow::{Context as _, Result, bail, ensure};
 use serde::Deserialize;
 
+use crate::files::any_case;
 use crate::{endpoint, pinned};
 
 /// An entry of any of the three. Each kind takes its own keys out, and what is left is refused.
@@ -27,6 +28,7 @@ pub struct Table {
     secret_prefix: Option<String>,
     headers: Option<BTreeMap<String, String>>,
     seconds: Option<u32>,
+    #[serde(default, deserialize_with = "any_case")]
     dlp: Option<Actions>,
 
     capability: Option<Capability>,
@@ -34,10 +36,12 @@ pub struct Table {
     paths: Option<BTreeSet<String>>,
     tool_headers: Option<Vec<String>>,
 
+    #[serde(default, deserialize_with = "any_case")]
     tools: Option<BTreeMap<String, Calls>>,
     vouched_by: Option<BTreeSet<String>>,
 
     model: Option<String>,
+    #[serde(default, deserialize_with = "any_case")]
     calls: Option<Calls>,
     max_tokens: Option<NonZeroU64>,
     max_tokens_field: Option<String>,

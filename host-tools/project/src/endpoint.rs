@@ -36,14 +36,19 @@ pub fn web_roots() -> Vec<Root> {
     webpki_roots::TLS_SERVER_ROOTS.iter().map(root).collect()
 }
 
+/// One certificate in DER, or any number in PEM.
 fn authorities(path: &Path) -> Result<Vec<Root>> {
-    let (text, mut roots) = (files::read_text(path)?, Vec::new());
+    let der = CertificateDer::from(files::read(path, files::TEXT_BYTES)?);
+    if let Ok(anchor) = webpki::anchor_from_trusted_cert(&der) {
+        return Ok(vec![root(&anchor)]);
+    }
+    let (pem, mut roots) = (der.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&der), Vec::new());
     let damaged = || format!("{} has a damaged certificate", path.display());
-    for certificate in CertificateDer::pem_slice_iter(text.as_bytes()) {
+    for certificate in CertificateDer::pem_slice_iter(pem) {
         let certificate = certificate.with_context(damaged)?;
         roots.push(root(&webpki::anchor_from_trusted_cert(&certificate).with_context(damaged)?));
     }
-    ensure!(!roots.is_empty(), "{} has no certificate in PEM", path.display());
+    ensure!(!roots.is_empty(), "{} has no certificate in PEM or DER", path.display());
     roots.sort();
     Ok(roots)
 }

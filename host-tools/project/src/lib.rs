@@ -3,7 +3,6 @@
 mod config;
 mod destinations;
 pub mod endpoint;
-pub mod files;
 pub mod keys;
 pub mod pinned;
 pub mod starter;
@@ -13,6 +12,7 @@ mod vault;
 
 use std::path::{Path, PathBuf};
 
+pub use anchorite_files as files;
 use anchorite_labels::{PRESETS, Scheme, SchemeSpec};
 use anchorite_wire::manifest::{Manifest, Package};
 use anchorite_wire::policy::{self, Policy, Route, Service};
@@ -112,7 +112,10 @@ impl Project {
             preapprovals: config.preapprove.iter().cloned().collect(),
             vault: (config.vault.as_ref().map(|vault| vault.policy(&self.root)).transpose())
                 .with_context(|| format!("{CONFIG}: in [vault]"))?,
-            screening: config.dlp.clone(),
+            screening: anchorite_screen::Policy {
+                actions: config.dlp.actions.clone(),
+                patterns: config.dlp.patterns.clone(),
+            },
             web_roots: Vec::new(),
         };
         for (name, it) in &config.principals {

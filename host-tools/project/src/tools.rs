@@ -29,6 +29,11 @@ pub fn read(root: &Path, name: &str) -> Result<Package> {
         let SignatureFile { version, voucher: statement, signature } =
             files::read_json(&signature)?;
         check_version(version).with_context(|| format!("the signature of {name}"))?;
+        // A signature may also cover the clearance as it is spelt in the file.
+        if package.manifest.clearance.is_some() && package.manifest.digest() != statement.manifest {
+            let file: ManifestFile = files::read_toml(&path(root, name, "toml"))?;
+            package.manifest.clearance = file.clearance;
+        }
         package.bundle = (statement.level == Level::Formal)
             .then(|| read_bundle(&path(root, name, "evidence")))
             .transpose()?;
@@ -59,7 +64,7 @@ pub fn read_unsigned(root: &Path, name: &str) -> Result<Package> {
 
 pub fn parse_manifest(name: &str, text: &str) -> Result<Manifest> {
     let ManifestFile { version, abi, description, schema, clearance, capabilities, limits, cases } =
-        toml::from_str(text)?;
+        files::from_toml(text)?;
     check_version(version)?;
     serde_json::from_str::<IgnoredAny>(&schema).context("its schema is not JSON")?;
     Ok(Manifest {
@@ -67,7 +72,7 @@ pub fn parse_manifest(name: &str, text: &str) -> Result<Manifest> {
         description,
         abi,
         schema: minify(&schema),
-        clearance,
+        clearance: clearance.as_deref().map(anchorite_labels::tidy),
         capabilities,
         limits,
         cases,
