@@ -34,26 +34,7 @@ impl Cache {
 
     /// The firmware of this program's recipe, if it has been built.
     pub fn find(&self) -> Result<Option<Firmware>, FirmwareError> {
-        let folder = self.folder();
-        let record = folder.join(RECORD);
-        let records = match fs::read(&record) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            text => serde_json::from_slice::<Records>(&text.map_err(at(&record))?).ok(),
-        };
-        let provenance = records
-            .filter(|records| records.version == VERSION)
-            .and_then(|mut records| records.builds.pop())
-            .filter(|build| build.recipe == recipe_digest())
-            .ok_or(FirmwareError::Damaged(record))?;
-        provenance.check_against(&Provenance::known())?;
-
-        let [snp, tdx] = Variant::ALL.map(|variant| {
-            let path = folder.join(variant.file_name());
-            let bytes = fs::read(&path).ok();
-            let intact = |bytes: &Vec<u8>| Digest::of(bytes) == provenance.digest(variant);
-            bytes.filter(intact).ok_or(FirmwareError::Damaged(path))
-        });
-        Ok(Some(Firmware { files: [snp?, tdx?], provenance, folder }))
+        Firmware::read(self.folder())
     }
 
     /// The cached firmware, which is built first if it is missing or damaged.
@@ -97,13 +78,18 @@ impl Cache {
         self.compile(given, progress)
     }
 
+    /// Where a build leaves the edk2 archive.
+    pub fn source(&self) -> PathBuf {
+        self.root.join(SOURCE_NAME)
+    }
+
     fn compile(
         &self,
         given: Option<Vec<u8>>,
         progress: Progress<'_>,
     ) -> Result<Firmware, FirmwareError> {
         let toolchain = tool::toolchain()?;
-        let kept = self.root.join(SOURCE_NAME);
+        let kept = self.source();
         let archive = match given.or_else(|| source::read(&kept).ok()) {
             Some(archive) => archive,
             None => {
@@ -138,7 +124,14 @@ impl Cache {
 }
 
 impl Firmware {
-    /// Where the cache keeps it.
+    /// The firmware that a release archive has beside this program, if it came in one.
+    pub fn shipped() -> Result<Option<Self>, FirmwareError> {
+        let program = std::env::current_exe().unwrap_or_default();
+        let prefix = program.ancestors().nth(2);
+        prefix.map_or(Ok(None), |prefix| Self::read(prefix.join("share/anchorite/firmware")))
+    }
+
+    /// Where it is kept.
     pub fn path(&self, variant: Variant) -> PathBuf {
         self.folder.join(variant.file_name())
     }
@@ -149,6 +142,28 @@ impl Firmware {
             Variant::Snp => snp,
             Variant::Tdx => tdx,
         }
+    }
+
+    fn read(folder: PathBuf) -> Result<Option<Self>, FirmwareError> {
+        let record = folder.join(RECORD);
+        let records = match fs::read(&record) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            text => serde_json::from_slice::<Records>(&text.map_err(at(&record))?).ok(),
+        };
+        let provenance = records
+            .filter(|records| records.version == VERSION)
+            .and_then(|mut records| records.builds.pop())
+            .filter(|build| build.recipe == recipe_digest())
+            .ok_or(FirmwareError::Damaged(record))?;
+        provenance.check_against(&Provenance::known())?;
+
+        let [snp, tdx] = Variant::ALL.map(|variant| {
+            let path = folder.join(variant.file_name());
+            let bytes = fs::read(&path).ok();
+            let intact = |bytes: &Vec<u8>| Digest::of(bytes) == provenance.digest(variant);
+            bytes.filter(intact).ok_or(FirmwareError::Damaged(path))
+        });
+        Ok(Some(Self { files: [snp?, tdx?], provenance, folder }))
     }
 }
 

@@ -1,24 +1,27 @@
 //! The one entry point for development: `cargo xtask TASK`.
 
 mod demo;
+mod dist;
 mod hardware;
+mod lint;
 mod programs;
 mod setup;
 mod shell;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use crate::shell::{cargo, root, run, tool};
+use crate::shell::{cargo, run, tool};
 
 const USAGE: &str = "usage: cargo xtask TASK
   demo           set up, build, boot the guest, make calls, and verify the log
   test [--full]  set up, and run the tests; --full adds the slow ones
   lint           set up, and run every formatter's check and linter
   bench [PART]   set up, and measure the booted guest beside its peers
+  soak [SECONDS] set up, and send good and bad traffic to one VM; by default for 600 seconds
+  dist [FOLDER]  set up, and write the release archive; by default into target/dist
   hardware       on an SEV-SNP or TDX host: try everything, and write a report";
 
 fn main() -> ExitCode {
@@ -27,7 +30,11 @@ fn main() -> ExitCode {
         ["demo"] => setup::for_running().and_then(|()| demo::run(&release_build()?)),
         ["test"] => test(false),
         ["test", "--full"] => test(true),
-        ["lint"] => lint(),
+        ["lint"] => lint::all(),
+        ["soak"] => soak("600"),
+        ["soak", seconds] => soak(seconds),
+        ["dist"] => dist(&shell::target().join("dist")),
+        ["dist", folder] if !folder.starts_with('-') => dist(Path::new(folder)),
         ["bench", ref sections @ ..] => bench(sections),
         ["hardware", ref options @ ..] => std::env::var_os("ANCHORITE")
             .map_or_else(release_build, |given| Ok(given.into()))
@@ -55,33 +62,17 @@ fn test(full: bool) -> Result<()> {
     demo::run(&shell::target().join("debug/anchorite"))
 }
 
-fn lint() -> Result<()> {
-    setup::for_linting()?;
-    run(&mut cargo(&["fmt", "--all", "--check"]))?;
-    run(&mut cargo(&[
-        "clippy",
-        "--locked",
-        "--workspace",
-        "--all-targets",
-        "--all-features",
-        "--",
-        "-D",
-        "warnings",
-    ]))?;
-    let python = sources("*.py")?;
-    run(tool(setup::python("ruff")).args(["format", "--check", "--no-cache"]).args(&python))?;
-    run(tool(setup::python("ruff")).args(["check", "--no-cache"]).args(&python))?;
-    run(tool(setup::python("mypy"))
-        .args(["--strict", "--cache-dir", "target/mypy"])
-        .args(&python))?;
-    // The firmware's C needs edk2's headers, and its own build denies warnings.
-    let c = sources("*.c")?.into_iter().filter(|path| !Path::new(path).starts_with("firmware"));
-    let (native, tools): (Vec<_>, Vec<_>) =
-        c.partition(|path| Path::new(path).starts_with("tests/tests"));
-    run(tool("clang-tidy").arg("--quiet").args(native).arg("--"))?;
-    run(tool("clang-tidy").arg("--quiet").args(tools).args(["--", "--target=wasm32-wasi"]))?;
-    run(tool("npm").args(["run", "--silent", "lint", "--prefix", setup::CONSOLE]))?;
-    run(tool("shellcheck").arg(".ci/run").args(sources("*.sh")?))
+fn soak(seconds: &str) -> Result<()> {
+    setup::for_testing()?;
+    run(&mut cargo(&["build", "--locked", "--workspace", "--bins", "--test", "hostile"]))?;
+    let mut soak = cargo(&["test", "--locked", "--workspace", "--test", "hostile", "soak"]);
+    soak.envs([("ANCHORITE_ACCEL", "tcg"), ("ANCHORITE_SOAK_SECONDS", seconds)]);
+    run(soak.args(["--", "--nocapture"]))
+}
+
+fn dist(folder: &Path) -> Result<()> {
+    setup::for_packing()?;
+    dist::write(folder)
 }
 
 fn bench(sections: &[&str]) -> Result<()> {
@@ -102,15 +93,4 @@ fn release_build() -> Result<PathBuf> {
     eprintln!("Building anchorite and its guest. The first time, that takes some minutes.");
     run(&mut cargo(&["build", "--locked", "--release"]))?;
     Ok(shell::target().join("release/anchorite"))
-}
-
-/// The files in the repository that match `pattern`.
-fn sources(pattern: &str) -> Result<Vec<OsString>> {
-    let listed = tool("git")
-        .args(["ls-files", "--cached", "--others", "--exclude-standard", pattern])
-        .output()?;
-    if !listed.status.success() {
-        bail!("{} is not a git checkout", root().display());
-    }
-    Ok(String::from_utf8(listed.stdout)?.lines().map(Into::into).collect())
 }

@@ -1,6 +1,7 @@
 //! Puts the programs that tests and benchmarks use under `target/`, where they start no service.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 
@@ -46,7 +47,7 @@ pub fn conda(packages: &[(&str, &str)]) -> Result<()> {
         }
         if tool("micromamba").arg("--version").output().is_err() {
             eprintln!(
-                "There is no micromamba to install {name}. Unless it is on PATH, its tests are skipped."
+                "There is no micromamba to install {name}. Unless it is on PATH, what needs it is skipped."
             );
             continue;
         }
@@ -55,4 +56,13 @@ pub fn conda(packages: &[(&str, &str)]) -> Result<()> {
         run(tool("micromamba").args(create).arg(folder).arg(format!("{name}{version}")))?;
     }
     Ok(())
+}
+
+/// A program of a package that [`conda`] has installed. Without it, its job is reported as skipped.
+pub fn find(package: &str, program: &str) -> Option<PathBuf> {
+    let path = root().join("target/conda").join(package).join("bin").join(program);
+    if !path.exists() {
+        eprintln!("SKIPPED the checks that need {package}: there was no micromamba to install it");
+    }
+    path.exists().then_some(path)
 }

@@ -12,34 +12,46 @@ use crate::shell::{root, run, tool};
 
 const TO_RUN: &str = "qemu-system-x86 ovmf";
 const TO_TEST: &str = "clang lld wasi-libc libclang-rt-dev-wasm32 curl python3-venv";
-/// The firmware's toolchain, and the independent tools that images are checked against.
-const TO_RELEASE: &str =
-    "gcc make nasm patch python3 uuid-dev xz-utils openssl osslsigncode skopeo";
+/// The firmware's toolchain, and what lists the archive's files.
+const TO_PACK: &str = "gcc make nasm patch python3 uuid-dev xz-utils git";
+/// The independent tools that images are checked against.
+const TO_RELEASE: &str = "openssl osslsigncode skopeo";
 /// The independent tools that QR frames, the console and deployment files are checked with.
 const TO_CHECK: &str =
     "zbar-tools imagemagick bsdutils chromium libvirt-clients libxml2-utils systemd";
 const TO_LINT: &str = "clang-tidy wasi-libc shellcheck git python3-venv";
-const CONDA: [(&str, &str); 4] =
-    [("cosign", ">=3"), ("kubernetes-helm", ">=4"), ("seaweedfs", ""), ("vault", ">=2")];
-pub const CONSOLE: &str = "host-tools/console";
+const CONDA: &[(&str, &str)] = &[
+    ("actionlint", ">=1.7"),
+    ("cosign", ">=3"),
+    ("kubernetes-helm", ">=4"),
+    ("seaweedfs", ""),
+    ("vault", ">=2"),
+];
+/// The folders with a `package-lock.json` and a script `lint`.
+pub const NPM: &[&str] = &["host-tools/console"];
 const REQUIREMENTS: &str = "tests/python/requirements.txt";
 
 pub fn for_running() -> Result<()> {
     packages(&[TO_RUN])
 }
 
+pub fn for_packing() -> Result<()> {
+    packages(&[TO_PACK])
+}
+
 pub fn for_testing() -> Result<()> {
-    packages(&[TO_RUN, TO_TEST, TO_RELEASE, TO_CHECK])?;
+    packages(&[TO_RUN, TO_TEST, TO_PACK, TO_RELEASE, TO_CHECK])?;
     programs::unpack("registry", &["docker-registry"])?;
     programs::unpack("cloud-init", &["cloud-init"])?;
-    programs::conda(&CONDA)?;
-    npm_packages()?;
+    programs::conda(CONDA)?;
+    NPM.iter().copied().try_for_each(npm_packages)?;
     python_packages()
 }
 
 pub fn for_linting() -> Result<()> {
     packages(&[TO_LINT])?;
-    npm_packages()?;
+    programs::conda(&[("cargo-deny", ">=0.19")])?;
+    NPM.iter().copied().try_for_each(npm_packages)?;
     python_packages()
 }
 
@@ -98,21 +110,18 @@ fn python_packages() -> Result<()> {
     Ok(fs::write(installed, wanted)?)
 }
 
-fn npm_packages() -> Result<()> {
+fn npm_packages(folder: &str) -> Result<()> {
     if tool("npm").arg("--version").output().is_err() {
         packages(&["nodejs npm"])?;
     }
-    let folder = root().join(CONSOLE);
+    let folder = root().join(folder);
     let (wanted, installed) =
         (fs::read(folder.join("package-lock.json"))?, folder.join("node_modules/.installed"));
     if fs::read(&installed).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
-    eprintln!(
-        "Installing with npm, into {}: the page's linters and browser driver",
-        folder.display()
-    );
-    run(tool("npm").args(["ci", "--no-audit", "--no-fund", "--prefix", CONSOLE]))?;
+    eprintln!("Installing with npm, into {}: what its package.json lists", folder.display());
+    run(tool("npm").args(["ci", "--no-audit", "--no-fund", "--prefix"]).arg(folder))?;
     Ok(fs::write(installed, wanted)?)
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context as _, Result, ensure};
 
@@ -38,10 +38,24 @@ pub fn cargo(arguments: &[&str]) -> Command {
 }
 
 pub fn run(command: &mut Command) -> Result<()> {
+    output(command.stdout(Stdio::inherit())).map(drop)
+}
+
+/// What a command that must succeed prints on standard output.
+pub fn output(command: &mut Command) -> Result<String> {
     let words =
         [command.get_program()].into_iter().chain(command.get_args()).map(OsStr::to_string_lossy);
     let line = words.collect::<Vec<_>>().join(" ");
-    let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
-    ensure!(status.success(), "`{line}` failed ({status})");
-    Ok(())
+    let ran = command.stdin(Stdio::inherit()).stderr(Stdio::inherit()).output();
+    let ran = ran.with_context(|| format!("cannot run `{line}`"))?;
+    ensure!(ran.status.success(), "`{line}` failed ({})", ran.status);
+    Ok(String::from_utf8(ran.stdout)?)
+}
+
+/// The files in the repository that match `pattern`.
+pub fn sources(pattern: &str) -> Result<Vec<PathBuf>> {
+    let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard", pattern];
+    let listed = output(tool("git").args(list))
+        .with_context(|| format!("{} is not a git checkout", root().display()))?;
+    Ok(listed.split_terminator('\0').map(Into::into).collect())
 }

@@ -25,7 +25,7 @@ pub struct Source {
 impl Firmware {
     pub fn run(self, output: Output) -> Result<()> {
         let Self::Build(Source { source }) = self;
-        let firmware = cached(source.as_deref())?;
+        let firmware = built_here(source.as_deref())?;
         let (provenance, known) = (&firmware.provenance, firmware.provenance.is_known());
         let rows = Variant::ALL.map(|variant| {
             [provenance.digest(variant).to_string(), firmware.path(variant).display().to_string()]
@@ -38,6 +38,7 @@ impl Firmware {
         let fields = json!({
             "snp": path_field(&firmware.path(Variant::Snp)),
             "tdx": path_field(&firmware.path(Variant::Tdx)),
+            "source": path_field(&Cache::for_user()?.source()),
             "provenance": provenance,
             "known": known,
         });
@@ -45,9 +46,9 @@ impl Firmware {
     }
 }
 
-/// This user's firmware, which is built first if need be.
+/// The firmware of [`if_built`], or else one that is built now.
 pub fn cached(source: Option<&Path>) -> Result<anchorite_firmware::Firmware, Failure> {
-    Cache::for_user().and_then(|cache| cache.build(source, &mut progress)).map_err(failure)
+    if_built().map_or_else(|| built_here(source), Ok)
 }
 
 /// Firmware that is built now, whatever the cache holds.
@@ -55,10 +56,13 @@ pub fn rebuilt(source: Option<&Path>) -> Result<anchorite_firmware::Firmware, Fa
     Cache::for_user().and_then(|cache| cache.rebuild(source, &mut progress)).map_err(failure)
 }
 
-/// This user's firmware, if it has been built and is intact.
+/// The firmware that this user has built, or else the one that came with this program, if it is intact.
 pub fn if_built() -> Option<anchorite_firmware::Firmware> {
-    let found = Cache::for_user().ok()?.find();
-    found.inspect_err(|error| note(format_args!("warning: {error}"))).ok()?
+    let intact = |found: Result<_, FirmwareError>| {
+        found.inspect_err(|error| note(format_args!("warning: {error}"))).ok()?
+    };
+    let own = Cache::for_user().ok().and_then(|cache| intact(cache.find()));
+    own.or_else(|| intact(anchorite_firmware::Firmware::shipped()))
 }
 
 /// The firmware for a test boot: the one that `ANCHORITE_OVMF` names, ours, or the distribution's.
@@ -68,6 +72,10 @@ pub fn for_test_boot() -> Result<PathBuf> {
         Some(ours) => Ok(ours.path(Variant::Tdx)),
         None => Ok(anchorite_launcher::find_ovmf()?),
     }
+}
+
+fn built_here(source: Option<&Path>) -> Result<anchorite_firmware::Firmware, Failure> {
+    Cache::for_user().and_then(|cache| cache.build(source, &mut progress)).map_err(failure)
 }
 
 fn progress(step: &str) {

@@ -6,6 +6,7 @@ mod broker;
 mod build;
 mod call;
 mod cell;
+mod completions;
 mod connect;
 mod console;
 mod data;
@@ -82,6 +83,8 @@ pub enum Command {
     Secret(secret::Secret),
     /// Say what this machine lacks
     Doctor(doctor::Doctor),
+    /// Print the script with which a shell completes these commands
+    Completions(completions::Completions),
     /// The broker that `run` starts
     #[command(name = test_broker::NAME, hide = true)]
     TestBroker,
@@ -114,6 +117,7 @@ impl Command {
             Self::Instance(command) => command.run(output).await,
             Self::Secret(command) => command.run(output).await,
             Self::Doctor(command) => command.run(output),
+            Self::Completions(command) => command.run(output),
             Self::TestBroker => test_broker::serve().await,
         }
     }

@@ -16,6 +16,12 @@ use super::evidence::{Signature, load};
 use super::firmware::{self, Source};
 use crate::output::{Failure, Output, Status, note};
 
+/// This crate's folder. The command in a release archive does not depend on where it was built.
+const BUILT_IN: Option<&str> = match option_env!("ANCHORITE_DIST") {
+    Some(_) => None,
+    None => Some(env!("CARGO_MANIFEST_DIR")),
+};
+
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("published").args(["layout", "digest"]).required(true)))]
 pub struct Reproduce {
@@ -101,8 +107,10 @@ impl Reproduce {
     }
 
     fn checkout(&self) -> Result<PathBuf> {
-        let ours = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
-        let folder = self.checkout.as_deref().or(ours).context("no checkout")?;
+        let ours = BUILT_IN.and_then(|folder| Path::new(folder).ancestors().nth(2));
+        let folder = self.checkout.as_deref().or(ours).context(
+            "this program came without its source code\n  help: give that folder with --checkout",
+        )?;
         ensure!(
             folder.join("image/guest/Cargo.toml").is_file(),
             "{} does not hold Anchorite's source code\n  help: give its folder with --checkout",
