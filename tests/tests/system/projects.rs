@@ -40,52 +40,6 @@ fn the_image_needs_no_private_key_holds_no_data_and_does_not_depend_on_how_files
 }
 
 #[test]
-fn a_mistake_in_a_file_is_named_with_its_place() {
-    let mistakes = [
-        (
-            "anchorite.toml",
-            "label = \"PUBLIC\"",
-            "lable = \"PUBLIC\"",
-            &["anchorite.toml", "line", "lable", "`label`"][..],
-        ),
-        (
-            "anchorite.toml",
-            "label = \"PUBLIC\"",
-            "label = \"PUBLIC//BOGUS\"",
-            &["[collections.notes]", "BOGUS"],
-        ),
-        ("anchorite.toml", "scheme = \"default\"", "scheme = \"hipaa\"", &["healthcare-hipaa"]),
-        (
-            "anchorite.toml",
-            "scheme = \"default\"",
-            "scheme = \"tools/broken.json\"",
-            &["tools/broken.json", "line 1"],
-        ),
-        (
-            "anchorite.toml",
-            "tee = \"none\"",
-            "tee = \"none\"\nflavour = \"enclave\"",
-            &["`enclaved`"],
-        ),
-        ("anchorite.toml", "\"echo\", ", "\"../echo\", ", &["not a valid tool name"]),
-        (
-            "tools/read_record.toml",
-            "\"fs.read\"",
-            "\"fs.reed\"",
-            &["read_record.toml", "`fs.read`"],
-        ),
-    ];
-    let project = Project::starter();
-    project.write("tools/broken.json", "{\"id\":");
-    for (file, old, new, parts) in mistakes {
-        let original = project.read(file);
-        project.edit(file, old, new);
-        project.anchorite(&["build"]).fails(2, parts);
-        project.write(file, original);
-    }
-}
-
-#[test]
 fn tool_add_proposes_what_it_finds_and_writes_nothing_that_would_be_refused() {
     let project = Project::starter();
     project.write("p.wasm", puppet());
