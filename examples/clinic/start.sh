@@ -26,7 +26,7 @@ rm ready
 sed -e "s/@broker@/$broker/; s/@owner@/$owner/; s/@signer@/$signer/; s/@port@/$port/" \
   "$here/anchorite.toml" >anchorite.toml
 for source in tools/*.c; do
-  clang --target=wasm32-wasi -O2 -s "$source" -o "${source%.c}.wasm"
+  clang --target=wasm32-wasi -O2 -s -I "$here/../../host-tools/sdk/c" "$source" -o "${source%.c}.wasm"
   anchorite tool sign "$(basename "$source" .c)" --level tested
 done
 anchorite secret set lab-key --test <<<"$lab_key"

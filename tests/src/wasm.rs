@@ -10,7 +10,9 @@ pub fn compile_c(source: &str) -> Vec<u8> {
     let scratch = tempfile::tempdir().unwrap();
     let (mut clang, output) = (Command::new("clang"), scratch.path().join("tool.wasm"));
     clang
-        .args(["--target=wasm32-wasi", "-O2", "-Wall", "-Wextra", "-Werror", "-o"])
+        .args(["--target=wasm32-wasi", "-O2", "-Wall", "-Wextra", "-Werror", "-I"])
+        .arg(repository().join("host-tools/sdk/c"))
+        .arg("-o")
         .arg(&output)
         .arg(repository().join(source));
     Ran::of(clang, b"").ok();

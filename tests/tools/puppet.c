@@ -9,30 +9,9 @@
  *   if WORD                 skips the next command unless the last answer is WORD
  *   spin N    loop    trap    grow    recurse    fail    garble
  */
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "anchorite.h"
 
-#define IMPORT(name) __attribute__((import_module("anchorite"), import_name(#name))) int32_t name
-#define BYTES const char *, size_t
-#define TEXT(text) text, strlen(text)
-
-IMPORT(answer_read)(char *, size_t);
-IMPORT(store_get)(BYTES, BYTES);
-IMPORT(store_list)(BYTES, BYTES);
-IMPORT(store_put)(BYTES, BYTES, BYTES);
-IMPORT(store_delete)(BYTES, BYTES);
-IMPORT(store_overwrite)(BYTES, BYTES, BYTES);
-IMPORT(store_erase)(BYTES, BYTES);
-IMPORT(store_release)(BYTES, BYTES, BYTES);
-IMPORT(net_fetch)(BYTES, BYTES);
-IMPORT(tool_invoke)(BYTES, BYTES);
-IMPORT(tool_spawn)(BYTES, BYTES);
-IMPORT(sink_publish)(BYTES, BYTES);
-IMPORT(sink_pay)(BYTES, int64_t, BYTES);
-IMPORT(collection_create)(BYTES);
-IMPORT(collection_drop)(BYTES);
+#define TEXT ANCHORITE_TEXT
 
 static char arguments[4096], script[4096], answer[4096], nested[4096];
 static void *volatile kept;
@@ -56,20 +35,20 @@ static const char *arguments_for(const char *inner) {
 }
 
 static int32_t effect(const char *verb, const char *a, const char *b, const char *c) {
-  if (strcmp(verb, "get") == 0) return store_get(TEXT(a), TEXT(b));
-  if (strcmp(verb, "list") == 0) return store_list(TEXT(a), TEXT(b));
-  if (strcmp(verb, "put") == 0) return store_put(TEXT(a), TEXT(b), TEXT(c));
-  if (strcmp(verb, "delete") == 0) return store_delete(TEXT(a), TEXT(b));
-  if (strcmp(verb, "overwrite") == 0) return store_overwrite(TEXT(a), TEXT(b), TEXT(c));
-  if (strcmp(verb, "erase") == 0) return store_erase(TEXT(a), TEXT(b));
-  if (strcmp(verb, "release") == 0) return store_release(TEXT(a), TEXT(b), TEXT(c));
-  if (strcmp(verb, "fetch") == 0) return net_fetch(TEXT(a), TEXT(b));
-  if (strcmp(verb, "publish") == 0) return sink_publish(TEXT(a), TEXT(b));
-  if (strcmp(verb, "pay") == 0) return sink_pay(TEXT(a), strtoll(b, NULL, 10), TEXT(c));
-  if (strcmp(verb, "create") == 0) return collection_create(TEXT(a));
-  if (strcmp(verb, "drop") == 0) return collection_drop(TEXT(a));
-  if (strcmp(verb, "invoke") == 0) return tool_invoke(TEXT(a), TEXT(arguments_for(b)));
-  if (strcmp(verb, "spawn") == 0) return tool_spawn(TEXT(a), TEXT(arguments_for(b)));
+  if (strcmp(verb, "get") == 0) return anchorite_store_get(TEXT(a), TEXT(b));
+  if (strcmp(verb, "list") == 0) return anchorite_store_list(TEXT(a), TEXT(b));
+  if (strcmp(verb, "put") == 0) return anchorite_store_put(TEXT(a), TEXT(b), TEXT(c));
+  if (strcmp(verb, "delete") == 0) return anchorite_store_delete(TEXT(a), TEXT(b));
+  if (strcmp(verb, "overwrite") == 0) return anchorite_store_overwrite(TEXT(a), TEXT(b), TEXT(c));
+  if (strcmp(verb, "erase") == 0) return anchorite_store_erase(TEXT(a), TEXT(b));
+  if (strcmp(verb, "release") == 0) return anchorite_store_release(TEXT(a), TEXT(b), TEXT(c));
+  if (strcmp(verb, "fetch") == 0) return anchorite_net_fetch(TEXT(a), TEXT(b));
+  if (strcmp(verb, "publish") == 0) return anchorite_sink_publish(TEXT(a), TEXT(b));
+  if (strcmp(verb, "pay") == 0) return anchorite_sink_pay(TEXT(a), strtoll(b, NULL, 10), TEXT(c));
+  if (strcmp(verb, "create") == 0) return anchorite_collection_create(TEXT(a));
+  if (strcmp(verb, "drop") == 0) return anchorite_collection_drop(TEXT(a));
+  if (strcmp(verb, "invoke") == 0) return anchorite_tool_invoke(TEXT(a), TEXT(arguments_for(b)));
+  if (strcmp(verb, "spawn") == 0) return anchorite_tool_spawn(TEXT(a), TEXT(arguments_for(b)));
   abort();
 }
 
@@ -99,7 +78,7 @@ static void obey(const char *verb, const char *a, const char *b, const char *c) 
     int32_t status = effect(verb, a, b, c);
     memset(answer, 0, sizeof answer);
     if (status == -1) answer[0] = '-';
-    else answer_read(answer, sizeof answer - 1);
+    else anchorite_answer_read(answer, sizeof answer - 1);
     if (answer[0] != 0) puts(answer);
   }
 }

@@ -1,10 +1,8 @@
 /* Asks the laboratory for a patient's results. The gateway adds the key. */
-#include "tool.h"
-
-IMPORT(net_fetch)(const char *, size_t, const char *, size_t);
+#include "clinic.h"
 
 int main(void) {
   char request[64];
-  snprintf(request, sizeof request, "{\"method\": \"GET\", \"path\": \"/results/%s\"}", patient());
-  return finish(net_fetch(TEXT("lab"), TEXT(request)));
+  snprintf(request, sizeof request, "{\"method\": \"GET\", \"path\": \"/results/%s\"}", patient().data);
+  finish(anchorite_net_fetch(ANCHORITE_TEXT("lab"), ANCHORITE_TEXT(request)));
 }

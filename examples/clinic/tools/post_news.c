@@ -1,4 +1,4 @@
 /* Posts its arguments to the public newsletter. */
-#include "tool.h"
+#include "clinic.h"
 
-int main(void) { return publish("newsletter"); }
+int main(void) { publish("newsletter"); }

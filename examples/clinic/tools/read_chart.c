@@ -1,9 +1,7 @@
 /* Prints a patient's record. */
-#include "tool.h"
-
-IMPORT(store_get)(const char *, size_t, const char *, size_t);
+#include "clinic.h"
 
 int main(void) {
-  const char *key = patient();
-  return finish(store_get(TEXT("records"), TEXT(key)));
+  anchorite_text key = patient();
+  finish(anchorite_store_get(ANCHORITE_TEXT("records"), key.data, key.length));
 }

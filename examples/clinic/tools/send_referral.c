@@ -1,4 +1,4 @@
 /* Sends its arguments to the specialists as a referral. */
-#include "tool.h"
+#include "clinic.h"
 
-int main(void) { return publish("referrals"); }
+int main(void) { publish("referrals"); }

@@ -1,0 +1,84 @@
+//! The template and SDK of each language, as `anchorite tool new` writes them.
+//!
+//! Each folder beside this crate builds as it stands. Its probe, which only tests use, is left out.
+
+/// A tool's source in one language, with the SDK beside it.
+pub struct Template {
+    /// As `--language` spells it.
+    pub language: &'static str,
+    /// What must be installed to build it.
+    pub needs: &'static str,
+    /// Each file's path in the tool's folder, and its text. The first is the one to edit.
+    pub files: &'static [(&'static str, &'static str)],
+    /// Shell commands, where `@` stands for the tool's folder.
+    build: &'static [&'static str],
+    module: &'static str,
+}
+
+macro_rules! files {
+    ($folder:literal: $($path:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!("../", $folder, "/", $path)))),*]
+    };
+}
+
+pub static TEMPLATES: [Template; 4] = [
+    Template {
+        language: "rust",
+        needs: "Rust 1.85 or later, after `rustup target add wasm32-unknown-unknown`",
+        files: files!("rust":
+            "src/main.rs", "Cargo.toml", "Cargo.lock", "build.rs", ".gitignore",
+            "anchorite/Cargo.toml", "anchorite/src/lib.rs", "anchorite/src/abi.rs",
+            "anchorite/src/net.rs", "anchorite/src/sink.rs", "anchorite/src/store.rs",
+            "anchorite/src/tool.rs", "anchorite/src/wasi.rs",
+        ),
+        build: &[
+            "cargo build --release --target wasm32-unknown-unknown --manifest-path @/Cargo.toml",
+        ],
+        module: "target/wasm32-unknown-unknown/release/tool.wasm",
+    },
+    Template {
+        language: "c",
+        needs: "clang and wasi-libc (in Debian: clang lld wasi-libc libclang-rt-dev-wasm32)",
+        files: files!("c": "main.c", "anchorite.h", ".gitignore"),
+        build: &["clang --target=wasm32-wasi -O2 -Wall -s @/main.c -o @/tool.wasm"],
+        module: "tool.wasm",
+    },
+    Template {
+        language: "typescript",
+        needs: "Node.js 20 or later. It is AssemblyScript, a strict dialect with no JavaScript engine",
+        files: files!("typescript":
+            "main.ts", "anchorite/index.ts", "anchorite/anchorite.ts", "anchorite/json.ts",
+            "package.json", "package-lock.json", "asconfig.json", "tsconfig.json", ".npmrc",
+            ".gitignore",
+        ),
+        build: &["npm ci --prefix @", "npm run build --prefix @"],
+        module: "tool.wasm",
+    },
+    Template {
+        language: "go",
+        needs: "Go 1.24 or later",
+        files: files!("go":
+            "main.go", "go.mod", ".gitignore",
+            "anchorite/abi.go", "anchorite/effects.go", "anchorite/run.go", "anchorite/schema.go",
+        ),
+        build: &[
+            "env GOOS=wasip1 GOARCH=wasm go build -C @ -trimpath -buildvcs=false -ldflags=-s -o tool.wasm",
+        ],
+        module: "tool.wasm",
+    },
+];
+
+/// Arguments that every template takes.
+pub const ARGUMENTS: &str = r#"{"name": "world"}"#;
+
+impl Template {
+    /// The commands that build the tool in `folder`, which must need no quoting.
+    pub fn build(&self, folder: &str) -> impl Iterator<Item = String> {
+        self.build.iter().map(move |command| command.replace('@', folder))
+    }
+
+    /// Where they leave the module.
+    pub fn module(&self, folder: &str) -> String {
+        format!("{folder}/{}", self.module)
+    }
+}
