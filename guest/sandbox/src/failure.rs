@@ -14,7 +14,8 @@ pub enum LoadError {
     #[error("this is {found}, not a wasm module; {help}")]
     NotWasm { found: &'static str, help: &'static str },
     #[error(
-        "this is a wasm component, not a core module; build for WASI preview 1 (wasm32-wasip1)"
+        "this is a wasm component, not a core module; build for WASI preview 1 (wasm32-wasip1, \
+         not wasm32-wasip2), and leave out any step that makes a component"
     )]
     Component,
     #[error(
@@ -24,7 +25,7 @@ pub enum LoadError {
     Invalid(String),
     #[error(
         "the module has a start section, which cannot be paused; run that code from `_start` \
-         (in AssemblyScript, pass --exportStart _start)"
+         (for AssemblyScript, `anchorite tool new NAME --language typescript` has the settings)"
     )]
     StartSection,
     #[error("the module imports {name:?} from {module:?}, which does not exist; {help}")]
@@ -33,12 +34,13 @@ pub enum LoadError {
     WrongSignature { name: String, found: String, expected: String },
     #[error(
         "the module imports the {kind} {name:?}, and only functions can be imported; define it in \
-         the module (link without --import-memory, --import-table and -shared)"
+         the module (link a whole program: without -c, -shared, --import-memory and --import-table)"
     )]
     NotAFunction { kind: &'static str, name: String },
     #[error(
         "the module does not export a function `_start` with no parameters or results; build a \
-         command with a `main`, not a library"
+         command with a `main`, not a library (in Rust, use the SDK of `anchorite tool new`, or the \
+         target wasm32-wasip1)"
     )]
     NoStart,
     #[error("the module does not export its memory as `memory`; link it with --export-memory")]

@@ -15,11 +15,13 @@ mod meter;
 mod prepare;
 mod program;
 mod run;
+mod survey;
 mod wasi;
 
 pub use failure::{Failure, LoadError};
 pub use program::{Program, operations};
 pub use run::{Run, Step, World};
+pub use survey::{Survey, survey};
 
 /// The version of the module `anchorite` that tools import.
 pub const ABI: u32 = 1;

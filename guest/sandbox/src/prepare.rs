@@ -1,7 +1,7 @@
 //! The one pass over a module's bytes: it validates them, takes their measure and meters the code.
 
 use anchorite_wire::limits::MODULE_BYTES;
-use wasmparser::{Encoding, Parser, Payload, ValidPayload, Validator, WasmFeatures};
+use wasmparser::{Parser, Payload, ValidPayload, Validator, WasmFeatures};
 
 use crate::LoadError;
 use crate::footprint::Footprint;
@@ -17,9 +17,6 @@ pub(crate) fn prepare(wasm: &[u8]) -> Result<(Vec<u8>, Footprint), LoadError> {
     let mut allocations = Default::default();
     for payload in Parser::new(0).parse_all(wasm) {
         let payload = payload?;
-        if let Payload::Version { encoding: Encoding::Component, .. } = payload {
-            return Err(LoadError::Component);
-        }
         if let ValidPayload::Func(function, source) = validator.payload(&payload)? {
             let mut validator = function.into_validator(allocations);
             meter::rewrite(&source, &mut validator, &mut footprint, &mut body)?;
@@ -58,19 +55,31 @@ const FEATURES: WasmFeatures = WasmFeatures::WASM2
     .union(WasmFeatures::TAIL_CALL)
     .union(WasmFeatures::EXTENDED_CONST);
 
-fn recognise(file: &[u8]) -> Result<(), LoadError> {
-    const COMPILE: &str = "compile the tool for WASI preview 1 (wasm32-wasip1)";
+/// Names a file that is no core module for what it is.
+pub(crate) fn recognise(file: &[u8]) -> Result<(), LoadError> {
+    const COMPILE: &str = "compile the tool for WASI preview 1 (wasm32-wasip1), as `anchorite tool new` \
+                           shows for each language";
+    const UNPACK: &str = "unpack it, and give the .wasm file";
     let (found, help) = match file {
+        [0, b'a', b's', b'm', _, _, 1, 0, ..] => return Err(LoadError::Component),
         [0, b'a', b's', b'm', ..] if file.len() > MODULE_BYTES => {
             return Err(LoadError::TooLarge(file.len()));
         }
         [0, b'a', b's', b'm', ..] => return Ok(()),
         [] => ("an empty file", COMPILE),
         [0x7f, b'E', b'L', b'F', ..] => ("a native ELF program", COMPILE),
+        [0xcf, 0xfa, 0xed, 0xfe, ..] | [b'M', b'Z', ..] => ("a native program", COMPILE),
+        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => ("a compressed file", UNPACK),
+        _ if file.starts_with(b"!<arch>\n") => {
+            ("a library", "link it into a program with a `main`")
+        }
+        _ if file.starts_with(b"version https://git-lfs") => {
+            ("a Git LFS pointer", "fetch the file with `git lfs pull`")
+        }
         _ if str::from_utf8(file).is_ok_and(|text| !text.contains('\0')) => (
             "text",
-            "compile source code for WASI preview 1 (wasm32-wasip1), or assemble wasm text with \
-             wat2wasm",
+            "compile source code as `anchorite tool new` shows for each language, or assemble wasm \
+             text with wat2wasm",
         ),
         _ => ("some other kind of file", COMPILE),
     };

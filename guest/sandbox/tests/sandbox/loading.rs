@@ -40,6 +40,11 @@ fn a_bad_import_is_refused_by_name() {
         (import("anchorite", "store_gte", "i32"), ["store_gte", "store_get, store_list"]),
         (import("wasi_unstable", "fd_write", "i32"), ["fd_write", "wasi_snapshot_preview1"]),
         (import("__wbindgen_placeholder__", "f", ""), ["JavaScript", "wasm32-wasip1"]),
+        (import("./t_bg.js", "__wbg_now_1a2b", ""), ["JavaScript", "remove wasm-bindgen"]),
+        (import("env", "emscripten_memcpy_big", ""), ["Emscripten", "--target=wasm32-wasi"]),
+        (import("env", "_abort_js", ""), ["Emscripten", "--target=wasm32-wasi"]),
+        (import("a", "b", ""), ["Emscripten", "--target=wasm32-wasi"]),
+        (import("wasi:cli/exit@0.2.0", "exit", "i32"), ["preview 2", "wasm32-wasip1"]),
         (import("anchorite", "answer_read", "i64"), ["as (i64) -> (i32)", "(i32, i32) -> (i32)"]),
         (r#"(import "env" "t" (table 1 funcref))"#.into(), ["the table \"t\"", "define it"]),
         (r#"(import "env" "g" (global i32))"#.into(), ["the global \"g\"", "define it"]),
@@ -56,7 +61,10 @@ fn a_file_that_is_no_module_is_named_for_what_it_is() {
     assert_refused(b"", &["an empty file"]);
     assert_refused(b"(module)", &["text", "wat2wasm"]);
     assert_refused(b"\x7fELF\x02\x01", &["ELF", "wasm32-wasip1"]);
-    assert_refused(b"PK\x03\x04\0\xff", &["other kind of file"]);
+    assert_refused(b"MZ\x90\0", &["a native program", "tool new"]);
+    assert_refused(b"PK\x03\x04\0\xff", &["compressed", "unpack"]);
+    assert_refused(b"version https://git-lfs.github.com/spec/v1\n", &["git lfs pull"]);
+    assert_refused(b"\x89PNG\0", &["other kind of file"]);
     assert_refused(b"\0asm\x0d\0\x01\0", &["component", "preview 1"]);
     assert_refused(module(COMMAND).split_last().unwrap().1, &["damaged"]);
     let mut large = module(COMMAND);
