@@ -5,6 +5,7 @@ pub mod office;
 mod process;
 mod project;
 pub mod tee;
+pub mod toolchains;
 pub mod vault;
 mod vectors;
 mod wasm;
