@@ -1,0 +1,197 @@
+//! Runs each language's tools in the guest's sandbox, to see exactly what they read and ask for.
+
+use anchorite_sandbox::{Program, Step, World};
+use anchorite_wire::effect::{Answer, Effect, Op};
+use anchorite_wire::manifest::Manifest;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+const VALUE: &str = "é \"a\\b\"\0\n😀";
+
+struct Tool {
+    program: Program,
+    fuel: u64,
+}
+
+/// Any spelling of the arguments is read alike, and large ones fit the limits that `tool add` wrote.
+pub fn check_template(language: &str, code: &[u8], manifest: &Manifest) {
+    let schema: Value = serde_json::from_str(&manifest.schema).unwrap();
+    assert_eq!(manifest.description, "Greets someone by name.");
+    assert_eq!(
+        schema["properties"]["name"],
+        json!({ "type": "string", "description": "Who to greet." })
+    );
+    assert_eq!(schema["required"], json!(["name"]));
+
+    let tool = Tool::new(code, manifest);
+    let greeting = |input: &str| {
+        let printed = tool.call(input, 0, Answer::Missing).0;
+        let printed = printed.unwrap_or_else(|failure| panic!("{language}: {failure}"));
+        serde_json::from_str::<Value>(&printed).unwrap()["greeting"].take()
+    };
+    let escaped = |text: &str| {
+        format!("\"{}\"", String::from_iter(text.encode_utf16().map(|it| format!("\\u{it:04X}"))))
+    };
+    let config = Config {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let text = r#"(?s)(.|["\\/{}:,\x00\x08\x0c\r\n\t]){1,24}"#;
+    proptest!(config, |(name in text, word in text)| {
+        let expected = json!(format!("{word}, {name}!"));
+        let [a, b, c, d] = ["word", &word, "name", &name].map(escaped);
+        for input in [
+            json!({ "name": name, "word": word }).to_string().replace('/', "\\/"),
+            format!(" {{\r\n\t{a} : {b} ,\n{c}\t:{d} }}\n"),
+        ] {
+            prop_assert_eq!(&greeting(&input), &expected, "{}: {}", language, input);
+        }
+    });
+
+    let name = "x".repeat(if language == "typescript" { 500_000 } else { 2_000_000 });
+    let greeted = greeting(&json!({ "name": name }).to_string());
+    assert!(greeted == format!("Hello, {name}!"), "{language}");
+}
+
+/// Every operation reaches the gate as it was meant, and so does every kind of answer the tool.
+pub fn check_probe(language: &str, code: &[u8], manifest: &Manifest) {
+    assert_eq!(manifest.description, "Asks for one effect.");
+    let tool = Tool::new(code, manifest);
+    assert_eq!(tool.program.operations().len(), Op::ALL.len());
+    let arguments = |op: Value| {
+        json!({ "op": op, "target": "t", "key": "/k", "value": VALUE, "amount": 4_000_000_000_u32 })
+            .to_string()
+    };
+    for op in Op::ALL {
+        let (answer, printed) = match op {
+            Op::Get | Op::Invoke | Op::Publish | Op::Pay => (VALUE.into(), VALUE.into()),
+            Op::List => (json!(["a", VALUE]).to_string(), format!("a {VALUE}")),
+            Op::Fetch => (
+                json!({ "status": 404, "headers": { "a": "}", "etag": "\"7\"" }, "body": VALUE })
+                    .to_string(),
+                format!("404 \"7\" {VALUE}"),
+            ),
+            _ => (String::new(), "done".into()),
+        };
+        let call = |answer| tool.call(&arguments(json!(op)), 0, answer);
+        let (result, effects) = call(Answer::Done(answer.into()));
+        assert_eq!(result, Ok(printed), "{language}: {op:?}");
+        assert_eq!(
+            Vec::from_iter(effects.into_iter().map(canonical)),
+            [expected(op)],
+            "{language}"
+        );
+        let failed = call(Answer::Failed("it is füll".into())).0.unwrap_err();
+        assert!(failed.ends_with("status 1: it is füll"), "{language}: {failed}");
+        match call(Answer::Missing).0 {
+            Ok(printed) => assert_eq!((op, &*printed), (Op::Get, "missing")),
+            Err(failed) => assert!(failed.contains("no such object"), "{language}: {failed}"),
+        }
+    }
+
+    let world = |seed| tool.call(&arguments(json!("world")), seed, Answer::Missing).0.unwrap();
+    assert!(world(1).starts_with("1700000000 ") && world(1) != world(2), "{}", world(1));
+    let panicked = tool.call(&arguments(json!("other")), 0, Answer::Missing).0.unwrap_err();
+    assert!(panicked.contains("no such op"), "{language}: {panicked}");
+
+    // JSON Schema counts this as an integer. It is read rightly or refused, and never misread.
+    let spelt = arguments(json!("pay")).replace("4000000000", "0.25e3");
+    for effect in tool.call(&spelt, 0, Answer::Missing).1 {
+        assert_eq!(effect.amount, 250, "{language}");
+    }
+    match language {
+        "go" => check_shapes(&serde_json::from_str(&manifest.schema).unwrap()),
+        "typescript" => check_json(&tool),
+        _ => {}
+    }
+}
+
+/// The SDK's own JSON agrees with serde_json on a document, and on all that lack one character of it.
+fn check_json(tool: &Tool) {
+    let document =
+        r#" {"a": [0, -1.50e+2, 20E-1, true, false, null, [], {}], "\u00e9\/": "\t😀\\"} "#;
+    let shorter = document.char_indices().map(|(at, c)| {
+        let (before, after) = document.split_at(at);
+        format!("{before}{}", &after[c.len_utf8()..])
+    });
+    for text in shorter.chain([document.into()]) {
+        let input = json!({ "op": "json", "target": "", "key": "", "value": text }).to_string();
+        let printed = tool.call(&input, 0, Answer::Missing).0.ok();
+        let theirs = serde_json::from_str::<Value>(&text).ok();
+        assert_eq!(
+            printed.map(|printed| serde_json::from_str::<Value>(&printed).unwrap()),
+            theirs.map(|value| json!([value, -7, 0.5, null])),
+            "{text}"
+        );
+    }
+}
+
+fn check_shapes(schema: &Value) {
+    assert_eq!(schema["required"], json!(["key", "op", "target", "value"]));
+    assert_eq!(
+        schema["properties"]["shapes"]["anyOf"][0]["properties"],
+        json!({
+            "Flag": { "type": "boolean" },
+            "small": { "type": "integer", "minimum": 0, "maximum": 9 },
+            "quoted": { "type": "string" },
+            "pair": { "type": "array", "items": { "type": "number" }, "minItems": 2, "maxItems": 2 },
+            "bytes": { "type": "string", "contentEncoding": "base64" },
+            "counts": { "type": "object", "additionalProperties": { "type": "integer" } },
+            "when": { "type": "string", "format": "date-time" },
+            "raw": {},
+            "more": { "type": "array", "items": {} },
+        })
+    );
+}
+
+fn expected(op: Op) -> Effect {
+    let payload = match op {
+        Op::Put | Op::Overwrite | Op::Release | Op::Publish | Op::Pay => VALUE.into(),
+        Op::Invoke | Op::Spawn => json!({ "text": VALUE }).to_string(),
+        Op::Fetch => {
+            let headers = json!({ "accept": "text/plain" });
+            json!({ "method": "POST", "path": "/k", "headers": headers, "body": VALUE }).to_string()
+        }
+        _ => String::new(),
+    };
+    canonical(Effect {
+        key: if op.import().starts_with("store_") { "/k" } else { "" }.into(),
+        payload: payload.into(),
+        amount: if op == Op::Pay { 4_000_000_000 } else { 0 },
+        ..Effect::new(op, "t")
+    })
+}
+
+fn canonical(mut effect: Effect) -> Effect {
+    if let Ok(json) = serde_json::from_slice::<Value>(&effect.payload) {
+        effect.payload = serde_json_canonicalizer::to_vec(&json).unwrap();
+    }
+    effect
+}
+
+impl Tool {
+    fn new(code: &[u8], manifest: &Manifest) -> Self {
+        Self { program: Program::load(code, manifest.limits).unwrap(), fuel: manifest.limits.fuel }
+    }
+
+    fn call(&self, input: &str, seed: u8, answer: Answer) -> (Result<String, String>, Vec<Effect>) {
+        let world = World { unix_millis: 1_700_000_000_000, seed: [seed; 32] };
+        let (mut run, mut effects) = (self.program.start(input.into(), world, self.fuel), vec![]);
+        loop {
+            match run.step() {
+                Step::Yield => {}
+                Step::Effect(effect) => {
+                    effects.push(effect);
+                    run.answer(answer.clone());
+                }
+                Step::Done(result) => {
+                    let text = result.map(|output| String::from_utf8(output).unwrap());
+                    return (text.map_err(|failure| failure.to_string()), effects);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What `tool add` says to real compilers' output that cannot be a tool.
+
+use anchorite_tests::Project;
+use anchorite_tests::toolchains::{are_installed, run};
+
+#[test]
+fn a_wrong_build_gets_a_message_that_says_what_to_do() {
+    if !are_installed() {
+        return;
+    }
+    let project = Project::starter();
+    project.write("a.c", "int puts(const char *);\nint main(void) { return puts(\"a\"); }");
+    project.write("needs.c", "int helper(void);\nint main(void) { return helper(); }");
+    project.write("a.go", "package main\nfunc main() {}");
+    project.write("a.rs", "fn main() {}");
+    let clang = |rest| format!("clang --target=wasm32-wasi -o out {rest}");
+    let component = "-fuse-ld=\"$(rustc --print target-libdir)/../bin/wasm-component-ld\" a.c";
+    for (build, parts) in [
+        ("cp a.c out".into(), ["this is text", "tool new"]),
+        ("clang -o out a.c".into(), ["native ELF", "wasm32-wasip1"]),
+        (clang("-c a.c"), ["\"puts\" from \"env\"", "link in the rest"]),
+        (clang("-mexec-model=reactor a.c"), ["`_start`", "not a library"]),
+        (clang("-Wl,--allow-undefined needs.c"), ["\"helper\"", "link in the rest"]),
+        (clang(component), ["a wasm component", "not wasm32-wasip2"]),
+        (clang("a.c && gzip out && mv out.gz out"), ["compressed", "unpack"]),
+        ("GOOS=js GOARCH=wasm go build -trimpath -o out a.go".into(), ["gojs", "GOOS=wasip1"]),
+        ("rustc --target wasm32-unknown-unknown -o out a.rs".into(), ["`_start`", "use the SDK"]),
+    ] {
+        refuses(&project, &build, &parts);
+    }
+
+    if std::env::var_os("ANCHORITE_FULL").is_some() {
+        let build = "cargo new --quiet --vcs none bound && cd bound && cargo add --quiet js-sys\n\
+                     echo 'fn main() { js_sys::Date::now(); }' >src/main.rs\n\
+                     cargo build --quiet --target wasm32-unknown-unknown --config profile.dev.strip=true\n\
+                     cp target/wasm32-unknown-unknown/debug/bound.wasm ../out";
+        refuses(&project, build, &["wbindgen", "remove wasm-bindgen"]);
+    }
+}
+
+/// The project has a tool `typescript`, whose compiler is used without its settings.
+pub fn check_assemblyscript(project: &Project) {
+    project.write("a.ts", "if (Math.random() > 2) throw new Error();");
+    let asc = "tools/typescript/node_modules/.bin/asc a.ts --outFile out";
+    refuses(project, asc, &["start section", "--language typescript"]);
+    refuses(project, &format!("{asc} --exportStart _start"), &["from \"env\"", "wasi-shim"]);
+}
+
+#[track_caller]
+fn refuses(project: &Project, build: &str, parts: &[&str]) {
+    run(&project.root, &format!("rm -f out\n{build}"));
+    project.anchorite(&["tool", "add", "wrong", "out"]).fails(2, parts);
+    assert!(!project.root.join("tools/wrong.toml").exists());
+}
