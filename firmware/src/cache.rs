@@ -144,6 +144,14 @@ impl Firmware {
         }
     }
 
+    pub fn into_bytes(self, variant: Variant) -> Vec<u8> {
+        let [snp, tdx] = self.files;
+        match variant {
+            Variant::Snp => snp,
+            Variant::Tdx => tdx,
+        }
+    }
+
     fn read(folder: PathBuf) -> Result<Option<Self>, FirmwareError> {
         let record = folder.join(RECORD);
         let records = match fs::read(&record) {

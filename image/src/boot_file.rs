@@ -3,19 +3,25 @@
 //! It also has a Linux setup header that already holds the values that QEMU writes there, so the
 //! firmware measures the same bytes under every QEMU.
 
-use std::io::Cursor;
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
 
+use bytes::Bytes;
 use linux_loader::loader::{BzImage, Elf, KernelLoader};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::read::pe::PeFile64;
-use object::{LittleEndian, Object, ObjectSection, RelocationFlags, elf};
-use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+use object::{LittleEndian, Object, RelocationFlags, elf};
+use vm_memory::bitmap::BitmapSlice;
+use vm_memory::{
+    GuestAddress, GuestMemoryBackend as _, GuestMemoryMmap, ReadVolatile, VolatileMemoryError,
+    VolatileSlice,
+};
 
 /// The most that the guest, or the policy, may take in memory.
 const LARGEST_PART: usize = 256 << 20;
 
 /// Why a boot file could not be written or read.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("the guest binary cannot be booted: {0}")]
     Guest(String),
@@ -27,29 +33,49 @@ pub enum Error {
 
 /// Joins the guest and a policy. The same inputs always give the same bytes.
 pub fn boot_file(guest_elf: &[u8], policy: &[u8]) -> Result<Vec<u8>, Error> {
-    if policy.len() > LARGEST_PART {
-        return Err(Error::PolicyTooLarge(policy.len()));
-    }
-    let build = || -> Result<_, Cause> {
-        let file = write(&Guest::load(guest_elf)?, policy)?;
-        // The loader copies whatever follows the header, so it gets just one page of that.
-        check_setup_header(&file[..2 * PAGE])?;
-        Ok(file)
-    };
-    build().map_err(|cause| Error::Guest(cause.to_string()))
+    Ok(pieces(&Bytes::copy_from_slice(guest_elf), Bytes::copy_from_slice(policy))?.concat())
 }
 
 /// The policy that the guest in `boot_file` will see.
 pub fn policy_of(boot_file: &[u8]) -> Result<&[u8], Error> {
+    policy_in(boot_file.get(policy_section(boot_file, boot_file.len())?).unwrap_or_default())
+}
+
+/// The boot file, in pieces that share what they can with the inputs. The first holds all the headers.
+pub(crate) fn pieces(guest_elf: &Bytes, policy: Bytes) -> Result<Vec<Bytes>, Error> {
+    if policy.len() > LARGEST_PART {
+        return Err(Error::PolicyTooLarge(policy.len()));
+    }
+    let build = || -> Result<_, Cause> {
+        let pieces = write(&Guest::load(guest_elf)?, policy)?;
+        // The loader copies whatever follows the header, so it gets just one page of that.
+        let start = Vec::from_iter(pieces.iter().flatten().copied().take(2 * PAGE));
+        check_setup_header(&start)?;
+        Ok(pieces)
+    };
+    build().map_err(|cause| Error::Guest(cause.to_string()))
+}
+
+/// Where the policy's section lies in a file of `length` bytes, whose headers are in `head`.
+pub(crate) fn policy_section(head: &[u8], length: usize) -> Result<Range<usize>, Error> {
     let read = || -> Result<_, Cause> {
-        let file = PeFile64::parse(boot_file)?;
-        let section = file.section_by_name(POLICY).ok_or("it has no policy")?.data()?;
-        let (length, rest) = section.split_first_chunk().ok_or("its policy is cut short")?;
-        let length = usize::try_from(u64::from_le_bytes(*length))?;
-        Ok(rest.get(..length).ok_or("its policy is cut short")?)
+        let file = PeFile64::parse(head)?;
+        let section = file.section_by_name(POLICY).ok_or("it has no policy")?;
+        let (start, size) = section.pe_section().pe_file_range();
+        let end = usize::try_from(u64::from(start) + u64::from(size))?;
+        Ok((end <= length).then_some(usize::try_from(start)?..end).ok_or(CUT_SHORT)?)
     };
     read().map_err(|cause| Error::NotBootFile(cause.to_string()))
 }
+
+pub(crate) fn policy_in(section: &[u8]) -> Result<&[u8], Error> {
+    let policy = section
+        .split_first_chunk()
+        .and_then(|(length, rest)| rest.get(..usize::try_from(u64::from_le_bytes(*length)).ok()?));
+    policy.ok_or_else(|| Error::NotBootFile(CUT_SHORT.into()))
+}
+
+const CUT_SHORT: &str = "its policy is cut short";
 
 type Cause = Box<dyn std::error::Error>;
 
@@ -66,23 +92,24 @@ const WRITABLE: u32 = 0xC000_0040;
 const DISCARDABLE: u32 = 0x4200_0040;
 
 /// The guest, as it is to lie in memory when loaded at address zero.
-struct Guest<'a> {
+struct Guest {
     entry: usize,
-    segments: Vec<Segment<'a>>,
+    segments: Vec<Segment>,
     /// The address and value of each pointer, to which the firmware adds the load address.
     pointers: Vec<(usize, i64)>,
 }
 
-struct Segment<'a> {
+struct Segment {
     name: &'static str,
     characteristics: u32,
     address: usize,
-    contents: &'a [u8],
+    contents: Bytes,
     memory_size: usize,
 }
 
-impl<'a> Guest<'a> {
-    fn load(bytes: &'a [u8]) -> Result<Self, Cause> {
+impl Guest {
+    fn load(elf: &Bytes) -> Result<Self, Cause> {
+        let bytes = &elf[..];
         let file = ElfFile64::<LittleEndian>::parse(bytes)?;
         if file.architecture() != object::Architecture::X86_64 {
             return Err("it is not for x86-64".into());
@@ -109,6 +136,7 @@ impl<'a> Guest<'a> {
             {
                 return Err(layout.into());
             }
+            let contents = elf.slice_ref(contents);
             segments.push(Segment { name, characteristics, address, contents, memory_size });
             address = (address + memory_size).next_multiple_of(PAGE);
         }
@@ -136,6 +164,22 @@ impl<'a> Guest<'a> {
         Ok(Self { entry, segments, pointers })
     }
 
+    /// The contents of `segment` with its pointers filled in. Only the span that has pointers is copied.
+    fn with_pointers(&self, segment: &Segment) -> Vec<Bytes> {
+        let Segment { address, contents, .. } = segment;
+        let before = |limit| self.pointers.partition_point(|pointer| pointer.0 < limit);
+        let pointers = &self.pointers[before(*address)..before(address + contents.len())];
+        let Some((first, last)) = pointers.first().zip(pointers.last()) else {
+            return vec![contents.clone()];
+        };
+        let (start, end) = (first.0 - address, last.0 + 8 - address);
+        let mut span = contents[start..end].to_vec();
+        for (at, value) in pointers {
+            put(&mut span, at - first.0, &value.to_le_bytes());
+        }
+        vec![contents.slice(..start), span.into(), contents.slice(end..)]
+    }
+
     /// The base relocation table: a block of 64-bit entries for each page that has pointers.
     fn relocations(&self) -> Result<Vec<u8>, Cause> {
         const DIR64: usize = 10 << 12;
@@ -157,7 +201,7 @@ impl<'a> Guest<'a> {
     }
 }
 
-impl Segment<'_> {
+impl Segment {
     /// Whether the file gives it `length` bytes at `address`.
     fn holds(&self, address: usize, length: usize) -> bool {
         let offset = address.checked_sub(self.address);
@@ -166,33 +210,29 @@ impl Segment<'_> {
 }
 
 /// Lays the sections end to end with nothing after them, so that Authenticode covers every byte.
-fn write(guest: &Guest, policy: &[u8]) -> Result<Vec<u8>, Cause> {
-    let (relocations, policy_length) = (guest.relocations()?, (policy.len() as u64).to_le_bytes());
-    let mut sections: Vec<(_, _, [&[u8]; 2], _)> = (guest.segments.iter())
-        .map(|it| (it.name, it.characteristics, [it.contents, &[]], it.memory_size))
+fn write(guest: &Guest, policy: Bytes) -> Result<Vec<Bytes>, Cause> {
+    let relocations = Bytes::from(guest.relocations()?);
+    let mut sections: Vec<_> = (guest.segments.iter())
+        .map(|it| (it.name, it.characteristics, it.memory_size, guest.with_pointers(it)))
         .collect();
     // The kernel looks for the policy on the page after its data.
-    sections.push((POLICY, CONSTANT, [&policy_length, policy], 8 + policy.len()));
-    sections.push((".reloc", DISCARDABLE, [&relocations, &[]], relocations.len()));
+    let policy_length = Bytes::copy_from_slice(&(policy.len() as u64).to_le_bytes());
+    sections.push((POLICY, CONSTANT, 8 + policy.len(), vec![policy_length, policy]));
+    sections.push((".reloc", DISCARDABLE, relocations.len(), vec![relocations.clone()]));
 
-    let stored = |[first, rest]: [&[u8]; 2]| (first.len() + rest.len()).next_multiple_of(512);
-    let mut file = Vec::with_capacity(sections.iter().fold(PAGE, |sum, it| sum + stored(it.2)));
-    file.resize(PAGE, 0);
-    let (mut address, mut last_address) = (PAGE, 0);
-    for (index, &(name, characteristics, contents, memory_size)) in sections.iter().enumerate() {
-        let (header, offset, stored) = (SECTION_TABLE + 40 * index, file.len(), stored(contents));
-        contents.iter().for_each(|part| file.extend_from_slice(part));
-        file.resize(offset + stored, 0);
-        let is_here = |pointer: &&(usize, _)| (address..address + memory_size).contains(&pointer.0);
-        for (at, value) in guest.pointers.iter().filter(is_here) {
-            put(&mut file, offset + at - address, &value.to_le_bytes());
-        }
-        put(&mut file, header, name.as_bytes());
-        let fields = [word(memory_size)?, word(address)?, word(stored)?, word(offset)?];
-        put(&mut file, header + 8, fields.as_flattened());
-        put(&mut file, header + 36, &characteristics.to_le_bytes());
+    let (mut headers, mut body) = (vec![0; PAGE], Vec::new());
+    let (mut offset, mut address, mut last_address) = (PAGE, PAGE, 0);
+    for (index, (name, characteristics, memory_size, contents)) in sections.iter().enumerate() {
+        let length: usize = contents.iter().map(Bytes::len).sum();
+        let (header, stored) = (SECTION_TABLE + 40 * index, length.next_multiple_of(512));
+        body.extend(contents.iter().cloned().chain([vec![0; stored - length].into()]));
+        put(&mut headers, header, name.as_bytes());
+        let fields = [word(*memory_size)?, word(address)?, word(stored)?, word(offset)?];
+        put(&mut headers, header + 8, fields.as_flattened());
+        put(&mut headers, header + 36, &characteristics.to_le_bytes());
         last_address = address;
         address += memory_size.next_multiple_of(PAGE);
+        offset += stored;
     }
 
     let half = u16::to_le_bytes;
@@ -228,24 +268,58 @@ fn write(guest: &Guest, policy: &[u8]) -> Result<Vec<u8>, Cause> {
         (OPTIONAL_HEADER + 156, &word(relocations.len())?),
     ];
     for (offset, bytes) in fields {
-        put(&mut file, *offset, bytes);
+        put(&mut headers, *offset, bytes);
     }
-    Ok(file)
+    body.insert(0, headers.into());
+    Ok(body)
 }
 
-/// Has a VMM's loader read the ELF file too, and compares what the two put in memory.
+/// Has a VMM's loader read the ELF file too, and checks that it puts the same bytes in the same places.
 fn check_memory(guest_elf: &[u8], ours: &[Segment], end: usize, entry: usize) -> Result<(), Cause> {
     let memory = scratch_memory(end)?;
-    let loaded = Elf::load(&memory, None, &mut Cursor::new(guest_elf), None)?;
-    let (mut same, mut theirs) = (loaded.kernel_load.0 == entry as u64, [0; PAGE]);
-    for segment in ours {
-        for (index, page) in segment.contents.chunks(PAGE).enumerate() {
-            memory
-                .read_slice(&mut theirs, GuestAddress((segment.address + index * PAGE) as u64))?;
-            same &= theirs.starts_with(page);
-        }
+    let base = memory.get_host_address(GuestAddress(0))?.addr();
+    let mut theirs = Loads { file: Cursor::new(guest_elf), asked: Vec::new() };
+    let loaded = Elf::load(&memory, None, &mut theirs, None)?;
+    let ours = ours.iter().filter(|segment| !segment.contents.is_empty());
+    let ours = ours.map(|segment| (base + segment.address, segment.contents.as_ptr_range()));
+    let theirs = theirs.asked.iter().map(|(address, bytes)| (*address, bytes.as_ptr_range()));
+    if loaded.kernel_load.0 == entry as u64 && ours.eq(theirs) {
+        Ok(())
+    } else {
+        Err("linux-loader loads it differently".into())
     }
-    if same { Ok(()) } else { Err("linux-loader loads it differently".into()) }
+}
+
+/// A file that notes which of its bytes a loader wants at which address, and spares it the copying.
+struct Loads<'a> {
+    file: Cursor<&'a [u8]>,
+    asked: Vec<(usize, &'a [u8])>,
+}
+
+impl ReadVolatile for Loads<'_> {
+    fn read_volatile<B: BitmapSlice>(
+        &mut self,
+        memory: &mut VolatileSlice<B>,
+    ) -> Result<usize, VolatileMemoryError> {
+        let (file, position) = (*self.file.get_ref(), self.file.position());
+        let rest = usize::try_from(position).ok().and_then(|at| file.get(at..)).unwrap_or_default();
+        let bytes = rest.get(..memory.len()).unwrap_or(rest);
+        self.asked.push((memory.ptr_guard().as_ptr().addr(), bytes));
+        self.file.set_position(position + bytes.len() as u64);
+        Ok(bytes.len())
+    }
+}
+
+impl Read for Loads<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read(buffer)
+    }
+}
+
+impl Seek for Loads<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
+    }
 }
 
 /// Has the same loader read the setup header, and checks that QEMU's edits would change nothing.

@@ -5,18 +5,17 @@ use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
 use anchorite_measurement::digest::Digest;
+use anchorite_wire::fixed::Hex;
+use anchorite_wire::policy::Tee;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sha2::{Digest as _, Sha256};
 
+use crate::blob::{Blob, CHUNK, open};
+use crate::both;
 use crate::release::{Description, Image, VERSION};
-
-/// Bytes, with their hash.
-#[derive(Clone, PartialEq)]
-pub struct Blob {
-    bytes: Vec<u8>,
-    digest: Digest,
-}
+use crate::survey::{Survey, Surveyor};
 
 /// A layout whose index has been read, so that its digest can be checked before its contents.
 pub struct Layout {
@@ -40,35 +39,20 @@ const BOOT_FILE: &str = "application/vnd.anchorite.boot-file.v1";
 const FIRMWARE: &str = "application/vnd.anchorite.firmware.v1";
 const SBOM: &str = "application/vnd.cyclonedx+json";
 
+const BOOT_PART: &str = "boot file";
+
 /// The limits for an index, manifest or configuration, and for a layer.
 const LARGEST_DOCUMENT: u64 = 1 << 20;
 const LARGEST_LAYER: u64 = 512 << 20;
 
 impl Blob {
-    pub fn new(bytes: Vec<u8>) -> Self {
-        Self { digest: Digest::of(&bytes), bytes }
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub fn digest(&self) -> Digest {
-        self.digest
-    }
-
-    /// Makes the file at `path` a copy of it.
-    pub fn save(&self, path: &Path) -> Result<(), LayoutError> {
-        write_if_changed(path, &self.bytes)
-    }
-
     /// Where it lies in the layout at `folder`.
     pub fn path(&self, folder: &Path) -> PathBuf {
-        blob_path(folder, self.digest)
+        blob_path(folder, self.digest())
     }
 
     fn descriptor(&self, media_type: &str, annotations: serde_json::Value) -> serde_json::Value {
-        let (digest, size) = (self.digest, self.bytes.len());
+        let (digest, size) = (self.digest(), self.size());
         json!({ "mediaType": media_type, "digest": digest, "size": size, "annotations": annotations })
     }
 }
@@ -91,8 +75,8 @@ impl Image {
         let tag = json!({ "org.opencontainers.image.ref.name": "latest" });
         let index =
             json!({ "schemaVersion": 2, "manifests": [self.manifest.descriptor(MANIFEST, tag)] });
-        write_if_changed(&folder.join("oci-layout"), br#"{"imageLayoutVersion":"1.0.0"}"#)?;
-        write_if_changed(&folder.join("index.json"), &canonical(index))?;
+        Blob::new(br#"{"imageLayoutVersion":"1.0.0"}"#.into()).save(&folder.join("oci-layout"))?;
+        Blob::new(canonical(index)).save(&folder.join("index.json"))?;
 
         for entry in fs::read_dir(&store).map_err(at(&store))? {
             let path = entry.map_err(at(&store))?.path();
@@ -134,6 +118,18 @@ impl Layout {
 
     /// Reads the image with that digest, checking the hash of every blob.
     pub fn load(&self) -> Result<Image, LayoutError> {
+        self.read(|entry, _| self.blob(BOOT_PART, entry, LARGEST_LAYER))
+    }
+
+    /// Checks all that [`Self::load`] does, and keeps of the boot file only what its pins need.
+    pub fn survey(&self) -> Result<Image<Survey>, LayoutError> {
+        self.read(|entry, tee| self.survey_boot_file(entry, tee))
+    }
+
+    fn read<B>(
+        &self,
+        read_boot_file: impl FnOnce(&Descriptor, Tee) -> Result<B, LayoutError>,
+    ) -> Result<Image<B>, LayoutError> {
         #[derive(Deserialize)]
         struct Manifest {
             config: Descriptor,
@@ -145,7 +141,7 @@ impl Layout {
         }
 
         let manifest = self.blob("manifest", &self.manifest, LARGEST_DOCUMENT)?;
-        let Manifest { config, layers } = parse("manifest", &manifest.bytes)?;
+        let Manifest { config, layers } = parse("manifest", manifest.bytes())?;
         let kinds: Vec<_> = [&config].into_iter().chain(&layers).map(|d| &*d.media_type).collect();
         let (boot_file, sbom, firmware) = match (&kinds[..], &layers[..]) {
             ([CONFIG, BOOT_FILE, SBOM], [boot_file, sbom]) => (boot_file, sbom, None),
@@ -156,22 +152,19 @@ impl Layout {
         };
 
         let config = self.blob("launch description", &config, LARGEST_DOCUMENT)?;
-        let Versioned { version } = parse("launch description", &config.bytes)?;
+        let Versioned { version } = parse("launch description", config.bytes())?;
         if version != VERSION {
             let why = format!("it has version {version}, and this program reads version {VERSION}");
             return Err(LayoutError::Malformed(why));
         }
-        let description: Description = parse("launch description", &config.bytes)?;
-        Ok(Image {
-            description,
-            boot_file: self.blob("boot file", boot_file, LARGEST_LAYER)?,
-            firmware: firmware
-                .map(|entry| self.blob("firmware", entry, LARGEST_LAYER))
-                .transpose()?,
-            sbom: self.blob("SBOM", sbom, LARGEST_LAYER)?,
-            config,
-            manifest,
-        })
+        let description: Description = parse("launch description", config.bytes())?;
+        let layer = |part, entry| self.blob(part, entry, LARGEST_LAYER);
+        let ((firmware, sbom), boot_file) = both(
+            || (firmware.map(|entry| layer("firmware", entry)).transpose(), layer("SBOM", sbom)),
+            || read_boot_file(boot_file, description.launch.tee()),
+        );
+        let (boot_file, firmware, sbom) = (boot_file?, firmware?, sbom?);
+        Ok(Image { description, boot_file, firmware, sbom, config, manifest })
     }
 
     fn blob(
@@ -180,15 +173,34 @@ impl Layout {
         entry: &Descriptor,
         limit: u64,
     ) -> Result<Blob, LayoutError> {
-        if entry.size > limit {
-            return Err(LayoutError::Malformed(format!("its {part} is over {} MiB", limit >> 20)));
-        }
+        entry.check_size(part, limit)?;
         let bytes = read_at_most(&blob_path(&self.folder, entry.digest), entry.size + 1)?;
         let blob = Blob::new(bytes);
-        if blob.digest != entry.digest || blob.bytes.len() as u64 != entry.size {
-            return Err(LayoutError::Tampered { part, expected: entry.digest });
+        entry.check(part, blob.digest(), blob.size()).map(|()| blob)
+    }
+
+    fn survey_boot_file(&self, entry: &Descriptor, tee: Tee) -> Result<Survey, LayoutError> {
+        entry.check_size(BOOT_PART, LARGEST_LAYER)?;
+        let path = blob_path(&self.folder, entry.digest);
+        let (mut file, size) = open(&path).map_err(at(&path))?;
+        entry.check(BOOT_PART, entry.digest, size)?;
+        let (mut buffer, mut hasher) = ([0; CHUNK], Sha256::new());
+        let mut surveyor = Surveyor::new(size, tee);
+        for offset in (0..size).step_by(CHUNK) {
+            let chunk = &mut buffer[..usize::try_from(size - offset).unwrap_or(CHUNK).min(CHUNK)];
+            file.read_exact(chunk).map_err(at(&path))?;
+            hasher.update(&*chunk);
+            surveyor.update(chunk);
         }
-        Ok(blob)
+        let digest = Digest(Hex(hasher.finalize().into()));
+        entry.check(BOOT_PART, digest, size).map(|()| surveyor.finish(digest))
+    }
+}
+
+impl Image<Survey> {
+    /// Where the boot file lies in the layout at `folder`.
+    pub fn boot_file_path(&self, folder: &Path) -> PathBuf {
+        blob_path(folder, self.boot_file.digest())
     }
 }
 
@@ -233,6 +245,22 @@ struct Descriptor {
     size: u64,
 }
 
+impl Descriptor {
+    fn check_size(&self, part: &'static str, limit: u64) -> Result<(), LayoutError> {
+        if self.size > limit {
+            return Err(LayoutError::Malformed(format!("its {part} is over {} MiB", limit >> 20)));
+        }
+        Ok(())
+    }
+
+    fn check(&self, part: &'static str, digest: Digest, size: u64) -> Result<(), LayoutError> {
+        if (digest, size) != (self.digest, self.size) {
+            return Err(LayoutError::Tampered { part, expected: self.digest });
+        }
+        Ok(())
+    }
+}
+
 const BLOBS: &str = "blobs/sha256";
 
 fn blob_path(folder: &Path, digest: Digest) -> PathBuf {
@@ -247,27 +275,13 @@ fn parse<T: DeserializeOwned>(part: &str, bytes: &[u8]) -> Result<T, LayoutError
 }
 
 fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>, LayoutError> {
-    let read = || {
-        // Opening a pipe that somebody put in the layout would wait for ever.
-        let metadata = fs::metadata(path)?;
-        if !metadata.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
-        let mut bytes = Vec::with_capacity(metadata.len().min(limit).try_into().unwrap_or(0));
-        File::open(path)?.take(limit).read_to_end(&mut bytes).map(|_| bytes)
+    let read = |(file, length): (File, u64)| {
+        let mut bytes = Vec::with_capacity(length.min(limit).try_into().unwrap_or(0));
+        file.take(limit).read_to_end(&mut bytes).map(|_| bytes)
     };
-    read().map_err(at(path))
+    open(path).and_then(read).map_err(at(path))
 }
 
-/// Replaces a file in one step, since a VM may be starting from it.
-fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<(), LayoutError> {
-    if read_at_most(path, bytes.len() as u64 + 1).is_ok_and(|old| old == bytes) {
-        return Ok(());
-    }
-    let draft = path.with_extension(std::process::id().to_string());
-    fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path)).map_err(at(path))
-}
-
-fn at(path: &Path) -> impl Fn(io::Error) -> LayoutError {
+pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> LayoutError {
     move |cause| LayoutError::Io { path: path.to_owned(), cause }
 }

@@ -6,13 +6,15 @@ use anchorite_firmware::{Firmware, Provenance, Variant};
 use anchorite_measurement::digest::Digest;
 use anchorite_measurement::launch::{Cpu, Launch};
 use anchorite_measurement::pins::{Pins, Release};
-use anchorite_measurement::predict::{BootFile, PredictError, predict};
+use anchorite_measurement::predict::{PredictError, predict};
 use anchorite_wire::policy::{Policy, Tee};
+use bytes::Bytes;
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
-use crate::oci::{self, Blob};
-use crate::{boot_file, policy_of, sbom};
+use crate::sbom::sbom;
+use crate::survey::{Survey, Surveyor};
+use crate::{Blob, boot_file, oci};
 
 /// The version of [`Description`].
 pub(crate) const VERSION: u32 = 1;
@@ -21,9 +23,9 @@ pub(crate) const VERSION: u32 = 1;
 pub const RUSTC: &str = env!("GUEST_RUSTC");
 
 /// Everything that one manifest digest, and so one signature, covers.
-pub struct Image {
+pub struct Image<B = Blob> {
     pub description: Description,
-    pub boot_file: Blob,
+    pub boot_file: B,
     /// An image for a test boot has none.
     pub firmware: Option<Blob>,
     pub sbom: Blob,
@@ -49,10 +51,18 @@ pub struct Description {
 }
 
 /// A guest binary, and the version of the compiler that made it.
-#[derive(Clone, Copy)]
 pub struct GuestBinary<'a> {
-    pub elf: &'a [u8],
+    pub elf: Bytes,
     pub rustc: &'a str,
+}
+
+/// The part of an image that follows from the guest and the policy alone.
+pub struct Contents<'a> {
+    pub boot_file: Blob,
+    policy: &'a Policy,
+    rustc: &'a str,
+    /// The name of each, and the hash of its code.
+    tools: Vec<(&'a str, Digest)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,49 +102,73 @@ pub fn policy_bytes(policy: &Policy) -> usize {
     postcard::serialize_with_flavor(policy, Size::default()).expect("every length is known")
 }
 
+impl<'a> Contents<'a> {
+    pub fn new(guest: GuestBinary<'a>, policy: &'a Policy) -> Result<Self, ImageError> {
+        let encoded = anchorite_wire::encode_onto(policy, Vec::with_capacity(policy_bytes(policy)));
+        let boot_file = Blob::of_pieces(boot_file::pieces(&guest.elf, encoded.into())?);
+        let tools = policy.tools.iter().map(|it| (&*it.manifest.name, Digest::of(&it.code)));
+        Ok(Self { boot_file, policy, rustc: guest.rustc, tools: tools.collect() })
+    }
+}
+
 impl Image {
-    /// Makes the image for the TEE that `policy` names. The same inputs give the same digest.
+    /// Makes the image for the TEE that the policy names. The same inputs give the same digest.
     pub fn build(
-        guest: GuestBinary<'_>,
-        policy: &Policy,
+        Contents { boot_file, policy, rustc, tools }: Contents<'_>,
         cpu: Cpu,
         memory_mib: u32,
-        firmware: Option<&Firmware>,
+        firmware: Option<Firmware>,
     ) -> Result<Self, ImageError> {
         let firmware = match (firmware_for(policy.tee), firmware) {
             (Some(_), None) => return Err(ImageError::NoFirmware(policy.tee)),
             (variant, firmware) => variant.zip(firmware),
         };
-        let provenance = firmware.map(|(variant, firmware)| (variant, &firmware.provenance));
+        let provenance = firmware.as_ref().map(|(variant, both)| (*variant, &both.provenance));
         let description = Description {
             version: VERSION,
             launch: Launch::new(policy.tee, cpu),
             memory_mib,
             hosts: hosts(policy),
             anchorite: env!("CARGO_PKG_VERSION").to_owned(),
-            rustc: guest.rustc.to_owned(),
+            rustc: rustc.to_owned(),
             firmware: provenance.map(|(_, provenance)| provenance.clone()),
         };
-        let boot_file = Blob::new(boot_file(guest.elf, &policy.encode())?);
-        let sbom = Blob::new(sbom::sbom(boot_file.digest(), policy, guest.rustc, provenance));
-        let firmware = firmware.map(|(variant, both)| Blob::new(both.bytes(variant).to_vec()));
+        let sbom = Blob::new(sbom(boot_file.digest(), &tools, rustc, provenance));
+        let firmware = firmware.map(|(variant, both)| {
+            let digest = both.provenance.digest(variant);
+            Blob::checked(both.into_bytes(variant), digest)
+        });
         let config = Blob::new(oci::canonical(&description));
         let manifest = oci::manifest(&config, &boot_file, firmware.as_ref(), &sbom);
         Ok(Self { description, boot_file, firmware, sbom, config, manifest })
-    }
-
-    /// The digest of the OCI manifest, which is what Cosign signs.
-    pub fn digest(&self) -> Digest {
-        self.manifest.digest()
     }
 
     /// The pins that accept this image, launched as it describes, and nothing else.
     ///
     /// They are worth no more than the firmware: check where that came from first.
     pub fn pins(&self) -> Result<Pins, ImageError> {
+        let mut surveyor = Surveyor::new(self.boot_file.size(), self.description.launch.tee());
+        self.boot_file.pieces().for_each(|piece| surveyor.update(piece));
+        self.pins_for(&surveyor.finish(self.boot_file.digest()))
+    }
+}
+
+impl Image<Survey> {
+    /// The same as for the whole image.
+    pub fn pins(&self) -> Result<Pins, ImageError> {
+        self.pins_for(&self.boot_file)
+    }
+}
+
+impl<B> Image<B> {
+    /// The digest of the OCI manifest, which is what Cosign signs.
+    pub fn digest(&self) -> Digest {
+        self.manifest.digest()
+    }
+
+    fn pins_for(&self, boot_file: &Survey) -> Result<Pins, ImageError> {
         let launch = &self.description.launch;
-        let policy = policy_of(self.boot_file.bytes())?;
-        let policy = Policy::decode(policy).map_err(|_| ImageError::Policy)?;
+        let policy = Policy::decode(boot_file.policy()?).map_err(|_| ImageError::Policy)?;
         if policy.tee != launch.tee() {
             return Err(ImageError::Tee { policy: policy.tee, launch: launch.tee() });
         }
@@ -143,8 +177,7 @@ impl Image {
             None => return Err(ImageError::NoFirmware(policy.tee)),
             Some(firmware) => firmware.bytes(),
         };
-        let boot_file = BootFile { bytes: self.boot_file.bytes(), digest: self.boot_file.digest() };
-        let expect = predict(launch, firmware, boot_file)?;
+        let expect = predict(launch, firmware, boot_file.hashes)?;
         Ok(Pins::for_release(policy.broker, Release { digest: self.digest(), expect }))
     }
 }

@@ -4,7 +4,9 @@
 use anchorite_measurement::digest::{Digest, Measurement, sha384};
 use anchorite_measurement::launch::{Cpu, Launch};
 use anchorite_measurement::pins::{Expected, Pins, Release};
-use anchorite_measurement::predict::{BootFile, Mismatch, PredictError, Reported, predict, tdx};
+use anchorite_measurement::predict::{
+    BootFile, Mismatch, PredictError, Reported, authenticode, predict, tdx,
+};
 use anchorite_wire::keys::SecretKey;
 use anchorite_wire::policy::Tee;
 use proptest::prelude::*;
@@ -74,7 +76,8 @@ fn boot_file(filler: u8) -> Vec<u8> {
 }
 
 fn expect(launch: &Launch, firmware: &[u8], boot: &[u8]) -> Result<Expected, PredictError> {
-    predict(launch, firmware, BootFile { bytes: boot, digest: Digest::of(boot) })
+    let authenticode = authenticode(boot).ok();
+    predict(launch, firmware, BootFile { digest: Digest::of(boot), authenticode })
 }
 
 /// Pins for firmware 0 with each of these boot files.

@@ -1,17 +1,39 @@
 //! The Authenticode hash of a PE file, which is what TDX firmware measures.
 
-use super::{PredictError, size_at, u16_at};
-use crate::digest::{Measurement, sha384};
+use sha2::{Digest as _, Sha384};
 
-/// SHA-384 of `file` without its checksum and its certificate directory entry.
+use super::{PredictError, size_at, u16_at};
+use crate::digest::Measurement;
+
+/// SHA-384 of a file without its checksum and its certificate directory entry.
 ///
 /// The file must be its headers and then its sections, with no gap and no certificate. Tools
 /// disagree about any other shape, and some would leave bytes unmeasured.
+pub struct Authenticode(Sha384);
+
+/// The hash of a file that is all in memory.
 pub fn authenticode(file: &[u8]) -> Result<Measurement, PredictError> {
-    hashed_parts(file).map(|parts| sha384(&parts)).ok_or(PredictError::BootFile)
+    Authenticode::new(file, file.len()).map(Authenticode::finish).ok_or(PredictError::BootFile)
 }
 
-fn hashed_parts(file: &[u8]) -> Option<[&[u8]; 3]> {
+impl Authenticode {
+    /// Starts on `head`, the first part of a file of `length` bytes, which must hold all its headers.
+    pub fn new(head: &[u8], length: usize) -> Option<Self> {
+        let mut hasher = Sha384::new();
+        hashed_parts(head, length)?.iter().for_each(|part| hasher.update(part));
+        Some(Self(hasher))
+    }
+
+    pub fn update(&mut self, next: &[u8]) {
+        self.0.update(next);
+    }
+
+    pub fn finish(self) -> Measurement {
+        anchorite_wire::fixed::Hex(self.0.finalize().into())
+    }
+}
+
+fn hashed_parts(file: &[u8], length: usize) -> Option<[&[u8]; 3]> {
     const PE32_PLUS: u16 = 0x20B;
     const CERTIFICATE_DIRECTORY: usize = 4;
 
@@ -30,7 +52,7 @@ fn hashed_parts(file: &[u8]) -> Option<[&[u8]; 3]> {
         }
         end = end.checked_add(size)?;
     }
-    if end != file.len() {
+    if end != length {
         return None;
     }
 

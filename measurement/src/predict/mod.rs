@@ -6,10 +6,10 @@ pub mod ovmf;
 pub mod snp;
 pub mod tdx;
 
-pub use authenticode::authenticode;
+pub use authenticode::{Authenticode, authenticode};
 pub use mismatch::{Mismatch, Reported};
 
-use crate::digest::{Digest, sha384};
+use crate::digest::{Digest, Measurement, sha384};
 use crate::launch::{Launch, LaunchError};
 use crate::pins::{Expected, SnpPin, TdxPin};
 
@@ -28,18 +28,19 @@ pub enum PredictError {
     Vcpu(#[from] sev::error::MeasurementError),
 }
 
-/// A boot file with its SHA-256, which whoever stores it by content already has.
+/// The hashes of a boot file.
 #[derive(Clone, Copy)]
-pub struct BootFile<'a> {
-    pub bytes: &'a [u8],
+pub struct BootFile {
     pub digest: Digest,
+    /// Only TDX needs it, and a file of the wrong shape has none.
+    pub authenticode: Option<Measurement>,
 }
 
 /// The values that hardware reports for this launch, which has no command line and no initrd.
 pub fn predict(
     launch: &Launch,
     firmware: &[u8],
-    boot_file: BootFile<'_>,
+    boot_file: BootFile,
 ) -> Result<Expected, PredictError> {
     launch.check()?;
     match *launch {
@@ -54,7 +55,7 @@ pub fn predict(
         }
         Launch::Tdx {} => {
             let sections = ovmf::tdx_sections(firmware)?;
-            let authenticode = authenticode(boot_file.bytes)?;
+            let authenticode = boot_file.authenticode.ok_or(PredictError::BootFile)?;
             Ok(Expected::Tdx(TdxPin {
                 mrtd: tdx::mrtd(&sections, tdx::PageOrder::OnePass),
                 mrtd_two_pass: tdx::mrtd(&sections, tdx::PageOrder::TwoPass),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt as _;
 use std::process::Command;
 
 use anchorite_image::Layout;
@@ -74,6 +75,40 @@ fn building_again_repairs_the_layout_and_leaves_no_stale_blob() {
 }
 
 #[test]
+fn building_again_repairs_a_copy_with_one_wrong_byte_and_leaves_a_right_one_alone() {
+    let project = Project::starter();
+    let built = project.json(&["build"]);
+    let path = text(&built, "image");
+    let (right, inode) = (fs::read(path).unwrap(), fs::metadata(path).unwrap().ino());
+    project.json(&["build"]);
+    assert_eq!(fs::metadata(path).unwrap().ino(), inode);
+
+    let flipped = [0, right.len() / 2, right.len() - 1].map(|at| {
+        let mut wrong = right.clone();
+        wrong[at] ^= 1;
+        wrong
+    });
+    for wrong in flipped.into_iter().chain([[&right[..], &[0]].concat()]) {
+        fs::write(path, wrong).unwrap();
+        project.json(&["build"]);
+        assert!(fs::read(path).unwrap() == right);
+    }
+}
+
+#[test]
+fn a_boot_file_gives_the_same_pins_in_pieces_whole_and_as_it_is_read() {
+    let project = project();
+    // Its policy then spans several reads.
+    project.add_puppet(&[]);
+    for tee in ["snp", "tdx"] {
+        let measured = project.json(&["measure", "--tee", tee]);
+        let layout = Layout::open(text(&measured, "layout").as_ref()).unwrap();
+        assert_eq!(json!(layout.load().unwrap().pins().unwrap()), measured["pins"]);
+        assert_eq!(json!(layout.survey().unwrap().pins().unwrap()), measured["pins"]);
+    }
+}
+
+#[test]
 fn the_layout_survives_a_registry() {
     let project = project();
     let (_registry, address) = registry(&project);
@@ -93,6 +128,8 @@ fn the_sbom_lists_what_is_in_the_guest_and_not_what_is_on_the_host() {
     let built = project.json(&["build", "--tee", "tdx"]);
     let manifest = read_json(text(&built, "manifest"));
     let sbom = read_json(blob_path(text(&built, "layout"), text(&manifest["layers"][1], "digest")));
+    let canonical = Digest::of(&serde_json_canonicalizer::to_vec(&sbom).unwrap());
+    assert_eq!(canonical.to_string(), manifest["layers"][1]["digest"]);
     let components = sbom["components"].as_array().unwrap();
     let named = |name: &str| components.iter().find(|component| component["name"] == name);
     let hash = |name| format!("sha256:{}", text(&named(name).unwrap()["hashes"][0], "content"));

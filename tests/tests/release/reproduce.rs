@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anchorite_image::{GuestBinary, Image, RUSTC, first_difference};
+use anchorite_image::{Contents, GuestBinary, Image, RUSTC, first_difference};
 use anchorite_measurement::launch::Cpu;
 use anchorite_tests::{Project, anchorite, repository};
 use serde_json::json;
@@ -45,7 +45,8 @@ fn new_cargo_home(folder: &Path) {
 
 fn image_of(project: &Project, elf: &[u8], rustc: &str, memory_mib: u32) -> Image {
     let policy = anchorite_project::Project::load(&project.root).unwrap().policy().unwrap();
-    Image::build(GuestBinary { elf, rustc }, &policy, Cpu::default(), memory_mib, None).unwrap()
+    let contents = Contents::new(GuestBinary { elf: elf.to_vec().into(), rustc }, &policy).unwrap();
+    Image::build(contents, Cpu::default(), memory_mib, None).unwrap()
 }
 
 /// One test, since each of its steps would otherwise compile the guest again.

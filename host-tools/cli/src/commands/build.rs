@@ -1,14 +1,15 @@
 //! `build`: the boot file, and the OCI layout that holds it with its firmware.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anchorite_dispatch::admission;
 use anchorite_firmware::Firmware;
-use anchorite_image::{GuestBinary, Image, firmware_for, policy_bytes};
+use anchorite_image::{Contents, GuestBinary, Image, both, firmware_for, policy_bytes};
 use anchorite_measurement::launch::{Cpu, Launch};
 use anchorite_project::Project;
 use anchorite_wire::policy::{Policy, Tee};
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 
@@ -38,7 +39,9 @@ const LAYOUT: &str = "oci";
 
 impl Build {
     pub fn run(self, output: Output) -> Result<()> {
-        let built = self.write()?;
+        let project = Project::here()?;
+        let built = self.assemble(&project, &self.policy(&project)?)?;
+        built.save()?;
         let Built { image, folder } = &built;
         let purpose = match image.description.launch {
             Launch::None {} => "a test boot, with no TEE".into(),
@@ -49,26 +52,23 @@ impl Build {
         output.report(built.fields(), text)
     }
 
-    /// Builds the project in the current folder, and its firmware if that is not yet cached.
-    pub fn write(&self) -> Result<Built> {
-        let project = Project::here()?;
-        let policy = self.policy(&project)?;
-        admission::check_expiry(&policy, anchorite_broker::now())?;
-        let memory_mib = admit(&project, &policy)?;
-        let firmware =
-            firmware_for(policy.tee).map(|_| super::firmware::cached(None)).transpose()?;
-        let guest = GuestBinary { elf: anchorite_guest::ELF, rustc: anchorite_image::RUSTC };
-        let image = self.image(guest, &policy, memory_mib, firmware.as_ref())?;
+    /// Builds the image in memory, and its firmware if that is not yet cached.
+    pub fn assemble(&self, project: &Project, policy: &Policy) -> Result<Built> {
+        admission::check_expiry(policy, anchorite_broker::now())?;
+        let check = || {
+            let memory_mib = admit(project, policy)?;
+            let firmware = firmware_for(policy.tee).map(|_| super::firmware::cached(None));
+            anyhow::Ok((memory_mib, firmware.transpose()?))
+        };
+        let (contents, checked) = both(|| contents(policy), check);
+        let (memory_mib, firmware) = checked?;
+        let image = self.image(contents?, memory_mib, firmware)?;
 
         // Each launch has its own folder, so that measuring one never replaces another's layout.
         let folder = std::path::absolute("build")?.join(match image.description.launch {
             Launch::Snp { cpu, .. } => cpu.name().replace("EPYC", "snp").to_lowercase(),
             other => other.tee().to_string(),
         });
-        image.write(&folder.join(LAYOUT))?;
-        image.boot_file.save(&folder.join(BOOT_FILE))?;
-        image.manifest().save(&folder.join(MANIFEST))?;
-        image.firmware.iter().try_for_each(|firmware| firmware.save(&folder.join(FIRMWARE)))?;
         Ok(Built { image, folder })
     }
 
@@ -85,16 +85,28 @@ impl Build {
 
     pub fn image(
         &self,
-        guest: GuestBinary<'_>,
-        policy: &Policy,
+        contents: Contents<'_>,
         memory_mib: u32,
-        firmware: Option<&Firmware>,
+        firmware: Option<Firmware>,
     ) -> Result<Image> {
-        Ok(Image::build(guest, policy, self.cpu.unwrap_or_default(), memory_mib, firmware)?)
+        Ok(Image::build(contents, self.cpu.unwrap_or_default(), memory_mib, firmware)?)
     }
 }
 
 impl Built {
+    /// Writes whichever files of the folder are not already right.
+    pub fn save(&self) -> Result<()> {
+        let Self { image, folder } = self;
+        let copy = || {
+            image.boot_file.save(&folder.join(BOOT_FILE))?;
+            image.manifest().save(&folder.join(MANIFEST))?;
+            image.firmware.iter().try_for_each(|firmware| firmware.save(&folder.join(FIRMWARE)))
+        };
+        fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
+        let (layout, copies) = both(|| image.write(&folder.join(LAYOUT)), copy);
+        Ok(layout.and(copies)?)
+    }
+
     /// What `--json` says about it.
     pub fn fields(&self) -> Value {
         let path = |name| path_field(&self.folder.join(name));
@@ -107,6 +119,12 @@ impl Built {
             "layout": path(LAYOUT),
         })
     }
+}
+
+/// Joins `policy` to the guest that is built into this program.
+pub fn contents(policy: &Policy) -> Result<Contents<'_>> {
+    let guest = GuestBinary { elf: anchorite_guest::ELF.into(), rustc: anchorite_image::RUSTC };
+    Ok(Contents::new(guest, policy)?)
 }
 
 /// Refuses what the guest would refuse, in the same words. Returns the VM's RAM in MiB: what the

@@ -4,7 +4,7 @@ mod hardware;
 
 use std::path::{Path, PathBuf};
 
-use anchorite_image::{Image, Layout, LayoutError};
+use anchorite_image::{Image, Layout, LayoutError, Survey};
 use anchorite_measurement::digest::Digest;
 use anchorite_measurement::sigstore::{self, Signer, SigstoreError, Verified};
 use anchorite_project::files;
@@ -98,15 +98,19 @@ impl Signature {
     }
 
     /// The image in the layout at `folder`, once its signature and every blob have been checked.
-    pub fn signed_image(&self, folder: &Path) -> Result<Image> {
+    pub fn signed_image(&self, folder: &Path) -> Result<Image<Survey>> {
         let layout = Layout::open(folder)?;
         self.verify(layout.digest())?;
-        load(&layout)
+        untampered(layout.survey())
     }
 }
 
 pub fn load(layout: &Layout) -> Result<Image> {
-    match layout.load() {
+    untampered(layout.load())
+}
+
+fn untampered<T>(read: Result<T, LayoutError>) -> Result<T> {
+    match read {
         Err(error @ LayoutError::Tampered { .. }) => bail!(Failure::new(Status::Refused, error)),
         other => Ok(other?),
     }

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 
 use anchorite_firmware::{Provenance, Variant};
-use anchorite_image::{Blob, Image, firmware_for};
+use anchorite_image::{Blob, Description, both, firmware_for};
 use anchorite_measurement::digest::{Digest, Measurement};
 use anchorite_measurement::hardware::{ChipId, Hardware, Platform, Tcb};
 use anchorite_measurement::pins::{Expected, Pins};
@@ -116,10 +116,13 @@ impl Measure {
             !self.signature.is_given(),
             "a signature is for a layout\n  help: name the layout's folder"
         );
-        let tee = self.build.tee.map_or_else(|| anyhow::Ok(Project::here()?.policy()?.tee), Ok)?;
-        ensure!(tee != Tee::None, "{NO_TEE}\n  help: add --tee snp or --tee tdx");
-        let built = self.build.write()?;
-        let (pins, mut fields) = (self.pins(&built.image, hardware)?, built.fields());
+        let project = Project::here()?;
+        let policy = self.build.policy(&project)?;
+        ensure!(policy.tee != Tee::None, "{NO_TEE}\n  help: add --tee snp or --tee tdx");
+        let built = self.build.assemble(&project, &policy)?;
+        let (pins, saved) = both(|| built.image.pins(), || built.save());
+        saved?;
+        let (pins, mut fields) = (self.narrowed(pins?, hardware)?, built.fields());
         // `--add-to` may name this very file, whose releases must then be kept.
         if self.add_to.is_none() {
             let path = built.folder.join("pins.json");
@@ -133,23 +136,23 @@ impl Measure {
         let (image, folder) = (self.signature.signed_image(folder)?, std::path::absolute(folder)?);
         let tee = image.description.launch.tee();
         let (variant, firmware) = firmware_for(tee).zip(image.firmware.as_ref()).context(NO_TEE)?;
-        self.check_firmware(&image, variant, firmware.digest())?;
+        self.check_firmware(&image.description, variant, firmware.digest())?;
         let fields = json!({
             "tee": tee,
-            "image": path_field(&image.boot_file.path(&folder)),
+            "image": path_field(&image.boot_file_path(&folder)),
             "firmware": path_field(&firmware.path(&folder)),
             "layout": path_field(&folder),
         });
-        Ok((self.pins(&image, hardware)?, fields))
+        Ok((self.narrowed(image.pins()?, hardware)?, fields))
     }
 
-    fn pins(&self, image: &Image, hardware: Hardware) -> Result<Pins> {
-        Ok(Pins { instance: self.instance.clone(), ..image.pins()?.requiring(hardware)? })
+    fn narrowed(&self, pins: Pins, hardware: Hardware) -> Result<Pins> {
+        Ok(Pins { instance: self.instance.clone(), ..pins.requiring(hardware)? })
     }
 
     /// Any firmware has a measurement, but only ours ties it to the boot file. What the image says
     /// about its own firmware proves nothing.
-    fn check_firmware(&self, image: &Image, variant: Variant, digest: Digest) -> Result<()> {
+    fn check_firmware(&self, image: &Description, variant: Variant, digest: Digest) -> Result<()> {
         let gives = |build: &Provenance| build.digest(variant) == digest;
         if self.trust_firmware == Some(digest)
             || Provenance::known().iter().any(gives)
@@ -157,7 +160,7 @@ impl Measure {
         {
             return Ok(());
         }
-        let toolchain = image.description.firmware.iter().flat_map(|it| it.toolchain.values());
+        let toolchain = image.firmware.iter().flat_map(|it| it.toolchain.values());
         bail!(Failure::new(
             Status::Refused,
             format!(

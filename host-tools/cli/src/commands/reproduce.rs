@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use anchorite_image::{Difference, GuestBinary, Image, Layout, firmware_for, first_difference};
+use anchorite_image::{
+    Contents, Difference, GuestBinary, Image, Layout, firmware_for, first_difference,
+};
 use anchorite_measurement::digest::Digest;
 use anchorite_measurement::launch::Launch;
 use anchorite_project::Project;
@@ -102,8 +104,8 @@ impl Reproduce {
         let elf = compile_guest(&checkout, &target.join(fingerprint(&checkout)?))?;
         let rustc = run(tool("RUSTC", "rustc", &checkout).arg("--version"))?;
 
-        let guest = GuestBinary { elf: &elf, rustc: rustc.trim() };
-        Ok((build.image(guest, &policy, memory_mib, firmware.as_ref())?, elf))
+        let guest = GuestBinary { elf: elf.clone().into(), rustc: rustc.trim() };
+        Ok((build.image(Contents::new(guest, &policy)?, memory_mib, firmware)?, elf))
     }
 
     fn checkout(&self) -> Result<PathBuf> {

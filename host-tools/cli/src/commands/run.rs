@@ -26,6 +26,8 @@ use super::{build, firmware, test_broker};
 use crate::output::{Failure, Output, Status, note};
 use crate::target::{SERVING, warn};
 
+const BOOT_FILE: &str = "anchorite.efi";
+
 /// How long a boot may take. Most of a long one is spent reading the log again.
 const BOOT_PATIENCE: Duration = Duration::from_secs(600);
 
@@ -67,10 +69,18 @@ impl Run {
         }
         state.prepare()?;
         let policy = state.policy(policy)?;
-        let memory_mib = build::admit(project, &policy)?;
+        let write = || {
+            let (boot_file, path) = (build::contents(&policy)?.boot_file, state.path(BOOT_FILE));
+            if boot_file.is_at(&path) {
+                Ok(())
+            } else {
+                files::write_private(&path, boot_file.bytes())
+            }
+        };
+        let (written, memory_mib) = anchorite_image::both(write, || build::admit(project, &policy));
+        let memory_mib = memory_mib?;
         admission::check_expiry(&policy, anchorite_broker::now())?;
-        let boot_file = anchorite_image::boot_file(anchorite_guest::ELF, &policy.encode())?;
-        files::write_private(&state.path("anchorite.efi"), boot_file)?;
+        written?;
 
         let (mut running, accelerator) =
             self.start(state, memory_mib, anchorite_image::hosts(&policy))?;
@@ -124,7 +134,7 @@ impl Run {
         let listen = SocketAddr::new(self.bind, self.port.or_else(last_port).unwrap_or(0));
         let firmware = firmware::for_test_boot()?;
         let mut boot = TestBoot {
-            boot_file: state.path("anchorite.efi"),
+            boot_file: state.path(BOOT_FILE),
             firmware: Some(firmware.clone()),
             hints,
             memory_mib,
