@@ -1,6 +1,6 @@
 //! Signatures, the trust root, static effects and the four levels.
 
-use anchorite_dispatch::admission::{admit, check_expiry};
+use anchorite_dispatch::admission::{Body, admit, check_expiry};
 use anchorite_project::tools::sign;
 use anchorite_tests::assert_has;
 use anchorite_wire::effect::Capability;
@@ -290,4 +290,25 @@ fn a_formal_bundle_is_canonical_and_any_drift_is_refused() {
         },
         &["must have a cap"],
     );
+}
+
+#[test]
+fn tools_share_compiled_code_only_if_module_and_limits_are_the_same() {
+    let mut policy = policy();
+    let mut smaller = manifest("smaller");
+    smaller.limits.memory_mib -= 1;
+    let mut other = signed(manifest("other"), Level::Declared);
+    other.code.extend(b"\0\x02\x01x");
+    other.voucher =
+        Some(key(SIGNER).sign(other.voucher_for(key(SIGNER).public(), Level::Declared)));
+    let twins = ["first", "twin"].map(manifest).into_iter().chain([smaller]);
+    policy.tools.extend(twins.map(|manifest| signed(manifest, Level::Declared)).chain([other]));
+
+    let admitted = admit(&policy).unwrap();
+    let program = |name| match &admitted.code[admitted.rules.tool_index(name).unwrap()] {
+        Body::Local(code) => std::rc::Rc::as_ptr(&code.program),
+        Body::Remote(_) => panic!("{name} is remote"),
+    };
+    let shared = ["twin", "smaller", "other"].map(|name| program(name) == program("first"));
+    assert_eq!(shared, [true, false, false]);
 }

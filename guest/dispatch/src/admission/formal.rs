@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anchorite_sandbox::Program;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::fixed::hash;
 use anchorite_wire::keys::{PublicKey, SecretKey, Signature, Signed, Statement};
@@ -13,34 +12,33 @@ use anchorite_wire::manifest::{BUNDLE_FILES, Bundle, Package};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Code;
 use crate::model::{self, BOUND};
 
-/// Remembers which sets of capabilities have passed the model check.
+/// Remembers the two files that depend on nothing but a set of capabilities.
 #[derive(Default)]
-pub struct Prover(BTreeSet<BTreeSet<Capability>>);
+pub struct Prover(BTreeMap<BTreeSet<Capability>, [String; 2]>);
 
 impl Prover {
     pub fn make(
         &mut self,
         package: &Package,
-        program: &Program,
+        code: &Code,
         key: &SecretKey,
     ) -> Result<Bundle, String> {
-        self.bundle(package, program, &key.public(), |attestation| {
-            Ok(key.sign(attestation).signature)
-        })
+        self.bundle(package, code, &key.public(), |attestation| Ok(key.sign(attestation).signature))
     }
 
     pub fn check(
         &mut self,
         package: &Package,
-        program: &Program,
+        code: &Code,
         signer: &PublicKey,
     ) -> Result<(), String> {
         let given = package.bundle.as_ref().ok_or("it claims level formal, and has no evidence")?;
         let attested = serde_json::from_str::<Value>(&given[3]).unwrap_or_default();
         let signature = attested["signature"].as_str().and_then(|text| text.parse().ok());
-        let made = self.bundle(package, program, signer, |statement| {
+        let made = self.bundle(package, code, signer, |statement| {
             let signed = signature.map(|signature| Signed { statement, signature });
             let genuine = signed.filter(|signed| signed.by(signer).is_some());
             genuine
@@ -60,21 +58,24 @@ impl Prover {
     fn bundle(
         &mut self,
         package: &Package,
-        program: &Program,
+        code: &Code,
         signer: &PublicKey,
         sign: impl FnOnce(Attestation) -> Result<Signature, String>,
     ) -> Result<Bundle, String> {
         let declared: BTreeSet<_> = package.manifest.capabilities.keys().copied().collect();
-        let files =
-            [containment(package, program, &declared)?, types(&declared)?, self.traces(&declared)?];
-        let [effects, types, traces] = files.map(canonical);
+        let effects = canonical(containment(code, &declared)?);
+        let [types, traces] = match self.0.get(&declared) {
+            Some(files) => files.clone(),
+            None => [types(&declared)?, traces(&declared)?].map(canonical),
+        };
+        self.0.insert(declared, [types.clone(), traces.clone()]);
         let digest = |file: &String| hash(&[file.as_bytes()]);
         let mut attestation = json!({
             "schemaVersion": 1,
             "verificationLevel": "formal",
             "tool": package.manifest.name,
             "manifestHash": package.manifest.digest(),
-            "codeHash": hash(&[&package.code]),
+            "codeHash": code.digest,
             "evidenceHashes": { "static": digest(&effects), "types": digest(&types), "smt_unsat": digest(&traces) },
             "bound": BOUND,
             "contained": true,
@@ -82,24 +83,6 @@ impl Prover {
         });
         attestation["signature"] = json!(sign(Attestation(canonical(attestation.clone())))?);
         Ok([effects, types, traces, canonical(attestation)])
-    }
-
-    /// Method C: the bounded model check.
-    fn traces(&mut self, declared: &BTreeSet<Capability>) -> Result<Value, String> {
-        if !self.0.contains(declared) {
-            model::check(declared).map_err(|counterexample| counterexample.to_string())?;
-            self.0.insert(declared.clone());
-        }
-        let domain: Vec<_> =
-            declared.iter().map(ToString::to_string).chain(["__OUT__".into()]).collect();
-        Ok(json!({
-            "method": "explicit-state search; no SMT solver",
-            "bound": BOUND,
-            "exploredTraces": (domain.len() as u64).pow(BOUND),
-            "instanceHash": hash(&[canonical(json!([domain, BOUND])).as_bytes()]),
-            "abstractDomain": domain,
-            "counterexample": null,
-        }))
     }
 }
 
@@ -118,19 +101,15 @@ impl Statement for Attestation {
 }
 
 /// Method A: the module's imports lie within the manifest.
-fn containment(
-    package: &Package,
-    program: &Program,
-    declared: &BTreeSet<Capability>,
-) -> Result<Value, String> {
+fn containment(code: &Code, declared: &BTreeSet<Capability>) -> Result<Value, String> {
     let imports: BTreeMap<_, _> =
-        program.operations().iter().map(|op| (op.import(), op.capability())).collect();
+        code.program.operations().iter().map(|op| (op.import(), op.capability())).collect();
     let effects: BTreeSet<_> = imports.values().copied().collect();
     if let Some(escaping) = effects.difference(declared).next() {
         return Err(format!("its code can use {escaping}, which its manifest does not declare"));
     }
     Ok(
-        json!({ "codeHash": hash(&[&package.code]), "imports": imports, "effects": effects, "declared": declared, "contained": true }),
+        json!({ "codeHash": code.digest, "imports": imports, "effects": effects, "declared": declared, "contained": true }),
     )
 }
 
@@ -145,4 +124,19 @@ fn types(declared: &BTreeSet<Capability>) -> Result<Value, String> {
         Ok(json!({ "capability": capability, "expected": expected, "actual": actual }))
     });
     Ok(json!({ "tokens": rows.collect::<Result<Vec<_>, _>>()? }))
+}
+
+/// Method C: the bounded model check.
+fn traces(declared: &BTreeSet<Capability>) -> Result<Value, String> {
+    model::check(declared).map_err(|counterexample| counterexample.to_string())?;
+    let domain: Vec<_> =
+        declared.iter().map(ToString::to_string).chain(["__OUT__".into()]).collect();
+    Ok(json!({
+        "method": "explicit-state search; no SMT solver",
+        "bound": BOUND,
+        "exploredTraces": (domain.len() as u64).pow(BOUND),
+        "instanceHash": hash(&[canonical(json!([domain, BOUND])).as_bytes()]),
+        "abstractDomain": domain,
+        "counterexample": null,
+    }))
 }

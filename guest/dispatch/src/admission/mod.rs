@@ -58,7 +58,7 @@ impl Rejection {
 /// Every check but [`check_expiry`], so that an old image can still be rebuilt.
 pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
     let mut rules = rules_without_tools(policy)?;
-    let (mut code, mut prover) = (Vec::new(), formal::Prover::default());
+    let (mut code, mut known) = (Vec::new(), tool::Known::default());
     let mut add = |tools: &mut Vec<Tool>, tool: Tool, body| {
         let name = &tool.manifest.name;
         let Err(place) = tools.binary_search_by(|other| other.manifest.name.cmp(name)) else {
@@ -69,7 +69,7 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
         Ok(())
     };
     for package in &policy.tools {
-        let (tool, compiled) = tool::admit(policy, &rules, package, &mut prover)
+        let (tool, compiled) = tool::admit(policy, &rules, package, &mut known)
             .map_err(|problem| Rejection::of_tool(package, problem))?;
         add(&mut rules.tools, tool, Body::Local(compiled))?;
     }
@@ -89,7 +89,7 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
 /// Checks one tool of a policy, whatever the state of the others.
 pub fn admit_one(policy: &Policy, package: &Package) -> Result<(Tool, Code), Rejection> {
     let rules = rules_without_tools(policy)?;
-    tool::admit(policy, &rules, package, &mut formal::Prover::default())
+    tool::admit(policy, &rules, package, &mut tool::Known::default())
         .map_err(rejecting("tool", &package.manifest.name))
 }
 

@@ -1,10 +1,14 @@
 //! Admits one tool: its signature, its effects, and the evidence for its level.
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use anchorite_labels::Label;
 use anchorite_sandbox::{ABI, Program};
 use anchorite_schema::Schema;
 use anchorite_wire::effect::Capability;
-use anchorite_wire::fixed::hash;
+use anchorite_wire::fixed::{Digest, hash};
+use anchorite_wire::limits::Limits;
 use anchorite_wire::manifest::{Level, Manifest, Package};
 use anchorite_wire::policy::{Destination, Flavour, Policy, Service, Signer, matches};
 use anchorite_wire::text::check_name;
@@ -16,19 +20,38 @@ const DESCRIPTION_BYTES: usize = 8 << 10;
 
 /// A tool, ready to run.
 pub struct Code {
-    pub program: Program,
+    /// Tools with the same module and limits share one.
+    pub program: Rc<Program>,
     pub schema: Schema,
+    /// The hash of the module.
+    pub digest: Digest,
+}
+
+/// What has been worked out for one tool of a policy, and holds for the next.
+#[derive(Default)]
+pub(super) struct Known {
+    programs: BTreeMap<(Digest, u64, u32), Rc<Program>>,
+    prover: formal::Prover,
 }
 
 /// The checks that need neither a signature nor a project.
-pub fn check_unsigned(Package { manifest, code, .. }: &Package) -> Result<Code, String> {
+pub fn check_unsigned(package: &Package) -> Result<Code, String> {
+    compile(package, &mut Known::default())
+}
+
+fn compile(Package { manifest, code, .. }: &Package, known: &mut Known) -> Result<Code, String> {
     check_description(&manifest.name, &manifest.description, &manifest.schema)?;
     if manifest.abi != ABI {
         return Err(format!("it is for ABI {}, and this release has ABI {ABI}", manifest.abi));
     }
     let schema = Schema::compile(&manifest.schema)
         .map_err(|error| format!("its schema is not usable: {error}"))?;
-    let program = Program::load(code, manifest.limits).map_err(|error| error.to_string())?;
+    let (digest, Limits { fuel, memory_mib }) = (hash(&[code]), manifest.limits);
+    let program = match known.programs.get(&(digest, fuel, memory_mib)) {
+        Some(program) => program.clone(),
+        None => Program::load(code, manifest.limits).map_err(|error| error.to_string())?.into(),
+    };
+    known.programs.insert((digest, fuel, memory_mib), program.clone());
     // Wasm has no reflection, so what a module imports bounds what it can do.
     if let Some(op) =
         program.operations().iter().find(|op| !manifest.capabilities.contains_key(&op.capability()))
@@ -39,7 +62,7 @@ pub fn check_unsigned(Package { manifest, code, .. }: &Package) -> Result<Code, 
              help: under [capabilities], add the line \"{capability}\" = [\"TARGET\"]"
         ));
     }
-    Ok(Code { program, schema })
+    Ok(Code { program, schema, digest })
 }
 
 /// Checks what an agent is shown of a tool.
@@ -64,25 +87,25 @@ pub(super) fn admit(
     policy: &Policy,
     rules: &Rules,
     package: &Package,
-    prover: &mut formal::Prover,
+    known: &mut Known,
 ) -> Result<(Tool, Code), String> {
     let manifest = &package.manifest;
-    let code = check_unsigned(package)?;
+    let code = compile(package, known)?;
     check_targets(policy, manifest)?;
-    let (level, signer) = check_voucher(policy, package)?;
+    let (level, signer) = check_voucher(policy, package, code.digest)?;
     let clearance = check_clearance(rules, manifest, signer)?;
     if level >= Level::Tested {
         cases::require(manifest, &code)?;
     }
     if let Some(signer) = signer.filter(|_| level == Level::Formal) {
-        prover.check(package, &code.program, &signer.key)?;
+        known.prover.check(package, &code, &signer.key)?;
     }
     let (signer, expires) =
         (signer.map(|signer| signer.key), signer.and_then(|signer| signer.expires));
     Ok((
         Tool {
             manifest: manifest.clone(),
-            code: hash(&[&package.code]),
+            code: code.digest,
             level,
             clearance,
             signer,
@@ -97,6 +120,7 @@ pub(super) fn admit(
 fn check_voucher<'a>(
     policy: &'a Policy,
     package: &Package,
+    code: Digest,
 ) -> Result<(Level, Option<&'a Signer>), String> {
     let sign = format!("help: `anchorite tool sign {}`", package.manifest.name);
     let Some(signed) = &package.voucher else {
@@ -115,10 +139,9 @@ fn check_voucher<'a>(
     let voucher = signed
         .by(&signer.key)
         .ok_or_else(|| format!("its signature is not one that \"{name}\" made"))?;
-    let actual = package.voucher_for(signer.key, voucher.level);
-    if voucher.code != actual.code {
+    if voucher.code != code {
         Err(format!("its code has changed since it was signed\n  {sign}, if you meant that"))
-    } else if voucher.manifest != actual.manifest {
+    } else if voucher.manifest != package.manifest.digest() {
         Err(format!("its manifest has changed since it was signed\n  {sign}, if you meant that"))
     } else if voucher.level > signer.level {
         Err(format!(
