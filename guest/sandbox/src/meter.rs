@@ -7,9 +7,11 @@
 //!
 //! wasmi validates the result again, so containment does not rest on this file.
 
+use std::mem::replace;
+
 use wasmparser::{
-    BinaryReaderError, BlockType, FuncValidator, FunctionBody, Operator, ValType,
-    ValidatorResources, WasmModuleResources,
+    BinaryReaderError, BlockType, FuncValidator, FunctionBody, ValType, ValidatorResources,
+    WasmModuleResources,
 };
 
 use crate::footprint::Footprint;
@@ -28,55 +30,54 @@ pub(crate) fn rewrite(
     let mut reader = body.get_binary_reader();
     validator.read_locals(&mut reader)?;
     out.clear();
-    out.extend_from_slice(source(body.range().start, reader.original_position()));
+    // Most operators stay as they are, so they are copied in runs.
+    let mut copied = body.range().start;
     let mut nesting = Nesting { frames: vec![Frame { label: 0, added: 0 }] };
     let mut may_be_skipped = false;
     while !reader.eof() {
-        let offset = reader.original_position();
-        let operator = reader.read_operator()?;
-        let closes = matches!(operator, Operator::End | Operator::Else);
-        let free = closes || matches!(operator, Operator::Loop { .. } | Operator::Br { .. });
+        let (offset, mut operands) = (reader.original_position(), reader.clone());
+        let opcode = operands.read_u8()?;
         if may_be_skipped
-            && !free
+            && !matches!(opcode, END | ELSE | LOOP | BR)
             && let Some(result) = type_of_rest(validator)
         {
+            out.extend_from_slice(source(replace(&mut copied, offset), offset));
             out.extend([LOOP, result]);
             nesting.add_loop();
             may_be_skipped = false;
         }
-        validator.op(offset, &operator)?;
-        if closes {
-            out.resize(out.len() + nesting.close_loops(), END);
-        }
-        match &operator {
-            Operator::Br { relative_depth } => nesting.branch(out, &[BR], *relative_depth),
-            Operator::BrIf { relative_depth } => nesting.branch(out, &[BR_IF], *relative_depth),
-            Operator::BrTable { targets } => {
-                out.push(BR_TABLE);
-                push_leb128(out, targets.len() as usize);
-                for depth in targets.targets().chain([Ok(targets.default())]) {
-                    nesting.branch(out, &[], depth?);
-                }
-            }
-            _ => out.extend_from_slice(source(offset, reader.original_position())),
-        }
-        match operator {
-            Operator::Block { .. } => nesting.enter(),
-            Operator::Loop { .. } | Operator::If { .. } => {
+        reader.visit_operator(&mut validator.visitor(offset))??;
+        match opcode {
+            BLOCK => nesting.enter(),
+            LOOP | IF => {
                 nesting.enter();
                 may_be_skipped = false;
             }
-            Operator::Else => may_be_skipped = false,
-            Operator::End => {
-                nesting.frames.pop();
-                may_be_skipped = true;
+            ELSE | END => {
+                out.extend_from_slice(source(replace(&mut copied, offset), offset));
+                out.resize(out.len() + nesting.close_loops(), END);
+                may_be_skipped = opcode == END;
+                if opcode == END {
+                    nesting.frames.pop();
+                }
             }
-            Operator::BrIf { .. } => may_be_skipped = true,
-            Operator::MemoryGrow { .. } => footprint.memory_grows = true,
-            Operator::TableGrow { .. } => footprint.tables_grow = true,
+            BR | BR_IF | BR_TABLE => {
+                let after = reader.original_position();
+                out.extend_from_slice(source(replace(&mut copied, after), offset + 1));
+                if opcode == BR_TABLE {
+                    push_leb128(out, operands.read_var_u32()? as usize);
+                }
+                while operands.original_position() < after {
+                    push_leb128(out, nesting.depth_of(operands.read_var_u32()?));
+                }
+                may_be_skipped |= opcode == BR_IF;
+            }
+            MEMORY_GROW => footprint.memory_grows = true,
+            PREFIX if operands.read_var_u32()? == TABLE_GROW => footprint.tables_grow = true,
             _ => {}
         }
     }
+    out.extend_from_slice(source(copied, reader.original_position()));
     validator.finish(reader.original_position())
 }
 
@@ -88,11 +89,17 @@ pub(crate) fn push_leb128(out: &mut Vec<u8>, mut value: usize) {
     out.push(value.to_le_bytes()[0]);
 }
 
+const BLOCK: u8 = 0x02;
 const LOOP: u8 = 0x03;
+const IF: u8 = 0x04;
+const ELSE: u8 = 0x05;
 const END: u8 = 0x0b;
 const BR: u8 = 0x0c;
 const BR_IF: u8 = 0x0d;
 const BR_TABLE: u8 = 0x0e;
+const MEMORY_GROW: u8 = 0x40;
+const PREFIX: u8 = 0xfc;
+const TABLE_GROW: u32 = 15;
 
 /// The open blocks of the source, outermost first.
 struct Nesting {
@@ -125,11 +132,10 @@ impl Nesting {
         self.frames.last_mut().map_or(0, |frame| std::mem::take(&mut frame.added))
     }
 
-    /// Writes a branch to the block that is `depth` levels out in the source.
-    fn branch(&self, out: &mut Vec<u8>, opcode: &[u8], depth: u32) {
+    /// How many levels out, in the output, the block is that is `depth` levels out in the source.
+    fn depth_of(&self, depth: u32) -> usize {
         let target = self.frames.iter().rev().nth(depth as usize).map_or(0, |frame| frame.label);
-        out.extend_from_slice(opcode);
-        push_leb128(out, self.innermost() - target);
+        self.innermost() - target
     }
 }
 
