@@ -1,23 +1,26 @@
 //! Each feature, through the interface that users call.
 
+use std::cell::Cell;
 use std::time::Instant;
 
-use anchorite_client::{Agent, Channel, Principal};
+use anchorite_client::{Agent, CellFile, Channel, Principal};
 use anchorite_model::Count;
 use anchorite_project::test_state::TestState;
-use anchorite_tests::Project;
 use anchorite_tests::https::{Reply, Request, Server};
 use anchorite_tests::office::{Office, PUBLIC};
 use anchorite_tests::tee::Deployment;
+use anchorite_tests::{Project, compile_c};
 use anchorite_wire::policy::Tee;
 use serde_json::json;
 
 use crate::figures::{Figure, heading, interleaved, milliseconds, report, row};
 use crate::load::{Load, Work, runtime};
 use crate::peers::{echo_at, echo_in, timed};
+use crate::scale::boot_thrice;
 
 /// The events in a streamed completion.
 const EVENTS: usize = 100;
+const SIZES: [(&str, usize); 3] = [("1 KB", 1000), ("64 KiB", 64 << 10), ("1 MiB", 1 << 20)];
 
 pub fn calls() {
     heading("Calls, under emulation", &["Work", "Result"]);
@@ -33,45 +36,52 @@ pub fn calls() {
     office.declare("models.small", &server.url("/v1"), &keyed("calls = 'allow'"));
     office.add_courier(&["net.egress=api"]);
     project.add_puppet(&["fs.read=records", "fs.write.rev=notes", "fs.write.irrev=notes"]);
+    project.write("keep.wasm", compile_c("tests/examples/bench/keep.c"));
+    project.anchorite(&["tool", "add", "keep", "keep.wasm", "--allow", "fs.write.rev=notes"]).ok();
     project.anchorite(&["upstream", "pin", "far"]).ok();
     let _booted = office.boot();
 
     let (cell, reader) = (project.new_cell("bench"), project.new_cell("reader"));
     project.anchorite(&["cell", "tokens", "bench", "1000000000"]).ok();
     let call = |tool, arguments, expected| Work::in_cell(&cell, tool, arguments, expected);
-    let echo = |bytes: usize| call("echo", json!({ "text": prose(bytes) }), "quick");
+    let chat = json!({ "model": "small", "stream": true, "messages": [{ "role": "user", "content": "Go on." }] });
+    let chat = Work::post(&format!("{}/v1/chat/completions", cell.endpoint.url), &chat, "[DONE]")
+        .with_key_of(&cell);
     let post = |bytes| {
         let request = json!({ "method": "POST", "path": "/orders", "body": prose(bytes) });
         call("courier", json!({ "do": "fetch api", "with": request }), "received")
     };
-    let chat = json!({ "model": "small", "stream": true, "messages": [{ "role": "user", "content": "Go on." }] });
-    let chat = Work::post(&format!("{}/v1/chat/completions", cell.endpoint.url), &chat, "[DONE]")
-        .with_key_of(&cell);
-    let write = call("puppet", json!({ "script": "put notes k @1000;say stored" }), "stored");
-    for (name, work, connections) in [
-        ("`echo`", echo_in(&cell), &[1, 16, 64, 256][..]),
-        ("`echo` of 1 KB", echo(1000), &[16]),
-        ("`echo` of 64 KiB", echo(64 << 10), &[4]),
-        ("`echo` of 1 MiB", echo(1 << 20), &[1]),
-        (
-            "`read_record`",
-            Work::in_cell(&reader, "read_record", json!({ "id": "1" }), "quarterly"),
-            &[16],
-        ),
-        ("a C tool that writes 1 KB", write, &[16]),
-        ("a request to a destination", post(100), &[1, 16]),
-        ("the same with 64 KiB to screen", post(64 << 10), &[4]),
-        ("an upstream MCP tool", call("far_echo", json!({}), "from afar"), &[1, 16]),
-        ("a completion of 100 streamed events", chat, &[1, 16]),
-    ] {
+    let rates = |name: &str, work: Work, connections: &[usize]| {
         for &connections in connections {
-            let mut load = Load::new(work.clone(), connections);
+            // With many connections a call takes long, and a brief round would hold few of each.
+            let load = if connections > 64 { Load::new } else { Load::brief };
+            let mut load = load(work.clone(), connections);
             row(&format!("{name}, {connections} at once"), "calls/s", || {
                 (load.round().per_second, server.take()).0
             });
         }
+    };
+    rates("`echo`", echo_in(&cell), &[1, 16, 64, 256]);
+    for ((size, bytes), connections) in SIZES.into_iter().zip([16, 4, 1]) {
+        let text = json!({ "text": prose(bytes) });
+        project.write("record", prose(bytes));
+        project.anchorite(&["data", "put", "records", "sized", "--file", "record"]).ok();
+        for (name, work) in [
+            ("`echo` of", call("echo", text.clone(), "quick")),
+            (
+                "a store read of",
+                Work::in_cell(&reader, "read_record", json!({ "id": "sized" }), "quick"),
+            ),
+            ("a store write of", call("keep", text, "stored")),
+            ("a screened request to a destination, of", post(bytes)),
+        ] {
+            rates(&format!("{name} {size}"), work, &[connections]);
+        }
     }
-    proxies(project, echo_in(&cell));
+    rates("a short request to a destination", post(100), &[1]);
+    rates("an upstream MCP tool", call("far_echo", json!({}), "from afar"), &[1, 16]);
+    rates("a completion of 100 streamed events", chat, &[1, 16]);
+    proxies(project, &cell);
     people(project);
 }
 
@@ -88,10 +98,16 @@ pub fn commands() {
     row("`tool check` of a formal tool with all nine capabilities", "ms", || {
         timed(&project, &["tool", "check", "puppet"])
     });
-    let _booted = project.boot();
+    let _booted = boot_thrice("`run`, whose guest admits that tool", &project);
     row("`call`, with handshake and attestation", "ms", || {
         timed(&project, &["call", "echo", r#"{"text":"x"}"#])
     });
+    project.write("record", prose(1 << 20));
+    row("`data put` of 1 MiB", "ms", || {
+        timed(&project, &["data", "put", "records", "large", "--file", "record"])
+    });
+    row("`data get` of 1 MiB", "ms", || timed(&project, &["data", "get", "records", "large"]));
+    assert!(project.read("out") == project.read("record"));
 }
 
 /// The model is far slower than hardware, so only its counts say anything of hardware.
@@ -107,7 +123,7 @@ pub fn model() {
         let file = deployment.new_cell(&vm, "bench");
         let arguments = ["connect", "--cell", &file, "--listen", "127.0.0.1:0", "--json"];
         let mut proxy = deployment.host.project.start(&arguments);
-        let mut load = Load::new(echo_at(proxy.next_json()["url"].as_str().unwrap()), 16);
+        let mut load = Load::brief(echo_at(proxy.next_json()["url"].as_str().unwrap()), 16);
         row(&format!("{tee}: `echo`, 16 at once"), "exits for each call", || {
             let before = vm.ram.count(Count::Exits);
             let calls = load.round().calls();
@@ -116,32 +132,41 @@ pub fn model() {
     }
 }
 
-fn proxies(project: &Project, direct: Work) {
+fn proxies(project: &Project, cell: &CellFile) {
     let mut http =
-        project.start(&["connect", "--cell", "bench", "--listen", "127.0.0.1:0", "--json"]);
-    let mut stdio = project.start(&["connect", "--cell", "bench"]);
-    let [mut direct, mut proxied] =
-        [direct, echo_at(http.next_json()["url"].as_str().unwrap())].map(|work| Load::new(work, 1));
-    let params = json!({ "name": "echo", "arguments": { "text": "x" } });
-    let request =
-        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }).to_string();
-    let mut piped = || {
-        let once = |_| {
+        project.start(&["connect", "--cell", &cell.name, "--listen", "127.0.0.1:0", "--json"]);
+    let url = http.next_json()["url"].as_str().unwrap().to_owned();
+    let mut stdio = project.start(&["connect", "--cell", &cell.name]);
+    for (size, bytes) in [("12 bytes", 12), SIZES[1], SIZES[2]] {
+        let arguments = json!({ "text": prose(bytes) });
+        let mut direct = Load::brief(Work::in_cell(cell, "echo", arguments.clone(), "quick"), 1);
+        let mut proxied = Load::brief(Work::call(&url, "echo", arguments.clone(), "quick"), 1);
+        let params = json!({ "name": "echo", "arguments": arguments });
+        let request =
+            json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+        let request = request.to_string();
+        let once = || {
             milliseconds(|| {
                 stdio.send(&request);
-                assert!(stdio.next_line().contains(r#""text":"x""#));
+                assert!(stdio.next_line().contains(r#""text":"The quick"#));
             })
         };
-        Figure::of((0..1000).map(once)).median()
-    };
-    let [direct, proxied, piped] = interleaved([
-        &mut || direct.round().percentile(50),
-        &mut || proxied.round().percentile(50),
-        &mut piped,
-    ]);
-    for (name, through) in [("`connect --listen`", proxied), ("`connect` on stdio", piped)] {
-        let added = through.iter().zip(&direct).map(|(through, direct)| through - direct);
-        report(&format!("what {name} adds to a call"), "ms", Figure::of(added));
+        let mut piped = std::iter::repeat_with(once);
+        // Each round on the pipe has as many calls as the direct one before it.
+        let calls = Cell::new(0);
+        let [direct, proxied, piped] = interleaved([
+            &mut || {
+                let round = direct.round();
+                calls.set(round.calls());
+                round.percentile(50)
+            },
+            &mut || proxied.round().percentile(50),
+            &mut || Figure::of(piped.by_ref().take(calls.get())).median(),
+        ]);
+        for (name, through) in [("`connect --listen`", proxied), ("`connect` on stdio", piped)] {
+            let added = through.iter().zip(&direct).map(|(through, direct)| through - direct);
+            report(&format!("what {name} adds to a call of {size}"), "ms", Figure::of(added));
+        }
     }
 }
 

@@ -56,6 +56,11 @@ pub fn row(work: &str, unit: &str, mut round: impl FnMut() -> f64) {
     report(work, unit, Figure::of(rounds));
 }
 
+/// For work that takes seconds, and so has nothing to warm up.
+pub fn thrice(work: &str, unit: &str, round: impl FnMut() -> f64) {
+    report(work, unit, Figure::of(std::iter::repeat_with(round).take(3)));
+}
+
 pub fn report(work: &str, unit: &str, figure: Figure) {
     println!("| {work} | {figure} {unit} |");
 }

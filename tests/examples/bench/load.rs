@@ -18,6 +18,7 @@ use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, LocalSet};
 
 const ROUND: Duration = Duration::from_millis(1500);
+const BRIEF_ROUND: Duration = Duration::from_millis(400);
 const REVISION: &str = "2026-07-28";
 
 /// A request, and what each reply to it must hold.
@@ -32,6 +33,7 @@ pub struct Work {
 pub struct Load {
     runtime: Runtime,
     work: Rc<Work>,
+    length: Duration,
     connections: Vec<SendRequest<Full<Bytes>>>,
 }
 
@@ -117,16 +119,21 @@ impl Load {
     pub fn new(work: Work, connections: usize) -> Self {
         let runtime = runtime();
         let connections = (0..connections).map(|_| runtime.block_on(work.connect())).collect();
-        Self { runtime, work: work.into(), connections }
+        Self { runtime, work: work.into(), length: ROUND, connections }
+    }
+
+    /// With short rounds, for a figure that is compared with no peer's.
+    pub fn brief(work: Work, connections: usize) -> Self {
+        Self { length: BRIEF_ROUND, ..Self::new(work, connections) }
     }
 
     pub fn round(&mut self) -> Round {
         let (start, tasks, mut callers) = (Instant::now(), LocalSet::new(), JoinSet::new());
         for mut connection in self.connections.drain(..) {
-            let work = self.work.clone();
+            let (work, length) = (self.work.clone(), self.length);
             let caller = async move {
                 let (mut latencies, mut sent) = (Vec::new(), Instant::now());
-                while sent < start + ROUND {
+                while sent < start + length {
                     work.once(&mut connection).await;
                     let before = std::mem::replace(&mut sent, Instant::now());
                     latencies.push((sent - before).as_secs_f64() * 1000.0);

@@ -2,6 +2,7 @@
 //!
 //! With arguments, it runs only the sections that they name.
 
+mod audit;
 mod features;
 mod figures;
 mod linux;
@@ -9,7 +10,7 @@ mod load;
 mod peers;
 mod scale;
 
-const SECTIONS: [(&str, fn()); 8] = [
+const SECTIONS: [(&str, fn()); 10] = [
     ("guest", peers::guest),
     ("native", peers::native),
     ("start", peers::start),
@@ -17,6 +18,8 @@ const SECTIONS: [(&str, fn()); 8] = [
     ("commands", features::commands),
     ("model", features::model),
     ("scale", scale::sizes),
+    ("ram", scale::least_ram),
+    ("audit", audit::commands),
     ("long", scale::long_run),
 ];
 
@@ -26,7 +29,8 @@ fn main() {
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
     for (name, section) in SECTIONS {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            section();
+            let seconds = figures::milliseconds(section) / 1000.0;
+            eprintln!("{name} took {seconds:.0} s");
         }
     }
 }
