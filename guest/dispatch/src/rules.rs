@@ -93,6 +93,26 @@ impl Rules {
         self.destinations.get(destination)?.server.as_ref()
     }
 
+    pub fn has_servers(&self) -> bool {
+        self.destinations.values().any(|destination| destination.server.is_some())
+    }
+
+    /// The most heap that an empty store can come to take: objects, history, and what is written blind.
+    pub fn store_bytes(&self) -> usize {
+        let quotas = |area| 2 + usize::from(self.is_written_blind(area));
+        self.areas.iter().map(|area| area.quota * quotas(area)).sum()
+    }
+
+    /// Whether some tool lets a cell write to `area` from below. A write to a family is also a read.
+    pub fn is_written_blind(&self, area: &Area) -> bool {
+        let writes = |tool: &Tool| {
+            [Capability::WriteReversible, Capability::WriteIrreversible]
+                .into_iter()
+                .any(|capability| tool.manifest.declares(capability, &area.pattern))
+        };
+        !area.is_family() && area.label != Label::BOTTOM && self.tools.iter().any(writes)
+    }
+
     pub fn area(&self, collection: &str) -> Option<&Area> {
         self.areas.iter().find(|area| matches(&area.pattern, collection))
     }
@@ -148,11 +168,6 @@ impl Tool {
 }
 
 impl Area {
-    /// The most heap that it can take: its objects, their history, and what is written blind.
-    pub fn bytes(&self) -> usize {
-        self.quota * if self.is_family() || self.label == Label::BOTTOM { 2 } else { 3 }
-    }
-
     pub fn is_family(&self) -> bool {
         self.pattern.ends_with('*')
     }

@@ -6,10 +6,7 @@
 use std::rc::Rc;
 
 use crate::state::{Change, State};
-use crate::store::{ASIDE_BYTES, Aside, Cursor};
-
-/// The heap that a snapshot in progress can hold: the cells, and what is set aside.
-pub const SNAPSHOT_BYTES: usize = crate::gate::CELLS_BYTES + ASIDE_BYTES;
+use crate::store::{Aside, Cursor};
 
 /// Hands out changes which, applied in order to an empty state, give the state that it began with.
 pub struct Walk {
@@ -23,9 +20,10 @@ pub struct Walk {
 pub struct Overtaken;
 
 impl Walk {
-    pub fn begin(state: &mut State, out: &mut dyn FnMut(Change)) -> Self {
+    /// It is given up once more than `aside` bytes have been set aside for it and not yet read.
+    pub fn begin(state: &mut State, aside: usize, out: &mut dyn FnMut(Change)) -> Self {
         state.outline(out);
-        let mut walk = Self { areas: Vec::new(), aside: Rc::default() };
+        let mut walk = Self { areas: Vec::new(), aside: Rc::new(Aside::new(aside)) };
         for (area, contents) in &mut state.areas {
             let mut kept = |item| out(Change::Kept { area: area.to_string(), item });
             let cursor = Rc::make_mut(contents).begin_walk(area, &walk.aside, &mut kept);
@@ -134,7 +132,7 @@ mod tests {
             let (before, mut loaded) = (state.clone(), State::default());
             let mut load =
                 |change: Change| loaded.replay(&anchorite_wire::encode(&change)).unwrap();
-            let mut walk = Walk::begin(&mut state, &mut load);
+            let mut walk = Walk::begin(&mut state, 1 << 20, &mut load);
             while walk.step(&state, &mut load).unwrap() {
                 turns
                     .by_ref()
@@ -151,7 +149,7 @@ mod tests {
         let (mut state, area, collection) =
             (begun(64 << 20), || "a*".to_owned(), || "c".to_owned());
         state.apply(&Change::Create { area: area(), collection: collection() }).unwrap();
-        for key in 0..=ASIDE_BYTES >> 20 {
+        for key in 0..3 {
             let (key, value) = (key.to_string(), Some(vec![0; 1 << 20].into()));
             let write = Change::Write {
                 area: area(),
@@ -162,7 +160,7 @@ mod tests {
             };
             state.apply(&write).unwrap();
         }
-        let mut walk = Walk::begin(&mut state, &mut drop);
+        let mut walk = Walk::begin(&mut state, 3 << 20, &mut drop);
         state.apply(&Change::Drop { area: area(), collection: collection() }).unwrap();
         assert!(walk.step(&state, &mut drop).is_err());
     }

@@ -172,8 +172,7 @@ impl Sender {
     async fn next(&mut self, reading: &mut Reading) -> Result<Option<Group>, String> {
         yield_now().await;
         if self.lease.is_none() {
-            self.lease =
-                Some(self.gateway.audit_memory.take(Id::default(), AUDIT_BYTES / 8 * 7).await);
+            self.lease = Some(self.gateway.audit_memory.take(Id::default(), AUDIT_BYTES).await);
         }
         let Stored::Group(group) = reading.next().await.map_err(|trouble| trouble.to_string())?
         else {

@@ -7,10 +7,12 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use anchorite_dispatch::engine::bounds::PIECE_BYTES;
 use anchorite_dispatch::engine::{Lease, Pool};
 use anchorite_machine::within;
 use anchorite_mcp::{BODY_BYTES, Fault};
 use anchorite_wire::fixed::Id;
+use anchorite_wire::text::clip;
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
 use crate::Gateway;
@@ -24,10 +26,21 @@ const MEMORY_WAIT: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Chunk {
     pub bytes: Vec<u8>,
+    /// Stands in for `bytes`.
+    unescaped: Option<Unescaped>,
     lease: Option<Lease>,
     sent: usize,
     /// The connection that is sending it.
     sender: Option<Rc<Connection>>,
+}
+
+/// The inside of a JSON string.
+struct Unescaped {
+    text: String,
+    /// How much of it has been handed out.
+    done: usize,
+    /// Of all of it, once escaped.
+    length: usize,
 }
 
 /// A response's body.
@@ -45,11 +58,46 @@ pub trait Source {
 
 impl Chunk {
     pub fn new(bytes: impl Into<Vec<u8>>, lease: Option<Lease>) -> Self {
-        Self { bytes: bytes.into(), lease, sent: 0, sender: None }
+        Self { bytes: bytes.into(), unescaped: None, lease, sent: 0, sender: None }
+    }
+
+    /// The inside of a JSON string. Escaping can make it six times as long, so that is done a piece
+    /// at a time, as the peer reads.
+    pub fn escaping(text: String, lease: Option<Lease>) -> Self {
+        let length = escaped_length(&text);
+        if length == text.len() {
+            return Self::new(text, lease);
+        }
+        let mut chunk = Self::new(Vec::new(), lease);
+        chunk.unescaped = Some(Unescaped { text, done: 0, length });
+        chunk
+    }
+
+    /// Its length on the wire.
+    pub fn length(&self) -> usize {
+        self.unescaped.as_ref().map_or(self.bytes.len(), |text| text.length)
     }
 
     pub fn take_lease(&mut self) -> Option<Lease> {
         self.lease.take()
+    }
+
+    /// The next piece of its text, unless that is the last, which it keeps as its own bytes.
+    fn split_piece(&mut self) -> Option<Self> {
+        let Unescaped { text, done, .. } = self.unescaped.as_mut()?;
+        let piece = clip(&text[*done..], PIECE_BYTES);
+        *done += piece.len();
+        let mut json = Vec::with_capacity(escaped_length(piece) + 2);
+        _ = serde_json::to_writer(&mut json, piece);
+        json.pop();
+        // The opening quote counts as sent.
+        if *done == text.len() {
+            (self.bytes, self.sent, self.unescaped) = (json, 1, None);
+            return None;
+        }
+        let mut piece = Self::new(json, None);
+        piece.sent = 1;
+        Some(piece)
     }
 }
 
@@ -117,6 +165,21 @@ pub async fn read(
     Ok(Chunk::new(bytes, lease))
 }
 
+/// The length of `text` inside a JSON string.
+pub fn escaped_length(text: &str) -> usize {
+    // With no early exit, this is compiled to vector instructions.
+    let special = |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
+    if !text.bytes().fold(false, |any, byte| any | special(byte)) {
+        return text.len();
+    }
+    let more = |byte| match byte {
+        b'"' | b'\\' | 8..=10 | 12 | 13 => 1,
+        ..0x20 => 5,
+        _ => 0,
+    };
+    text.len() + text.bytes().map(more).sum::<usize>()
+}
+
 impl From<Vec<Chunk>> for Outgoing {
     fn from(chunks: Vec<Chunk>) -> Self {
         Self { chunks: chunks.into(), ..Self::default() }
@@ -138,7 +201,8 @@ impl hyper::body::Body for Outgoing {
             }
             self.start_clock();
         }
-        Poll::Ready(self.chunks.pop_front().map(|chunk| Ok(Frame::data(chunk))))
+        let piece = self.chunks.front_mut().and_then(Chunk::split_piece);
+        Poll::Ready(piece.or_else(|| self.chunks.pop_front()).map(|chunk| Ok(Frame::data(chunk))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -148,7 +212,7 @@ impl hyper::body::Body for Outgoing {
     fn size_hint(&self) -> SizeHint {
         match self.source {
             None => {
-                SizeHint::with_exact(self.chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum())
+                SizeHint::with_exact(self.chunks.iter().map(|chunk| chunk.length() as u64).sum())
             }
             Some(_) => SizeHint::new(),
         }

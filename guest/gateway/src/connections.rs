@@ -101,7 +101,7 @@ impl Connections {
 
 pub async fn accept_all(gateway: Rc<Gateway>) {
     let limit = gateway.machine.connection_limit();
-    let spare = (SPARE + anchorite_egress::CONNECTIONS).min(limit / 2);
+    let spare = (SPARE + gateway.plan.outbound).min(limit / 2);
     for id in 0.. {
         let stream = gateway.machine.accept().await;
         if gateway.connections.0.borrow().len() + spare >= limit {

@@ -33,6 +33,7 @@ use anchorite_wire::policy::{Policy, Tee};
 
 use crate::broker::{Broker, Caller, Restored};
 use crate::connections::Connections;
+use crate::memory::Plan;
 use crate::outside::Destinations;
 use crate::prover::Prover;
 use crate::secrets::Secrets;
@@ -66,6 +67,7 @@ struct Gateway {
     dispatcher: Rc<Dispatcher>,
     catalogue: mcp::Catalogue,
     connections: Connections,
+    plan: Plan,
     /// For large bodies, and lists of tools.
     agent_memory: Rc<Pool>,
     /// Apart from the agents', so that they cannot keep a person from stopping them.
@@ -87,7 +89,8 @@ async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallible, String> 
     }
     // A new boot fences the VM before it, so everything that can be refused without the broker is.
     let admitted = admission::admit(&policy).map_err(|rejection| rejection.to_string())?;
-    memory::for_calls(&*machine, &admitted, memory::store_bytes(&admitted))?;
+    let catalogue = mcp::Catalogue::new(&admitted.rules);
+    let mut plan = Plan::new(&*machine, &admitted, &catalogue, policy.vault.is_some())?;
     let hints: Hints =
         serde_json::from_slice(machine.hints()).map_err(|_| "the launcher named no broker")?;
 
@@ -103,7 +106,7 @@ async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallible, String> 
         audit_key: audit_key.clone(),
         tls_key: acceptor.tls_key(),
     };
-    let (broker, Restored { link, attestation, collateral, state, writer, snapshot_bytes }) =
+    let (broker, Restored { link, attestation, collateral, state, writer, snapshot_bytes, unread }) =
         caller.restore(&policy).await?;
 
     let boot = attestation.boot.clone();
@@ -121,12 +124,13 @@ async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallible, String> 
     let first =
         Event::Boot { attestation: Box::new(attestation), policy: hash(&[machine.policy()]) };
     let id = BootId { instance, audit_key: audit_key.public() };
-    let gate = Gate::boot(admitted.rules.clone(), state, id, journal.clock(), Some(first))
+    let mut gate = Gate::boot(admitted.rules.clone(), state, id, journal.clock(), Some(first))
         .map_err(|reason| format!("{STORED}{reason}"))?;
+    let calls = plan.settle(&gate, unread)?;
+    gate.limit_cells(plan.cells());
 
-    let catalogue = mcp::Catalogue::new(&admitted.rules);
+    let snapshot_memory = Pool::new(plan.snapshot());
     let outside = Destinations::new(machine.clone(), admitted.rules.clone(), client, secrets);
-    let calls = memory::for_calls(&*machine, &admitted, gate.store_headroom())?;
     let gateway = Rc::new(Gateway {
         dispatcher: Dispatcher::new(
             machine.clone(),
@@ -137,9 +141,10 @@ async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallible, String> 
             Box::new(outside),
         ),
         connections: Connections::default(),
-        agent_memory: Pool::new(memory::AGENT_BYTES),
-        owner_memory: Pool::new(memory::OWNER_BYTES),
-        audit_memory: Pool::new(memory::AUDIT_BYTES),
+        agent_memory: Pool::new(plan.agents()),
+        owner_memory: Pool::new(plan.owner()),
+        audit_memory: plan.audit().map_or_else(|| snapshot_memory.clone(), Pool::new),
+        plan,
         audit_turns: tokio::sync::Semaphore::new(2),
         prover: Prover::start(machine.clone(), collateral),
         attesting: tokio::sync::Mutex::default(),
@@ -156,7 +161,8 @@ async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallible, String> 
             gateway.machine.sleep(broker::RETRY).await;
         }
         gateway.machine.say(READY);
-        let snapshots = gateway.broker.keep_snapshots(&gateway.dispatcher, snapshot_bytes);
+        let snapshots =
+            gateway.broker.keep_snapshots(&gateway.dispatcher, &snapshot_memory, snapshot_bytes);
         until(snapshots, connections::accept_all(gateway.clone())).await;
     };
     gateway.machine.spawn(Box::pin(connections::sweep(gateway.clone())));

@@ -3,7 +3,7 @@
 use anchorite_mcp::Fault;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::PublicKey;
-use anchorite_wire::owner::authenticate;
+use anchorite_wire::owner::{self, authenticate};
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HeaderMap};
@@ -11,8 +11,10 @@ use hyper::header::{AUTHORIZATION, HeaderMap};
 use crate::Gateway;
 use crate::body::{self, Chunk};
 use crate::connections::Connection;
-use crate::memory::OWNER_BYTES;
 use crate::routes::{Response, header, reply, unavailable};
+
+/// The limit on a request that carries no value. Short names take many times their length once decoded.
+const REQUEST_BYTES: usize = 128 << 10;
 
 pub async fn post(
     gateway: &Gateway,
@@ -20,16 +22,23 @@ pub async fn post(
     request: Request<Incoming>,
 ) -> Result<Response, Fault> {
     let key = principal(gateway, connection, request.headers())?;
-    let lease = body::lease(gateway, &gateway.owner_memory, Id::default(), OWNER_BYTES).await?;
+    let lease =
+        body::lease(gateway, &gateway.owner_memory, Id::default(), gateway.plan.owner()).await?;
     let mut body = body::read(connection, request.into_body(), lease).await?;
-    let request = anchorite_wire::decode(&body.bytes).map_err(|_| {
+    let (collection, key_name, value) = Default::default();
+    let put = anchorite_wire::encode(&owner::Request::Put { collection, key: key_name, value });
+    if body.bytes.len() > REQUEST_BYTES && body.bytes.first() != put.first() {
+        return Err(Fault::http(413, format!("this request may have {REQUEST_BYTES} bytes")));
+    }
+    let request = anchorite_wire::decode(&std::mem::take(&mut body.bytes)).map_err(|_| {
         Fault::http(
             400,
             "the request is malformed; use the anchorite command that built this image",
         )
     })?;
     let answer = gateway.dispatcher.serve(&key, request).await.map_err(unavailable)?;
-    let answer = anchorite_wire::encode(&answer.map_err(|refusal| refusal.message));
+    let mut answer = anchorite_wire::encode(&answer.map_err(|refusal| refusal.message));
+    answer.shrink_to_fit();
     Ok(reply(200, "application/octet-stream", vec![Chunk::new(answer, body.take_lease())]))
 }
 

@@ -17,6 +17,7 @@ use crate::{clock, entropy, heap};
 
 /// Places beyond the stated limit, for connections that are opening, closing or outgoing.
 const SPARE_PLACES: usize = OUTGOING_PLACES + 16;
+const LEAST_HEAP: usize = 48 << 20;
 const MOST_CONNECTIONS: usize = 4096;
 /// Tasks get their turn after this many frames, however fast more arrive.
 const FRAMES_PER_ROUND: usize = 256;
@@ -29,9 +30,9 @@ pub struct Network {
 }
 
 impl Network {
-    /// Gives connections a fifth of the heap.
+    /// Gives connections a fifth of the heap beyond what any application needs.
     pub fn start(nic: Nic) -> &'static Self {
-        let places = heap::free_bytes() / 5 / CONNECTION_BYTES;
+        let places = heap::free_bytes().saturating_sub(LEAST_HEAP) / 5 / CONNECTION_BYTES;
         let connection_limit = places.saturating_sub(SPARE_PLACES).clamp(16, MOST_CONNECTIONS);
         let mut seed = [0; 8];
         entropy::fill(&mut seed);

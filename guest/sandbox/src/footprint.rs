@@ -1,15 +1,28 @@
-//! The most heap that one call of a module can take.
+//! The most heap that one call of a module can take, and what it holds between steps.
 
 use anchorite_wire::limits::PAYLOAD_BYTES;
 use wasmparser::{ElementItems, Payload};
 
 use crate::LoadError;
+use crate::host::Host;
 
 /// Locals and operands of all active functions. It is allocated whole and never moves.
 pub(crate) const VALUE_STACK_BYTES: usize = 1 << 20;
 pub(crate) const CALL_DEPTH: usize = 8192;
 pub(crate) const TABLES: usize = 4;
 pub(crate) const TABLE_ELEMENTS: usize = 1 << 17;
+
+/// The heap for one call of a module. The input, which the caller has already allocated, is not counted.
+#[derive(Clone, Copy, Debug)]
+pub struct Reservation {
+    /// The most between steps, with its output, one effect and one answer.
+    pub held: usize,
+    /// The most on top of that within a step, while a buffer that has grown is copied.
+    pub passing: usize,
+    /// The part of `held` that is counted whatever the call does.
+    fixed: usize,
+    memory: Extent,
+}
 
 /// What a module declares, as far as it decides the size of an instance.
 #[derive(Default)]
@@ -26,7 +39,7 @@ pub(crate) struct Footprint {
     entity_bytes: usize,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Extent {
     pub initial: usize,
     pub maximum: usize,
@@ -88,15 +101,29 @@ impl Footprint {
     }
 
     /// The bound, for a memory that may grow to `memory_limit` bytes.
-    pub fn reservation(&self, memory_limit: usize, has_effects: bool) -> usize {
-        let memory = self.memory.peak(if self.memory_grows { memory_limit } else { 0 });
-        let table_limit = if self.tables_grow { TABLE_ELEMENTS } else { 0 };
-        let tables: usize = self.tables.iter().map(|table| table.peak(table_limit)).sum();
-        // These two double, and the last step holds both the half and the whole.
-        let (frames, output) = (CALL_DEPTH * FRAME_BYTES * 3 / 2, PAYLOAD_BYTES * 3 / 2);
-        let effect_and_answer = if has_effects { 2 * PAYLOAD_BYTES } else { 0 };
-        let instance = self.entities * ENTITY_BYTES + self.entity_bytes + tables * ELEMENT_BYTES;
-        memory + instance + VALUE_STACK_BYTES + frames + output + effect_and_answer + FIXED_BYTES
+    pub fn reservation(&self, memory_limit: usize, has_effects: bool) -> Reservation {
+        let (memory_limit, table_limit) = (
+            if self.memory_grows { memory_limit } else { 0 },
+            if self.tables_grow { TABLE_ELEMENTS } else { 0 },
+        );
+        let tables = self.tables.iter().map(|table| table.capacity(table_limit) * ELEMENT_BYTES);
+        let instance = self.entities * ENTITY_BYTES + self.entity_bytes + tables.sum::<usize>();
+        let fixed = instance + VALUE_STACK_BYTES + CALL_DEPTH * FRAME_BYTES + FIXED_BYTES;
+        // The output, and with effects a request and its answer.
+        let payloads = if has_effects { 3 } else { 1 } * PAYLOAD_BYTES;
+        let memory = self.memory.capacity(memory_limit);
+        // One buffer moves at a time. Half the output is more than any table or list of frames.
+        let moved = if memory > self.memory.initial { memory / 2 } else { 0 };
+        let passing = moved.max(PAYLOAD_BYTES / 2);
+        Reservation { held: fixed + memory + payloads, passing, fixed, memory: self.memory }
+    }
+}
+
+impl Reservation {
+    /// At least what a call holds now, with its input, if its memory has `memory` bytes.
+    pub(crate) fn now(&self, host: &Host, memory: usize) -> usize {
+        let buffers = [&host.input, &host.output, &host.answer].map(Vec::capacity);
+        self.fixed + self.memory.capacity(memory) + buffers.iter().sum::<usize>()
     }
 }
 
@@ -114,16 +141,15 @@ impl Extent {
         Self { initial: size(initial), maximum: size(maximum.unwrap_or(u64::MAX)) }
     }
 
-    /// The most that is allocated at once. wasmi grows a `Vec`, which at least doubles, and the old
-    /// buffer lives until it has been copied.
-    fn peak(self, limit: usize) -> usize {
+    /// The largest buffer on the way to `limit`. wasmi grows a `Vec`, which at least doubles.
+    fn capacity(self, limit: usize) -> usize {
         let largest = self.maximum.min(limit);
         if largest <= self.initial {
             self.initial
         } else if largest <= 2 * self.initial {
-            3 * self.initial
+            2 * self.initial
         } else {
-            3 * largest
+            2 * largest
         }
     }
 }

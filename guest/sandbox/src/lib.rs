@@ -19,6 +19,7 @@ mod survey;
 mod wasi;
 
 pub use failure::{Failure, LoadError};
+pub use footprint::Reservation;
 pub use program::{Program, operations};
 pub use run::{Run, Step, World};
 pub use survey::{Survey, survey};

@@ -6,7 +6,7 @@ use anchorite_wire::effect::Op;
 use anchorite_wire::limits::Limits;
 use wasmi::{CompilationMode, Config, CustomFuelCosts, Engine, ExternType, Module, OperatorCost};
 
-use crate::footprint::{CALL_DEPTH, Footprint, VALUE_STACK_BYTES};
+use crate::footprint::{CALL_DEPTH, Footprint, Reservation, VALUE_STACK_BYTES};
 use crate::host::BYTES_PER_FUEL;
 use crate::imports::{Function, Import};
 use crate::prepare::prepare;
@@ -25,7 +25,7 @@ pub struct Program {
     /// The lower of the manifest's limit and the module's own, in bytes.
     pub(crate) memory_limit: usize,
     operations: BTreeSet<Op>,
-    reservation: usize,
+    reservation: Reservation,
 }
 
 impl Program {
@@ -56,9 +56,8 @@ impl Program {
         &self.operations
     }
 
-    /// The most heap that one [`Run`] can take at any moment, with its output, one effect and one
-    /// answer. The input, which the caller has already allocated, is not counted.
-    pub fn reservation(&self) -> usize {
+    /// The most heap that one [`Run`] can take.
+    pub fn reservation(&self) -> Reservation {
         self.reservation
     }
 

@@ -63,6 +63,13 @@ impl Run {
         self.store.data().fuel.used
     }
 
+    /// At least the heap that it holds now, with its input. `program` is the one that started it.
+    pub fn held(&self, program: &Program) -> usize {
+        let host = self.store.data();
+        let memory = host.memory.map_or(0, |memory| memory.data_size(&self.store));
+        program.reservation().now(host, memory)
+    }
+
     pub(crate) fn new(program: &Program, input: Vec<u8>, world: World, fuel: u64) -> Self {
         let mut host = Host::new(input, world, fuel, program.memory_limit);
         host.fuel.slice = fuel.min(SLICE);

@@ -53,6 +53,8 @@ pub struct Elsewhere {
     pub sent: RefCell<Vec<String>>,
     /// What those named wise answer. Its length is also what a model charges.
     pub wisdom: RefCell<String>,
+    /// The heap for calls.
+    memory: usize,
     epoch: Cell<u64>,
     draws: Cell<u64>,
 }
@@ -62,14 +64,18 @@ pub fn test(body: impl AsyncFnOnce(World)) {
     test_with(policy(), body);
 }
 
-/// Whatever the test does, its log must then satisfy an auditor.
 pub fn test_with<T>(policy: Policy, body: impl AsyncFnOnce(World) -> T) -> T {
+    test_in(policy, 2 << 30, body)
+}
+
+/// Calls share `memory` bytes. Whatever the test does, its log must then satisfy an auditor.
+pub fn test_in<T>(policy: Policy, memory: usize, body: impl AsyncFnOnce(World) -> T) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
         .build()
         .unwrap();
-    let outside = Rc::<Elsewhere>::default();
+    let outside = Rc::new(Elsewhere { memory, ..Elsewhere::default() });
     let run = async { body(World::boot(&policy, outside.clone()).unwrap()).await };
     let result = tokio::task::LocalSet::new().block_on(&runtime, run);
     let log = outside.export();
@@ -121,7 +127,7 @@ impl World {
             admitted,
             gate,
             journal,
-            2 << 30,
+            outside.memory,
             Box::new(Destinations(outside.clone())),
         );
         Ok(Self { dispatcher, outside, link })

@@ -1,5 +1,6 @@
 //! Runs calls: takes each through the gate and the sandbox, and holds its reply until the log is durable.
 
+pub mod bounds;
 mod journal;
 mod pool;
 mod relay;
@@ -12,29 +13,20 @@ use std::rc::Rc;
 use anchorite_audit::receipt::{Receipt, Salts};
 use anchorite_audit::record::{End, Record};
 use anchorite_machine::{Runtime, Task, random, until};
-use anchorite_wire::effect::Capability;
 use anchorite_wire::fixed::{Digest, Hex, Id};
 use anchorite_wire::keys::PublicKey;
-use anchorite_wire::limits::PAYLOAD_BYTES;
 use anchorite_wire::owner;
 use tokio::sync::Notify;
 
+use self::bounds::reply_bytes;
 pub use self::journal::{Journal, Unavailable};
 pub use self::pool::{Lease, Pool};
 pub use self::relay::Relay;
 use self::run::Running;
 use crate::admission::{Admitted, Body};
-use crate::gate::{CELLS_BYTES, Cleared, DEPTH, Delivery, Form, Gate, Stop};
+use crate::gate::{Cleared, Delivery, Form, Gate, Stop};
 use crate::refusal::Refusal;
-use crate::rules::{Rules, Tool};
-use crate::snapshot::SNAPSHOT_BYTES;
-use crate::transaction::TRANSACTION_BYTES;
-
-/// The heap that the dispatcher needs besides the store and calls. Idempotency keys take up to half as
-/// much again as cells. Checking arguments, screening and parsing a reply never wait, so they share
-/// their scratch space.
-pub const FIXED_BYTES: usize =
-    journal::JOURNAL_BYTES + CELLS_BYTES * 3 / 2 + SNAPSHOT_BYTES + anchorite_schema::SCRATCH_BYTES;
+use crate::rules::Rules;
 
 pub struct Dispatcher {
     runtime: Rc<dyn Runtime>,
@@ -88,7 +80,7 @@ pub struct Reply {
 }
 
 impl Dispatcher {
-    /// `memory` is the heap for calls, and at least [`least_for_calls`].
+    /// `memory` is the heap for calls, and at least [`bounds::least_for_calls`].
     pub fn new(
         runtime: Rc<dyn Runtime>,
         Admitted { rules, code }: Admitted,
@@ -130,11 +122,12 @@ impl Dispatcher {
         };
         let result = until(cancelled, call.serve(&request)).await.unwrap_or(Err(Stop::Cancelled));
         let form = call.form.get();
-        let (ended, logged, mut lease) = call.end(result).await?;
+        let (mut ended, logged, mut lease) = call.end(result).await?;
         // A refusal at the very end takes the place of the answer.
         let form =
             if matches!(ended.end, End::Succeeded | End::Failed) { form } else { Form::Text };
         if let (Some(lease), None) = (&mut lease, request.door.relay()) {
+            ended.text.shrink_to_fit();
             lease.shrink(reply_bytes(ended.text.len()));
         }
         let receipt = self.journal.keep(self.journal.promise(logged), salts).await?;
@@ -189,41 +182,4 @@ impl<'a> Door<'a> {
             Self::Models(relay) => relay,
         }
     }
-}
-
-/// The heap that a call of the hungriest tool reserves.
-pub fn largest_call(admitted: &Admitted) -> usize {
-    let Admitted { rules, code } = admitted;
-    let most = |(tool, body)| call_bytes(rules, tool, body, PAYLOAD_BYTES, false);
-    rules.tools.iter().zip(code).map(most).max().unwrap_or(0)
-}
-
-/// The least heap for calls with which each of them can run, along with the tools that it starts.
-pub fn least_for_calls(admitted: &Admitted) -> usize {
-    let mut declared = admitted.rules.tools.iter().flat_map(|tool| &tool.manifest.capabilities);
-    let nests = declared.any(|(capability, targets)| {
-        matches!(capability, Capability::Invoke | Capability::Spawn) && !targets.is_empty()
-    });
-    // A cell can count on three quarters of the pool.
-    (largest_call(admitted) * if nests { DEPTH } else { 1 }).div_ceil(3) * 4
-}
-
-/// A call holds its arguments and transaction while it runs, and then its reply.
-fn call_bytes(rules: &Rules, tool: &Tool, body: &Body, arguments: usize, streams: bool) -> usize {
-    // A request and the copy that is on its way, or a reply whose buffer has just doubled.
-    const EXCHANGE_BYTES: usize = 4 * PAYLOAD_BYTES;
-    let Body::Local(code) = body else {
-        return 4 * arguments + if streams { relay::STREAM_BYTES } else { EXCHANGE_BYTES };
-    };
-    let transaction = if code.program.operations().is_empty() { 0 } else { TRANSACTION_BYTES };
-    let mut targets = tool.manifest.capabilities.values().flatten();
-    let exchange =
-        if targets.any(|name| rules.server(name).is_some()) { EXCHANGE_BYTES } else { 0 };
-    (code.program.reservation() + PAYLOAD_BYTES + transaction + exchange)
-        .max(reply_bytes(PAYLOAD_BYTES))
-}
-
-/// JSON spells a control character in six bytes.
-fn reply_bytes(text: usize) -> usize {
-    7 * text + 4096
 }

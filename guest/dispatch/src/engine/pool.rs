@@ -19,7 +19,10 @@ pub struct Pool {
 pub struct Lease {
     pool: Rc<Pool>,
     cell: Id,
-    bytes: usize,
+    bytes: Cell<usize>,
+    /// What it was granted, and has again when it resumes.
+    most: usize,
+    nested: bool,
 }
 
 impl Pool {
@@ -32,43 +35,44 @@ impl Pool {
         })
     }
 
+    /// Waits until nothing else is in the pool, and takes all of it.
+    pub async fn take_all(self: &Rc<Self>) -> Lease {
+        self.take(Id::default(), self.size).await
+    }
+
     /// Waits for room for new work. A cell's share is half the pool, which leaves room for other cells.
     /// Work takes at most half of what is left, of the pool and of the share, so that large work that
     /// lingers leaves room for smaller. Work that finds the pool nearly empty may take more.
     pub async fn take(self: &Rc<Self>, cell: Id, bytes: usize) -> Lease {
-        let fair = |free: usize, held: usize| {
-            free >= self.size - self.size / 8
-                || (bytes <= free / 2 && (held == 0 || held + 2 * bytes <= self.size / 2))
-        };
-        self.take_when(cell, bytes, fair).await
+        self.grant(cell, bytes, false).await
     }
 
     /// Waits for room for work that other work is waiting on. For that a cell may have three quarters.
     pub async fn take_more(self: &Rc<Self>, cell: Id, bytes: usize) -> Lease {
-        self.take_when(cell, bytes, |_, held| held + bytes <= self.size / 4 * 3).await
+        self.grant(cell, bytes, true).await
     }
 
-    async fn take_when(
-        self: &Rc<Self>,
-        cell: Id,
-        bytes: usize,
-        fair: impl Fn(usize, usize) -> bool,
-    ) -> Lease {
-        let held = || self.held.borrow().get(&cell).copied().unwrap_or(0);
-        while bytes > self.free.get() || !fair(self.free.get(), held()) {
-            self.returned.notified().await;
-        }
-        self.free.update(|free| free - bytes);
-        *self.held.borrow_mut().entry(cell).or_default() += bytes;
-        Lease { pool: self.clone(), cell, bytes }
+    async fn grant(self: &Rc<Self>, cell: Id, most: usize, nested: bool) -> Lease {
+        let lease = Lease { pool: self.clone(), cell, bytes: Cell::new(0), most, nested };
+        lease.resume().await;
+        lease
     }
 }
 
 impl Lease {
-    /// Gives back all but `bytes`.
+    /// Gives back all but `bytes`, for good.
     pub fn shrink(&mut self, bytes: usize) {
-        let spare = self.bytes.saturating_sub(bytes);
-        self.bytes -= spare;
+        self.most = self.most.min(bytes);
+        self.rest(bytes);
+    }
+
+    /// Gives back all but `bytes` until [`Self::resume`].
+    pub fn rest(&self, bytes: usize) {
+        let spare = self.bytes.get().saturating_sub(bytes);
+        if spare == 0 {
+            return;
+        }
+        self.bytes.update(|bytes| bytes - spare);
         self.pool.free.update(|free| free + spare);
         let mut held = self.pool.held.borrow_mut();
         match held.get_mut(&self.cell) {
@@ -77,18 +81,48 @@ impl Lease {
         }
         self.pool.returned.notify_waiters();
     }
+
+    /// Waits until it has all that it was granted.
+    ///
+    /// Resting work cannot deadlock. Whether a lease fits depends only on what the others hold, and
+    /// theirs grow only by a grant. So whichever had the latest grant still fits, and can finish.
+    pub async fn resume(&self) {
+        let more = self.most - self.bytes.get();
+        if more == 0 {
+            return;
+        }
+        while !self.fits() {
+            self.pool.returned.notified().await;
+        }
+        self.bytes.set(self.most);
+        self.pool.free.update(|free| free - more);
+        *self.pool.held.borrow_mut().entry(self.cell).or_default() += more;
+    }
+
+    fn fits(&self) -> bool {
+        let (Pool { size, free, held, .. }, bytes) = (&*self.pool, self.most);
+        let free = free.get() + self.bytes.get();
+        let held = held.borrow().get(&self.cell).map_or(0, |held| held - self.bytes.get());
+        let fair = if self.nested {
+            held + bytes <= size / 4 * 3
+        } else {
+            free >= size - size / 8
+                || (bytes <= free / 2 && (held == 0 || held + 2 * bytes <= size / 2))
+        };
+        bytes <= free && fair
+    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.shrink(0);
+        self.rest(0);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use anchorite_machine::until;
-    use anchorite_wire::fixed::Hex;
+    use anchorite_wire::fixed::{Hex, hash};
 
     use super::*;
 
@@ -108,5 +142,36 @@ mod tests {
         let _reply = at_once(1, 1).await.unwrap();
         assert!(at_once(1, 80).await.is_some());
         assert!(at_once(1, 100).await.is_none());
+    }
+
+    #[tokio::test]
+    async fn resting_work_never_overdraws_the_pool_and_some_of_it_can_always_go_on() {
+        for seed in 0..200_u32 {
+            let (pool, mut resting, mut crowd) = (Pool::new(1000), Vec::<Lease>::new(), 0);
+            for turn in 0..200_u32 {
+                let dice = hash(&[&seed.to_be_bytes(), &turn.to_be_bytes()]).0.map(usize::from);
+                let lease = if dice[0] % 3 == 0 && !resting.is_empty() {
+                    let (lease, old) = (resting.swap_remove(dice[1] % resting.len()), dice[2] < 60);
+                    let resumed = until(async {}, lease.resume()).await.is_some();
+                    if resumed && old {
+                        continue;
+                    }
+                    lease
+                } else {
+                    let take = pool.take(Hex([u8::from(dice[1] < 99); 8]), 1 + dice[2]);
+                    let Some(lease) = until(async {}, take).await else { continue };
+                    lease
+                };
+                lease.rest(if dice[3] < 30 { dice[4] } else { dice[4] / 32 });
+                resting.push(lease);
+                let held: usize = resting.iter().map(|lease| lease.bytes.get()).sum();
+                assert_eq!(held + pool.free.get(), 1000);
+                crowd = crowd.max(resting.len());
+            }
+            while !resting.is_empty() {
+                resting.remove(resting.iter().position(Lease::fits).expect("none can go on"));
+            }
+            assert!(crowd > 8 && pool.free.get() == 1000, "seed {seed}: {crowd}");
+        }
     }
 }

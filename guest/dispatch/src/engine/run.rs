@@ -9,11 +9,13 @@ use anchorite_machine::{random, until, within, yield_now};
 use anchorite_sandbox::{Step, World};
 use anchorite_wire::effect::{Answer, Effect, Op};
 use anchorite_wire::fixed::{Digest, Id};
+use anchorite_wire::limits::PAYLOAD_BYTES;
 use anchorite_wire::owner::Status;
 use anchorite_wire::text::quoted;
 use serde_json::json;
 
-use super::{Dispatcher, Door, Lease, Relay, Request, Unavailable, call_bytes};
+use super::bounds::{EXCHANGE_BYTES, call_bytes, reply_bytes};
+use super::{Dispatcher, Door, Lease, Relay, Request, Unavailable};
 use crate::admission::Body;
 use crate::gate::{CallId, Ended, Form, Gate, Outbound, Ruling, Started, Stop};
 use crate::refusal::Refusal;
@@ -27,6 +29,8 @@ pub struct Running {
     dispatcher: Rc<Dispatcher>,
     id: CallId,
     lease: Option<Lease>,
+    /// The heap that it holds outside the gate, as of its last step.
+    held: Cell<usize>,
     ended: bool,
     /// Of its result.
     pub form: Cell<Form>,
@@ -34,7 +38,14 @@ pub struct Running {
 
 impl Running {
     pub fn new(dispatcher: Rc<Dispatcher>, id: CallId) -> Self {
-        Self { dispatcher, id, lease: None, ended: false, form: Cell::default() }
+        Self {
+            dispatcher,
+            id,
+            lease: None,
+            held: Cell::new(0),
+            ended: false,
+            form: Cell::default(),
+        }
     }
 
     pub async fn serve(&mut self, request: &Request<'_>) -> Result<String, Stop> {
@@ -106,6 +117,7 @@ impl Running {
     ) -> Result<String, Stop> {
         let Dispatcher { runtime, rules, code, journal, .. } = &*self.dispatcher;
         let Body::Local(code) = &code[tool] else {
+            self.held.set(4 * arguments.len());
             return Box::pin(self.forward(arguments, waiting, relay)).await;
         };
         let manifest = &rules.tools[tool].manifest;
@@ -116,18 +128,27 @@ impl Running {
         let mut run = code.program.start(arguments, world, manifest.limits.fuel);
         loop {
             let step = run.step();
+            self.held.set(run.held(&code.program));
             self.dispatcher.gate.borrow_mut().burn(self.id, run.fuel_used())?;
             match step {
                 Step::Yield => {}
-                Step::Effect(effect) => run.answer(Box::pin(self.perform(effect, waiting)).await?),
+                Step::Effect(effect) => {
+                    run.answer(Box::pin(self.perform(effect, waiting)).await?);
+                    self.held.set(run.held(&code.program));
+                }
                 Step::Done(Err(failure)) => return Err(failed(&failure)),
                 Step::Done(Ok(output)) => {
+                    self.held.set(reply_bytes(output.len()));
+                    self.rest(0);
                     return String::from_utf8(output)
                         .map_err(|error| failed(&format!("its output is not UTF-8: {error}")));
                 }
             }
+            self.rest(0);
             yield_now().await;
-            self.pass_pause().await?;
+            self.await_resumption().await;
+            self.resume().await;
+            self.decide(|gate| gate.check_active(self.id))?;
             // The cell's other calls may have used up its budget meanwhile.
             self.dispatcher.gate.borrow_mut().burn(self.id, run.fuel_used())?;
         }
@@ -190,6 +211,7 @@ impl Running {
         relay: Option<&Relay>,
     ) -> Result<(Answer, Form), Stop> {
         let Dispatcher { journal, outside, acted, .. } = &*self.dispatcher;
+        self.rest(EXCHANGE_BYTES + 2 * PAYLOAD_BYTES);
         journal.durable(journal.ticket()).await?;
         let cleared = self.decide(|gate| gate.clear(outbound))?;
         if relay.is_some() {
@@ -217,10 +239,12 @@ impl Running {
 
     async fn await_decision(&self, intent: Id, waiting: &dyn Fn(Id)) -> Result<Ruling, Stop> {
         let journal = &self.dispatcher.journal;
+        self.rest(0);
         journal.durable(journal.ticket()).await?;
         waiting(intent);
         self.await_person(|gate| gate.is_settled(intent)).await;
         self.await_resumption().await;
+        self.resume().await;
         journal.room().await?;
         Ok(self.decide(|gate| gate.resolve(intent))?)
     }
@@ -230,6 +254,7 @@ impl Running {
         Started { call, tool, arguments }: Started,
         waiting: &dyn Fn(Id),
     ) -> Result<Answer, Stop> {
+        self.rest(PAYLOAD_BYTES);
         let mut child = Self::new(self.dispatcher.clone(), call);
         let result = match child.reserve_for(tool, &arguments).await {
             Ok(()) => child.run(tool, arguments, waiting, None).await,
@@ -240,6 +265,7 @@ impl Running {
 
     /// The caller waits for the job's memory, so that no job holds arguments without it.
     async fn spawn(&self, Started { call, tool, arguments }: Started) -> Result<Answer, Stop> {
+        self.rest(PAYLOAD_BYTES);
         let mut job = Self::new(self.dispatcher.clone(), call);
         if let Err(refusal) = job.reserve_for(tool, &arguments).await {
             return job.answer(Err(refusal.into())).await;
@@ -266,6 +292,19 @@ impl Running {
     async fn answer(self, result: Result<String, Stop>) -> Result<Answer, Stop> {
         let (Ended { end, text }, ..) = self.end(result).await?;
         Ok(if end == End::Succeeded { Answer::Done(text.into()) } else { Answer::Failed(text) })
+    }
+
+    /// Gives back the memory that the call is not using, but for `more` bytes.
+    fn rest(&self, more: usize) {
+        let held = self.held.get() + self.dispatcher.gate().held_by(self.id) + more;
+        self.lease.iter().for_each(|lease| lease.rest(held));
+    }
+
+    /// Waits until the call again has all the memory that it can need.
+    async fn resume(&self) {
+        if let Some(lease) = &self.lease {
+            lease.resume().await;
+        }
     }
 
     /// Waits while the cell is paused, and fails unless it is then active.

@@ -5,6 +5,7 @@ use anchorite_machine::{random, yield_now};
 use anchorite_wire::fixed::Hex;
 use anchorite_wire::keys::Secret;
 
+use super::bounds::aside_bytes;
 use super::{Dispatcher, Unavailable};
 use crate::snapshot::{Overtaken, Walk};
 
@@ -22,8 +23,9 @@ impl Dispatcher {
     /// Begins a snapshot of the state as it is now. There may be one at a time.
     pub fn snapshot(&self, state_key: &Secret) -> Taking<'_> {
         let mut sealer = Sealer::new(state_key, &self.journal.cut(), Hex(random(&*self.runtime)));
-        let walk =
-            Walk::begin(&mut self.gate.borrow_mut().state, &mut |change| sealer.change(&change));
+        let gate = &mut *self.gate.borrow_mut();
+        let aside = aside_bytes(gate.cells_bytes);
+        let walk = Walk::begin(&mut gate.state, aside, &mut |change| sealer.change(&change));
         Taking { dispatcher: self, walk: Some(walk), sealer }
     }
 }

@@ -19,7 +19,7 @@ const WAITING: usize = 16;
 pub(super) struct Pending {
     pub call: CallId,
     intent: Intent,
-    effect: Effect,
+    pub effect: Effect,
     /// The approver's name, and whether they approved.
     decision: Option<(String, bool)>,
 }

@@ -7,9 +7,11 @@ use anchorite_audit::record::{Event, Outcome};
 use anchorite_audit::snapshot::Snapshot;
 use anchorite_labels::Label;
 
-use super::{BootId, Clock, Gate};
+use super::cells::weight;
+use super::{BYTES_PER_KEY, BootId, CELLS_BYTES, Clock, Gate};
 use crate::rules::{Rules, Tool};
 use crate::state::{Change, State};
+use crate::store::Contents;
 
 const MIGRATE: &str = "; to allow that, run `anchorite data migrate` against the image before it";
 
@@ -28,6 +30,7 @@ impl Gate {
             boot: Rc::new(boot),
             state,
             calls: BTreeMap::new(),
+            cells_bytes: CELLS_BYTES,
             calls_begun: 0,
             intents: BTreeMap::new(),
             clock,
@@ -62,13 +65,26 @@ impl Gate {
         self.log(self.rules.scheme.banner(label), event);
     }
 
-    /// The heap that the store may yet take.
-    pub fn store_headroom(&self) -> usize {
-        self.rules
-            .areas
-            .iter()
-            .map(|area| area.bytes().saturating_sub(self.contents(area).bytes()))
-            .sum()
+    /// The most heap that the store can come to take, with areas that this image does not declare.
+    pub fn store_bytes(&self) -> usize {
+        let most = |(pattern, contents): (&Rc<str>, &Rc<Contents>)| {
+            let area = self.rules.areas.iter().find(|area| *area.pattern == **pattern);
+            let most = |area| contents.most_bytes(self.rules.is_written_blind(area));
+            area.map_or(contents.bytes(), most)
+        };
+        self.state.areas.iter().map(most).sum()
+    }
+
+    /// Lets new cells in while all of them weigh at most `bytes`. Those that are stored stay.
+    pub fn limit_cells(&mut self, bytes: usize) {
+        self.cells_bytes = bytes;
+    }
+
+    /// The least limit under which the stored cells and their idempotency keys could have been made.
+    pub fn stored_cells(&self) -> usize {
+        let cells = self.state.cells.values();
+        let keys: usize = cells.clone().map(|cell| cell.idempotency.len()).sum();
+        (keys * BYTES_PER_KEY).max(cells.map(|cell| weight(cell.terms())).sum())
     }
 
     fn adopt_scheme(&mut self, may_lower: bool) -> Result<(), String> {

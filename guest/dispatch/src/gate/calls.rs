@@ -8,7 +8,7 @@ use anchorite_wire::fixed::{Hex, Id, hash};
 use anchorite_wire::owner::Usage;
 use anchorite_wire::text::quoted;
 
-use super::{Call, CallId, Gate, Started};
+use super::{BYTES_PER_KEY, Call, CallId, Gate, Started};
 use crate::compose::Draft;
 use crate::refusal::Refusal;
 use crate::state::{Cell, Change};
@@ -21,7 +21,6 @@ const CHILDREN: u32 = 16;
 /// The most background jobs that a cell may have running.
 const JOBS: usize = 8;
 const IDEMPOTENCY_KEYS: usize = 4096;
-const IDEMPOTENCY_KEYS_IN_ALL: usize = 65_536;
 
 /// Why a call has no result.
 #[derive(Debug)]
@@ -217,10 +216,9 @@ impl Gate {
                 .help("that call may have acted; check before using a new key"));
         }
         let in_all: usize = self.state.cells.values().map(|cell| cell.idempotency.len()).sum();
-        if cell.idempotency.len() >= IDEMPOTENCY_KEYS || in_all >= IDEMPOTENCY_KEYS_IN_ALL {
-            let limits = format!(
-                "{IDEMPOTENCY_KEYS} for a cell and {IDEMPOTENCY_KEYS_IN_ALL} for all live cells"
-            );
+        let most = self.cells_bytes / BYTES_PER_KEY;
+        if cell.idempotency.len() >= IDEMPOTENCY_KEYS || in_all >= most {
+            let limits = format!("{IDEMPOTENCY_KEYS} for a cell and {most} for all live cells");
             return Err(Refusal::new(
                 Rule::Limit,
                 format!("no room for another idempotency key: the limit is {limits}"),

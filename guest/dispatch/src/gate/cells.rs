@@ -12,7 +12,7 @@ use crate::refusal::Refusal;
 use crate::rules::Principal;
 use crate::state::{Cell, Change};
 
-/// The heap for cells, their idempotency keys aside. It holds about 4,000.
+/// The most heap for cells, their idempotency keys aside. It holds about 4,000.
 pub const CELLS_BYTES: usize = 8 << 20;
 
 impl Gate {
@@ -196,7 +196,7 @@ impl Gate {
     /// Forgets ended cells, oldest first, until `bytes` more fit.
     fn make_room(&mut self, bytes: usize) -> Result<(), Refusal> {
         while self.state.cells.values().map(|cell| weight(cell.terms())).sum::<usize>() + bytes
-            > CELLS_BYTES
+            > self.cells_bytes
         {
             let over = |cell: &Cell| {
                 cell.status.has_ended() || self.clock.has_passed(cell.terms().expires)
@@ -219,6 +219,6 @@ impl Gate {
     }
 }
 
-fn weight(terms: &Terms) -> usize {
+pub(super) fn weight(terms: &Terms) -> usize {
     2048 + terms.tools.iter().flatten().map(|tool| 64 + tool.len()).sum::<usize>()
 }

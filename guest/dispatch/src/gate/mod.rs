@@ -40,12 +40,17 @@ use crate::state::{Cell, Change, State};
 use crate::store::Contents;
 use crate::transaction::Transaction;
 
+/// All cells together may hold one idempotency key for this much of the limit on their weight.
+const BYTES_PER_KEY: usize = 128;
+
 #[derive(Clone)]
 pub struct Gate {
     rules: Rc<Rules>,
     boot: Rc<BootId>,
     pub(crate) state: State,
     pub(crate) calls: BTreeMap<CallId, Call>,
+    /// The limit on the weight of all cells.
+    pub(crate) cells_bytes: usize,
     calls_begun: u64,
     intents: BTreeMap<Id, approvals::Pending>,
     clock: Clock,
@@ -174,6 +179,13 @@ impl Gate {
 
     pub fn cell(&self, id: Id) -> Option<&Cell> {
         self.state.cells.get(&id)
+    }
+
+    /// The heap that the gate holds for a call: its transaction, and an effect that waits for an approver.
+    pub fn held_by(&self, id: CallId) -> usize {
+        let waiting = self.intents.values().find(|pending| pending.call == id);
+        let waiting = waiting.map_or(0, |pending| pending.effect.payload.capacity() + (64 << 10));
+        self.calls[&id].transaction.bytes + waiting
     }
 
     fn change(&mut self, change: Change) {

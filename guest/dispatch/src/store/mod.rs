@@ -13,7 +13,7 @@ use anchorite_labels::Label;
 use anchorite_wire::fixed::Id;
 use serde::{Deserialize, Serialize};
 
-pub use self::walk::{ASIDE_BYTES, Aside, Cursor, Item};
+pub use self::walk::{Aside, Cursor, Item};
 
 pub type Value = Rc<[u8]>;
 
@@ -161,6 +161,14 @@ impl Contents {
     /// The heap that this area holds now.
     pub fn bytes(&self) -> usize {
         self.used + self.history_bytes
+    }
+
+    /// The most that it can come to hold, if lower cells can write to it `blind` or not.
+    pub fn most_bytes(&self, blind: bool) -> usize {
+        let second = if blind { self.quota } else { 0 };
+        // An earlier image can have left more than this one's quota, with allowances still to spend.
+        let unspent = second.saturating_sub(self.blind.values().sum());
+        (self.quota + second).max(self.used + unspent) + self.quota.max(self.history_bytes)
     }
 
     pub fn create(&mut self, collection: &str) {

@@ -11,9 +11,6 @@ use serde_bytes::ByteBuf;
 
 use super::{COLLECTION_BYTES, Collection, Contents, Past, Undo, Value, Writer, weight};
 
-/// A snapshot is given up once more than this has been set aside for it and not yet read.
-pub const ASIDE_BYTES: usize = 8 << 20;
-
 /// Stored in postcard, so variants are only ever added, at the end. An object or a past write can come twice.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Item {
@@ -35,8 +32,8 @@ pub struct Cursor {
 }
 
 /// What has been replaced since a walk began.
-#[derive(Default)]
 pub struct Aside {
+    limit: usize,
     items: RefCell<Vec<(Rc<str>, Item, usize)>>,
     bytes: Cell<usize>,
 }
@@ -158,9 +155,13 @@ impl Watch {
 }
 
 impl Aside {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, items: RefCell::default(), bytes: Cell::new(0) }
+    }
+
     /// Once true it stays so, since nothing is taken from then on.
     pub fn has_overflowed(&self) -> bool {
-        self.bytes.get() > ASIDE_BYTES
+        self.bytes.get() > self.limit
     }
 
     pub fn take(&self) -> Option<(Rc<str>, Item)> {

@@ -12,6 +12,7 @@ use anchorite_wire::attestation::Attestation;
 use anchorite_wire::policy::{Policy, Tee};
 
 use super::{Broker, Caller, Link, RETRY, Trouble};
+use crate::memory::RESTORE_BYTES;
 use crate::{STORED, prover};
 
 /// What a new epoch starts with.
@@ -23,7 +24,12 @@ pub struct Restored {
     pub state: State,
     pub writer: Writer,
     pub snapshot_bytes: usize,
+    /// About the heap for the changes that found no room. Unless it is zero, `state` is not whole.
+    pub unread: usize,
 }
+
+/// What a change can add to the state, besides its own length.
+const CHANGE_BYTES: usize = 512;
 
 impl Caller {
     /// Starts a new epoch, and rebuilds the state from the newest snapshot and the log after it.
@@ -69,21 +75,29 @@ impl Caller {
         self.send(&mut link, &Hello { binding: binding.clone(), purpose }).await?;
         let mut welcome: Welcome = self.receive(&mut link).await?;
 
-        let (state, writer, snapshot_bytes) = self.replay(&mut link, &welcome).await?;
+        let (state, writer, snapshot_bytes, unread) = self.replay(&mut link, &welcome).await?;
         let (boot, collateral) = (welcome.boot.clone(), std::mem::take(&mut welcome.collateral));
         let attestation =
             Attestation { kind: policy.tee, evidence: evidence(&collateral), binding, boot };
-        Ok((welcome, Restored { link, attestation, collateral, state, writer, snapshot_bytes }))
+        Ok((
+            welcome,
+            Restored { link, attestation, collateral, state, writer, snapshot_bytes, unread },
+        ))
     }
 
     async fn replay(
         &self,
         link: &mut Link,
         welcome: &Welcome,
-    ) -> Result<(State, Writer, usize), Trouble> {
+    ) -> Result<(State, Writer, usize, usize), Trouble> {
         let damaged = |damage| Trouble::Fatal(format!("{STORED}{damage}"));
         let (mut state, mut snapshot_bytes, key) = (State::default(), 0, welcome.state_key.clone());
+        let mut unread = 0;
         let mut replay = |entry: Entry<'_>| match entry {
+            Entry::Change(change) if unread > 0 || self.machine.free_memory() < RESTORE_BYTES => {
+                unread += change.len() + CHANGE_BYTES;
+                Ok(())
+            }
             Entry::Change(change) => state.replay(change),
             Entry::Record(_) => Ok(()),
         };
@@ -103,6 +117,6 @@ impl Caller {
         }
         let writer =
             reader.into_writer(&welcome.head, &self.hints.instance, self.audit_key.public());
-        Ok((state, writer.map_err(damaged)?, snapshot_bytes))
+        Ok((state, writer.map_err(damaged)?, snapshot_bytes, unread))
     }
 }

@@ -1,10 +1,11 @@
 //! Sends the broker a snapshot whenever the log has outgrown the last one.
 
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anchorite_audit::link::{Purpose, Upload};
-use anchorite_dispatch::engine::Dispatcher;
+use anchorite_dispatch::engine::{Dispatcher, Pool};
 
 use super::{Broker, Trouble};
 
@@ -16,13 +17,18 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 impl Broker {
     /// `last` is the size of the snapshot that this boot began with.
-    pub async fn keep_snapshots(&self, dispatcher: &Dispatcher, mut last: usize) {
+    pub async fn keep_snapshots(
+        &self,
+        dispatcher: &Dispatcher,
+        memory: &Rc<Pool>,
+        mut last: usize,
+    ) {
         let (journal, mut covered, mut pause) = (&dispatcher.journal, 0, FIRST_PAUSE);
         loop {
             journal.grown_to(covered + LOG_BYTES.max(last as u64)).await;
             let log = journal.bytes();
             // The log holds everything, so a failure only makes the next boot longer.
-            match self.snapshot(dispatcher).await {
+            match self.snapshot(dispatcher, memory).await {
                 Ok(bytes) => (covered, last, pause) = (log, bytes, FIRST_PAUSE),
                 Err(_) => {
                     self.caller.machine.sleep(pause).await;
@@ -32,8 +38,10 @@ impl Broker {
         }
     }
 
-    async fn snapshot(&self, dispatcher: &Dispatcher) -> Result<usize, Trouble> {
+    async fn snapshot(&self, dispatcher: &Dispatcher, memory: &Rc<Pool>) -> Result<usize, Trouble> {
         let mut link = self.join(Purpose::Snapshot { epoch: self.epoch }).await?;
+        // Connecting has given a waiting audit reader its turn.
+        let _lease = memory.take_all().await;
         let (mut taking, mut bytes) = (dispatcher.snapshot(&self.state_key), 0);
         while let Some(part) = taking.next_part().await.map_err(io::Error::other)? {
             bytes += part.bytes();

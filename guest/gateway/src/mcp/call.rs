@@ -2,6 +2,7 @@
 
 use anchorite_audit::receipt::META_KEY;
 use anchorite_audit::record::{End, Event, Rule};
+use anchorite_dispatch::engine::bounds::{ESCAPING_BYTES, PIECE_BYTES};
 use anchorite_dispatch::engine::{Door, Reply, Request};
 use anchorite_dispatch::gate::Form;
 use anchorite_mcp::{Era, Fault, Params, UPSTREAM_KEY};
@@ -10,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::progress::Waiting;
 use super::{Answer, Exchange};
-use crate::body::Chunk;
+use crate::body::{Chunk, escaped_length};
 use crate::routes::unavailable;
 
 /// More than a receipt and the JSON around a result.
@@ -70,7 +71,8 @@ impl Exchange {
                 ..bad_params(reply.text)
             });
         }
-        result(id, reply, era).map(Answer::ok).map_err(|error| Fault::http(500, error.to_string()))
+        let chunks = result(id, reply, era).map_err(|error| Fault::http(500, error.to_string()))?;
+        Ok(Answer { status: 200, chunks, starts_session: false })
     }
 }
 
@@ -78,12 +80,12 @@ fn result(
     id: &RawValue,
     Reply { end, text, form, receipt, mut lease }: Reply,
     era: Era,
-) -> serde_json::Result<Chunk> {
+) -> serde_json::Result<Vec<Chunk>> {
     // Growing the buffer would take more than the lease allows for.
-    let escaped = |&byte: &u8| byte < 0x20 || byte == b'"' || byte == b'\\';
     let members = text.get(1..text.len().saturating_sub(1)).filter(|_| form == Form::ToolResult);
-    let escapes = if members.is_some() { 0 } else { text.bytes().filter(escaped).count() };
-    let mut json = Vec::with_capacity(text.len() + 5 * escapes + WRAPPING_BYTES);
+    let long = text.len() > PIECE_BYTES;
+    let inside = members.map_or_else(|| if long { 0 } else { escaped_length(&text) }, str::len);
+    let (mut json, mut chunks) = (Vec::with_capacity(inside + WRAPPING_BYTES), Vec::new());
     let put = |json: &mut Vec<u8>, parts: &[&str]| {
         parts.iter().for_each(|part| json.extend_from_slice(part.as_bytes()))
     };
@@ -94,7 +96,16 @@ fn result(
         put(&mut json, &[members, r#","_meta":{""#, UPSTREAM_KEY, "\":true,"]);
     } else {
         put(&mut json, &[r#""content":[{"type":"text","text":"#]);
-        serde_json::to_writer(&mut json, &text)?;
+        if long {
+            json.push(b'"');
+            chunks.push(Chunk::new(std::mem::replace(&mut json, b"\"".into()), None));
+            lease.iter_mut().for_each(|lease| lease.shrink(text.capacity() + ESCAPING_BYTES));
+            chunks.push(Chunk::escaping(text, lease.take()));
+        } else if inside == text.len() {
+            put(&mut json, &["\"", &text, "\""]);
+        } else {
+            serde_json::to_writer(&mut json, &text)?;
+        }
         let failed = if end == End::Succeeded { "false" } else { "true" };
         put(&mut json, &[r#"}],"isError":"#, failed, r#","_meta":{"#]);
     }
@@ -102,5 +113,6 @@ fn result(
     serde_json::to_writer(&mut json, &receipt)?;
     put(&mut json, &["}}}"]);
     lease.iter_mut().for_each(|lease| lease.shrink(json.capacity()));
-    Ok(Chunk::new(json, lease))
+    chunks.push(Chunk::new(json, lease));
+    Ok(chunks)
 }

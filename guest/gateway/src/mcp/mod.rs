@@ -117,20 +117,19 @@ impl Exchange {
         .await?;
         let mut chunks: Vec<Chunk> = Vec::new();
         for message in batch {
-            let answer =
-                if chunks.iter().map(|chunk| chunk.bytes.len()).sum::<usize>() <= BODY_BYTES {
-                    self.answer_one(message.get(), mirror, false).await
-                } else {
-                    let id = Message::parse(message.get())
-                        .map_or_else(|(id, _)| id, |message| message.id);
-                    Answer::fault(
-                        id,
-                        &Fault::http(
-                            413,
-                            "this was not run: the batch's replies are too large already",
-                        ),
-                    )
-                };
+            let answer = if chunks.iter().map(Chunk::length).sum::<usize>() <= BODY_BYTES {
+                self.answer_one(message.get(), mirror, false).await
+            } else {
+                let id =
+                    Message::parse(message.get()).map_or_else(|(id, _)| id, |message| message.id);
+                Answer::fault(
+                    id,
+                    &Fault::http(
+                        413,
+                        "this was not run: the batch's replies are too large already",
+                    ),
+                )
+            };
             if !answer.chunks.is_empty() {
                 chunks.push(Chunk::new(if chunks.is_empty() { "[" } else { "," }, None));
                 chunks.extend(answer.chunks);

@@ -21,7 +21,7 @@ fn share_taken(program: &Program) -> u64 {
             }
         }
     });
-    let reservation = program.reservation() as u64;
+    let reservation = (program.reservation().held + program.reservation().passing) as u64;
     assert!(heap.bytes_max <= reservation, "{} > {reservation}", heap.bytes_max);
     assert_eq!(heap.bytes_current, 0, "a call must leave nothing behind");
     heap.bytes_max * 100 / reservation
@@ -87,6 +87,33 @@ fn the_bound_holds_for_a_module_with_many_of_any_one_thing() {
 
 #[test]
 fn a_declared_maximum_lowers_the_bound() {
-    assert!(starter("echo").reservation() < 11 << 20);
-    assert!(starter("read_record").reservation() < 15 << 20);
+    assert!(starter("echo").reservation().held < 8 << 20);
+    assert!(starter("read_record").reservation().held < 12 << 20);
+}
+
+#[test]
+fn between_steps_a_call_holds_no_more_than_it_says() {
+    let fields = import("anchorite", "store_put", "i32 i32 i32 i32 i32 i32") + FILL;
+    let put = "(drop (call $store_put (i32.const 0) (i32.const 8) (i32.const 0) (i32.const 8)
+                                      (i32.const 0) (i32.const 0)))";
+    let grow = |pages| format!("(drop (memory.grow (i32.const {pages}))) {put}");
+    let body = [put, &grow(1), &grow(1), &grow(60), &grow(1), CALL_FILL, put, &grow(190), &grow(1)];
+    let program = tool(&fields, &body.concat());
+    let (mut run, mut said) = (None, Vec::new());
+    let start = || run = Some(program.start(vec![0; 300_000], WORLD, 1 << 30));
+    let mut held = allocation_counter::measure(start).bytes_current;
+    let (mut run, mut done) = (run.unwrap(), false);
+    while !done {
+        let says = run.held(&program);
+        assert!(held <= says.try_into().unwrap(), "{held} > {says}");
+        said.push(says);
+        let step = || match run.step() {
+            Step::Yield => {}
+            Step::Effect(_) => run.answer(Answer::Done(vec![0; said.len() * 1000])),
+            Step::Done(result) => done = result.map(|_| true).unwrap(),
+        };
+        held += allocation_counter::measure(step).bytes_current;
+    }
+    assert!(said[1] < 2 << 20 && held > 30 << 20, "{said:?} {held}");
+    assert!(said.iter().all(|says| says - 300_000 <= program.reservation().held));
 }

@@ -1,0 +1,71 @@
+//! Calls in a pool that is much smaller than the sum of what they could take.
+
+use anchorite_dispatch::admission::admit;
+use anchorite_dispatch::engine::Reply;
+use anchorite_dispatch::engine::bounds::{SCRATCH_BYTES, ample_for_calls, largest_call};
+use futures_util::future::join_all;
+use tokio::task::JoinHandle;
+
+use crate::policy::{APPROVER, policy};
+use crate::world::{settle, test_in};
+
+#[test]
+fn calls_that_grow_take_turns_and_allocate_no_more_than_their_pool() {
+    let pool = 3 * largest_call(&admit(&policy()).unwrap());
+    let peak = |calls: usize| {
+        let heap = allocation_counter::measure(|| {
+            test_in(policy(), pool, async |world| {
+                let cells = [world.cell("a").await, world.cell("b").await, world.cell("c").await];
+                let script = "spin 20000 @1000000;spin 20000 @5000000;spin 20000 @1000000;say done";
+                let calls = (0..calls).map(|call| world.start(cells[call % 3], "puppet", script));
+                all_say(calls, "done\n").await;
+            });
+        });
+        usize::try_from(heap.bytes_max).unwrap()
+    };
+    let (idle, one, many) = (peak(0), peak(1), peak(60));
+    assert!(60 * (one - idle) > 4 * pool, "{one}");
+    assert!(2 * one < many && many <= idle + pool + SCRATCH_BYTES, "{one} {many} {pool}");
+}
+
+#[test]
+fn sixteen_calls_that_wait_for_a_person_leave_their_cell_room_for_more() {
+    let mut policy = policy();
+    policy.tools.truncate(1);
+    let admitted = admit(&policy).unwrap();
+    assert!(ample_for_calls(&admitted) < 8 * largest_call(&admitted));
+    test_in(policy, ample_for_calls(&admitted), async |world| {
+        let cell = world.cell("agent").await;
+        let calls = [(); 16].map(|()| world.start(cell, "puppet", "publish feed x;say sent"));
+        let intents = world.waiting(APPROVER).await;
+        assert_eq!(intents.len(), 16);
+        assert_eq!(world.call(cell, "puppet", "say more").await.text, "more\n");
+        for intent in &intents {
+            world.decide(APPROVER, intent, true).await.unwrap();
+        }
+        all_say(calls, "sent\n").await;
+    });
+}
+
+#[test]
+fn in_the_smallest_pool_256_small_calls_have_all_run_before_any_is_durable() {
+    let pool = largest_call(&admit(&policy()).unwrap());
+    test_in(policy(), pool, async |world| {
+        let cell = world.cell("agent").await;
+        world.outside.broker_stopped.set(true);
+        let calls = [(); 256].map(|()| world.start(cell, "puppet", "say x"));
+        settle().await;
+        assert_eq!(world.view(cell).used.calls, 256);
+        world.outside.broker_stopped.set(false);
+        all_say(calls, "x\n").await;
+    });
+}
+
+/// A reply holds memory until it is dropped, so each is dropped as it comes.
+async fn all_say(calls: impl IntoIterator<Item = JoinHandle<Reply>>, ending: &str) {
+    let check = async |call: JoinHandle<Reply>| {
+        let text = call.await.unwrap().text;
+        assert!(text.ends_with(ending), "{text}");
+    };
+    join_all(calls.into_iter().map(check)).await;
+}
