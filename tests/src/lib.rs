@@ -4,6 +4,7 @@ pub mod https;
 pub mod office;
 mod process;
 mod project;
+pub mod raw;
 pub mod tee;
 pub mod toolchains;
 pub mod vault;

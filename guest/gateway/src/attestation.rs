@@ -2,14 +2,13 @@
 
 use std::task::{Context, Poll};
 
-use anchorite_machine::yield_now;
 use anchorite_mcp::Fault;
 use anchorite_wire::attestation::{Binding, Role};
 use anchorite_wire::fixed::{Hex, Id};
 
 use crate::Gateway;
 use crate::body::{Chunk, Outgoing, Source};
-use crate::connections::Connection;
+use crate::connections::{Connection, Stage, take_turn};
 use crate::memory::SMALL_BODY;
 use crate::prover::Proof;
 use crate::routes::{JSON, Response, reply};
@@ -28,6 +27,12 @@ pub async fn get(
     query: Option<&str>,
 ) -> Result<Response, Fault> {
     let virtual_key: Option<Id> = parameter(query, "key")?;
+    let cell = virtual_key.and_then(|key| {
+        gateway.dispatcher.gate().cell_of(key).map(|(id, cell)| (id, cell.status.has_ended()))
+    });
+    if cell.is_some_and(|(_, ended)| !ended) {
+        connection.stage.set(Stage::Named);
+    }
     let binding = Binding {
         role: Role::Server,
         nonce: parameter(query, "nonce")?
@@ -36,15 +41,13 @@ pub async fn get(
         tls_key: gateway.acceptor.tls_key(),
         audit_key: gateway.audit_key.public(),
         instance: gateway.boot.statement.instance.clone(),
-        cell: virtual_key.and_then(|key| Some(gateway.dispatcher.gate().cell_of(key)?.0)),
+        cell: cell.map(|(id, _)| id),
         virtual_key,
         head: gateway.dispatcher.journal.head(),
     };
     let proof = gateway.prover.prove(&binding).await.map_err(|reason| Fault::http(503, reason))?;
 
-    // Anyone may ask, so these are answered in order and one to a round, with calls between them.
-    let _turn = gateway.attesting.lock().await;
-    yield_now().await;
+    take_turn(gateway).await;
     let failed = |error: serde_json::Error| Fault::http(500, error.to_string());
     let opening = format!(
         r#"{{"kind":"{}","binding":{},"boot":{},"evidence":""#,

@@ -15,6 +15,7 @@ mod owner;
 mod prover;
 mod routes;
 mod secrets;
+mod vitals;
 
 use std::convert::Infallible;
 use std::rc::Rc;

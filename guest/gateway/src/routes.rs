@@ -38,6 +38,7 @@ pub async fn respond(
         }
         (&Method::POST, "/owner") => owner::post(gateway, connection, request).await,
         (&Method::POST, "/audit") => audit::post(gateway, connection, request).await,
+        (&Method::GET, "/vitals") => crate::vitals::get(gateway, connection, request.headers()),
         (&Method::GET, "/attestation") => {
             attestation::get(gateway, connection, request.uri().query()).await
         }

@@ -9,6 +9,8 @@ use virtio_drivers::transport::pci::bus::{ConfigurationAccess, DeviceFunction};
 use crate::pci;
 use crate::platform::{Width, platform};
 
+/// The most that uptime gains between two readings. No halt or step of a task is meant to be as long.
+const LONGEST_STEP: Duration = Duration::from_secs(10);
 const PM_TIMER_HZ: u64 = 3_579_545;
 const PM_TIMER_MASK: u64 = 0xFF_FFFF;
 
@@ -55,19 +57,23 @@ impl Rate {
 
 pub fn start() -> Result<(), &'static str> {
     RATE.set(Rate::measure(counter)?);
+    MOST_TICKS.set(u64::try_from(RATE.get().ticks(LONGEST_STEP)).unwrap_or(u64::MAX));
     LAST.set(counter());
     Ok(())
 }
 
-/// Never goes back, and goes on from where it was if the host sets the counter back.
+/// Goes on from where it was if the host sets the counter back, and nearly so if forward. One leap thus
+/// runs out no connection's timers, and cannot carry the clock to its end, where none would run out again.
 pub fn uptime() -> Duration {
     let now = counter();
-    TICKS.set(TICKS.get().saturating_add(now.saturating_sub(LAST.replace(now))));
+    let step = now.saturating_sub(LAST.replace(now)).min(MOST_TICKS.get());
+    TICKS.set(TICKS.get().saturating_add(step));
     RATE.get().duration(TICKS.get())
 }
 
 thread_local! {
     static RATE: Cell<Rate> = const { Cell::new(Rate { nanos_per_tick: 0 }) };
+    static MOST_TICKS: Cell<u64> = const { Cell::new(0) };
     static LAST: Cell<u64> = const { Cell::new(0) };
     static TICKS: Cell<u64> = const { Cell::new(0) };
 }

@@ -10,20 +10,38 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::mailbox::{Count, HIGH_MEMORY, Trick, Word};
 
 const NAME: &str = "anchorite-model-ram";
+const FRAMES_NAME: &str = "anchorite-model-frames";
 const PAGE: usize = 4096;
 
-pub struct Ram(File);
+pub struct Ram {
+    file: File,
+    /// Where QEMU notes each frame of the network card, as a pcap file that keeps one byte of it.
+    frames: File,
+}
 
 impl Ram {
     /// The RAM of the model with this process id. It can still be read after the model has ended.
     pub fn of(pid: u32) -> io::Result<Self> {
-        for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
-            let path = entry?.path();
-            if fs::read_link(&path).is_ok_and(|file| file.to_string_lossy().contains(NAME)) {
-                return File::options().read(true).write(true).open(path).map(Self);
+        let open = |name| {
+            for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
+                let path = entry?.path();
+                if fs::read_link(&path).is_ok_and(|file| file.to_string_lossy().contains(name)) {
+                    return File::options().read(true).write(true).open(path);
+                }
             }
-        }
-        Err(io::ErrorKind::NotFound.into())
+            Err(io::ErrorKind::NotFound.into())
+        };
+        Ok(Self { file: open(NAME)?, frames: open(FRAMES_NAME)? })
+    }
+
+    /// The bytes of all Ethernet frames so far, both ways. The guest copies each through shared memory once.
+    pub fn copied_bytes(&self) -> u64 {
+        const HEADER: usize = 24;
+        const RECORD: usize = 16 + 1;
+        let mut pcap = vec![0; self.frames.metadata().unwrap().len().try_into().unwrap()];
+        self.frames.read_exact_at(&mut pcap, 0).unwrap();
+        let records = pcap.get(HEADER..).unwrap_or_default().chunks_exact(RECORD);
+        records.map(|record| crate::number::<4>(record, 12) as u64).sum()
     }
 
     pub fn count(&self, count: Count) -> u64 {
@@ -44,17 +62,24 @@ impl Ram {
         shared.map(|(address, _)| self.read(address, PAGE)).collect::<Vec<_>>().concat()
     }
 
-    /// `low` of the `size` bytes lie below 4 GiB. Child processes inherit the file.
+    /// `low` of the `size` bytes lie below 4 GiB. Child processes inherit the files.
     pub(crate) fn new(size: u64, low: u64) -> io::Result<Self> {
-        let ram = Self(memfd_create(NAME, MemfdFlags::empty())?.into());
-        ram.0.set_len(size)?;
+        let create = |name| memfd_create(name, MemfdFlags::empty()).map(File::from);
+        let ram = Self { file: create(NAME)?, frames: create(FRAMES_NAME)? };
+        ram.file.set_len(size)?;
         ram.set(Word::LowMemoryEnd, low);
         ram.set(Word::HighMemoryEnd, HIGH_MEMORY + size - low);
         Ok(ram)
     }
 
     pub(crate) fn path(&self) -> String {
-        format!("/dev/fd/{}", self.0.as_raw_fd())
+        format!("/dev/fd/{}", self.file.as_raw_fd())
+    }
+
+    /// The QEMU object that notes the frames of the network `netdev`.
+    pub(crate) fn frame_counter(&self, netdev: &str) -> String {
+        let file = self.frames.as_raw_fd();
+        format!("filter-dump,id=frames,netdev={netdev},maxlen=1,file=/dev/fd/{file}")
     }
 
     pub(crate) fn plays(&self, trick: Trick) -> bool {
@@ -85,12 +110,12 @@ impl Ram {
 
     pub(crate) fn read(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
-        self.0.read_exact_at(&mut bytes, self.offset(address)).unwrap();
+        self.file.read_exact_at(&mut bytes, self.offset(address)).unwrap();
         bytes
     }
 
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) {
-        self.0.write_all_at(bytes, self.offset(address)).unwrap();
+        self.file.write_all_at(bytes, self.offset(address)).unwrap();
     }
 
     fn offset(&self, address: u64) -> u64 {

@@ -63,11 +63,13 @@ impl SecureProcessor {
         );
         self.seen = message.to_vec();
 
-        self.throttled = if ram.plays(Trick::Throttle) { (self.throttled + 1) % 3 } else { 0 };
-        if self.throttled != 0 || ram.plays(Trick::NoEvidence) {
-            return Ok([BUSY, pages]);
-        } else if ram.plays(Trick::FailedEvidence) {
+        let flaky = ram.plays(Trick::FlakyEvidence);
+        self.throttled =
+            if flaky || ram.plays(Trick::Throttle) { (self.throttled + 1) % 3 } else { 0 };
+        if flaky && self.throttled != 0 || ram.plays(Trick::FailedEvidence) {
             return Ok([FAILED, pages]);
+        } else if self.throttled != 0 || ram.plays(Trick::NoEvidence) {
+            return Ok([BUSY, pages]);
         }
         if buffer != !0 {
             let table: &[u8] =

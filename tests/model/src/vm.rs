@@ -68,6 +68,10 @@ pub fn run(arguments: &[String]) -> Result<Ending> {
         ])
         .args(["-bios", &path(&firmware.file), "-kernel", &path(&hypervisor.file)])
         .args(&arguments.others);
+    let netdev = arguments.others.iter().skip_while(|word| *word != "-netdev").nth(1);
+    if let Some(id) = netdev.and_then(|all| all.split(',').find_map(|it| it.strip_prefix("id="))) {
+        qemu.args(["-object", &ram.frame_counter(id)]);
+    }
     let mut qemu = anchorite_launcher::spawn_tied(qemu).context("cannot start QEMU")?;
     drop(bell);
 

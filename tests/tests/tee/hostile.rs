@@ -1,8 +1,11 @@
 //! A host that is awkward or hostile can deny service, and no more: the guest serves on, gives an
 //! error, or stops with a reason.
 
+use anchorite_audit::record::End;
+use anchorite_client::{Agent, CellFile};
 use anchorite_model::{Count, Trick};
-use anchorite_tests::tee::{Deployment, Host, Launched};
+use anchorite_tests::raw::{Raw, block_on, owner_key};
+use anchorite_tests::tee::{Deployment, Host, Launched, PINS};
 use anchorite_tests::{Background, Project, Ran, assert_has, eventually};
 use anchorite_wire::policy::Tee;
 use serde_json::json;
@@ -13,6 +16,7 @@ use crate::{echo, on_both};
 on_both!(
     an_awkward_host_does_not_keep_the_guest_from_serving,
     a_lying_host_makes_the_guest_stop_with_a_reason,
+    a_card_that_lies_in_the_middle_of_calls_causes_no_wrong_answer_leak_or_loss,
     the_broker_refuses_a_guest_that_the_host_can_debug,
     an_image_halts_on_another_platform,
 );
@@ -20,8 +24,11 @@ on_both!(
 fn an_awkward_host_does_not_keep_the_guest_from_serving(tee: Tee) {
     use Trick::{CapabilityLoop, HighMemory, NoCertificates, PartialSharing, SpuriousInterrupts};
     let deployment = Deployment::starter(tee);
-    let at_boot = [HighMemory, Trick::StaleMemoryMap, PartialSharing, CapabilityLoop];
-    let vm = deployment.launch(&[&at_boot[..], &[NoCertificates, SpuriousInterrupts]].concat());
+    let at_boot =
+        [HighMemory, Trick::StaleMemoryMap, PartialSharing, CapabilityLoop, Trick::HugeMtu];
+    let vm = deployment.launch(
+        &[&at_boot[..], &[NoCertificates, SpuriousInterrupts, Trick::PaddedFrames]].concat(),
+    );
     // With no certificates from the host, the broker went to the vendor.
     assert!(!deployment.host.service.requests().is_empty());
     // SEV-SNP's firmware validates the RAM above 4 GiB, and TDX's leaves it to the guest.
@@ -39,20 +46,24 @@ fn an_awkward_host_does_not_keep_the_guest_from_serving(tee: Tee) {
     client.expect_answer();
 
     // Under SEV-SNP, each of these makes one report cost so many requests.
-    for (trick, cost) in
-        [(Trick::Throttle, 3), (Trick::ManyCertificates, 2), (Trick::FrozenClock, 1)]
-    {
+    for (trick, cost) in [
+        (Trick::Throttle, 3),
+        (Trick::FlakyEvidence, 3),
+        (Trick::ManyCertificates, 2),
+        (Trick::FrozenClock, 1),
+    ] {
         vm.ram.play(&[trick]);
         let before = vm.ram.count(Count::EvidenceRequests);
         echo(&deployment, &cell, "x", &[]).ok();
         let requests = vm.ram.count(Count::EvidenceRequests) - before;
         assert_eq!(requests, if tee == Tee::Snp { cost } else { 1 }, "{trick:?}");
     }
-    // Each jump times out every connection, and afterwards the guest makes its own again.
+    // Jump after jump times out every connection, and afterwards the guest makes its own again.
     vm.ram.play(&[Trick::JumpingClock]);
     let exits = vm.ram.count(Count::Exits);
     eventually("it has jumped both ways", || {
-        (vm.ram.count(Count::Exits) > exits + 3).then_some(())
+        echo(&deployment, &cell, "x", &[]);
+        (vm.ram.count(Count::Exits) > exits + 60).then_some(())
     });
     vm.ram.play(&[]);
     eventually("a call succeeds", || {
@@ -76,10 +87,16 @@ fn a_lying_host_makes_the_guest_stop_with_a_reason(tee: Tee) {
         lies.extend([
             (Trick::WrongBar, "malformed"),
             (Trick::WrongFrameLength, "impossible length"),
+            (Trick::ForgedNmi, "stopped: fault (exception 2"),
+            (Trick::ShortRegisters, "registers are misplaced"),
+            (Trick::MulticastAddress, "multicast address"),
         ]);
     }
     if tee == Tee::Tdx || full {
         lies.push((Trick::RefusedFeatures, "refused its set-up"));
+        lies.push((Trick::EndlessReset, "refused its set-up"));
+        lies.push((Trick::SmallQueue, "refused its set-up"));
+        lies.push((Trick::WrongDoorbell, "registers are misplaced"));
         lies.push((Trick::MarkedMemory, "out of range"));
     }
     if full {
@@ -96,6 +113,83 @@ fn a_lying_host_makes_the_guest_stop_with_a_reason(tee: Tee) {
             if (tee, trick) == (Tee::Snp, Trick::FalseSharing) { "reason" } else { reason };
         ran.fails(0, &[reason, "model: the guest asked to be terminated"]);
     }
+}
+
+fn a_card_that_lies_in_the_middle_of_calls_causes_no_wrong_answer_leak_or_loss(tee: Tee) {
+    const SECRET: &str = "for the guest's eyes only";
+    let mut lies = vec![(Trick::RunawayIndex, "a buffer that it was not given")];
+    if tee == Tee::Tdx {
+        lies = vec![
+            (Trick::UnsentBufferId, "a buffer that it was not given"),
+            (Trick::ShortFrameLength, "impossible length"),
+        ];
+    }
+    let (deployment, mut receipts) = (Deployment::starter(tee), String::new());
+    for (number, (lie, reason)) in lies.into_iter().enumerate() {
+        let vm = deployment.launch(&[]);
+        let cell = deployment.new_cell(&vm, &format!("agent-{number}"));
+        let cell = CellFile::parse(&deployment.host.project.read(&cell)).unwrap();
+        let arguments = json!({ "text": SECRET }).to_string();
+        block_on(async {
+            // Altered frames cost a connection, and the other lie ends the VM.
+            for trick in [Trick::AlteredFrames, lie] {
+                vm.ram.play(&[]);
+                let agent = Agent::connect(cell.endpoint.clone(), cell.key.clone()).await.unwrap();
+                let mut call = async || {
+                    let called = agent.call("echo", &arguments, None, |_| ()).await.ok()?;
+                    assert_eq!((called.end, &*called.text), (End::Succeeded, SECRET));
+                    receipts += &format!("{}\n", json!(called.receipt));
+                    Some(())
+                };
+                call().await.unwrap();
+                vm.ram.play(&[trick]);
+                let start = std::time::Instant::now();
+                while call().await.is_some() {
+                    assert!(
+                        start.elapsed() < anchorite_tests::PATIENCE,
+                        "{trick:?} went unnoticed"
+                    );
+                    // The model lies while the guest is halted.
+                    tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+                }
+            }
+        });
+        let (said, shared) = (vm.launch.finish().fails(1, &[reason]), vm.ram.shared());
+        assert!(!shared.windows(SECRET.len()).any(|window| window == SECRET.as_bytes()));
+        assert!(!said.err.contains(SECRET) && !said.err.contains("violation"), "{said:#?}");
+    }
+    let (vm, host) = (deployment.launch(&[]), &deployment.host);
+    host.project.write("receipts", receipts);
+    let export = deployment.anchorite(&vm, &["audit", "export"]).ok();
+    let verify = host.command(&["audit", "verify", "-", "--pins", PINS, "--receipts", "receipts"]);
+    assert_has(&Ran::of(verify, export.as_bytes()).ok(), &["the call of every receipt"]);
+}
+
+/// Only under SEV-SNP is the time-stamp counter the host's to set.
+#[test]
+fn a_clock_that_leaps_a_century_and_back_ends_no_connection_and_no_cell() {
+    let deployment = Deployment::starter(Tee::Snp);
+    let vm = deployment.launch(&[]);
+    deployment.anchorite(&vm, &["cell", "new", "agent", "--expires", "1h", "--out", "cell"]).ok();
+    let cell = CellFile::parse(&deployment.host.project.read("cell")).unwrap();
+    block_on(async {
+        let mut raw = Raw::for_cell(&cell).await;
+        for tricks in [&[Trick::LeapingClock][..], &[], &[Trick::LeapingClock], &[]] {
+            vm.ram.play(tricks);
+            for _ in 0..3 {
+                let result = raw.call("echo", r#"{"text":"here"}"#).await;
+                assert_eq!(result["content"][0]["text"], "here");
+                let logged = result["_meta"]["anchorite/receipt"]["record"]["time"].as_u64();
+                let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+                assert!((logged.unwrap() / 1000).abs_diff(now) < 3600, "{result}");
+            }
+        }
+        assert!(vm.ram.count(Count::Tricks) > 1);
+
+        // Not even a principal learns of the heap.
+        let mut raw = Raw::for_principal(&vm.url, &owner_key(&deployment.host.project)).await;
+        assert_eq!(raw.get("/vitals").await.status, 404);
+    });
 }
 
 fn the_broker_refuses_a_guest_that_the_host_can_debug(tee: Tee) {
@@ -122,24 +216,24 @@ fn an_image_halts_on_another_platform(tee: Tee) {
 }
 
 #[test]
-fn after_a_spoilt_response_an_snp_guest_serves_on_and_never_uses_its_key_again() {
+fn an_snp_guest_that_can_never_attest_again_stops_and_its_successor_serves() {
     let deployment = Deployment::starter(Tee::Snp);
-    for (trick, words) in [
+    let mut vm = deployment.launch(&[]);
+    let cell = deployment.new_cell(&vm, "agent");
+    for (trick, reason) in [
         (Trick::TamperedEvidence, "altered"),
         (Trick::ReplayedEvidence, "altered"),
-        (Trick::FailedEvidence, "refused a report"),
+        (Trick::FailedEvidence, "keeps refusing a report"),
     ] {
-        let vm = deployment.launch(&[]);
-        let cell = deployment.new_cell(&vm, &format!("{trick:?}").to_lowercase());
-        let mut client = Client::connect(&deployment, &cell);
-        hold_back_evidence(&deployment, &vm, &mut client, &[trick]).fails(3, &[words]);
-        let requests = vm.ram.count(Count::EvidenceRequests);
-        vm.ram.play(&[]);
-        deployment.anchorite(&vm, &["verify"]).fails(3, &["restart the VM"]);
-        assert_eq!(vm.ram.count(Count::EvidenceRequests), requests);
-        client.ask();
-        client.expect_answer();
+        vm.ram.play(&[trick]);
+        deployment.anchorite(&vm, &["verify"]).fails(3, &[]);
+        vm.launch.finish().fails(1, &["the VM has stopped", reason]);
+        vm = deployment.launch(&[]);
+        echo(&deployment, &cell, "x", &["--url", &vm.url]).ok();
     }
+    let cell = deployment.new_cell(&vm, "another");
+    let mut client = Client::connect(&deployment, &cell);
+    hold_back_evidence(&deployment, &vm, &mut client, &[]).ok();
 }
 
 #[test]

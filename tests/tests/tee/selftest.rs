@@ -25,20 +25,11 @@ fn an_abandoned_quote_is_not_taken_for_a_later_one() {
 }
 
 #[test]
-fn an_snp_report_needs_no_certificates_and_a_failure_is_final() {
+fn an_snp_report_needs_no_certificates() {
     let host = host(Tee::Snp);
-    let altered = "the host altered the secure processor's reply; restart the VM";
-    for (trick, outcome) in [
-        (Trick::NoCertificates, "signed, with 0 bytes of support"),
-        (Trick::ManyCertificates, "signed, with 0 bytes of support"),
-        (
-            Trick::FailedEvidence,
-            "the host or the secure processor refused a report; restart the VM",
-        ),
-        (Trick::TamperedEvidence, altered),
-        (Trick::ReplayedEvidence, altered),
-    ] {
-        assert_eq!(run(&host, "reports", &[trick])[1..4], [outcome; 3], "{trick:?}");
+    for trick in [Trick::NoCertificates, Trick::ManyCertificates] {
+        let lines = run(&host, "reports", &[trick]);
+        assert_eq!(lines[1..4], ["signed, with 0 bytes of support"; 3], "{trick:?}");
     }
 }
 

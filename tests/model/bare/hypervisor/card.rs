@@ -37,6 +37,8 @@ pub struct Card {
     /// For receiving, and for sending.
     queues: [Option<Queue>; 2],
     stalled: bool,
+    /// How many frames had been received when the guest last halted.
+    received: u16,
 }
 
 impl Card {
@@ -47,16 +49,18 @@ impl Card {
         if read_port(CONFIGURATION_DATA, 2) & MEMORY_SPACE != 0 {
             poke(place.registers + STATUS, 0_u8);
         }
-        Self { place, queues: [None; 2], stalled: false }
+        Self { place, queues: [None; 2], stalled: false, received: 0 }
     }
 
     /// What the guest gets for a word of PCI configuration space.
     pub fn configuration(&self, value: u64) -> u64 {
         const LAST_CAPABILITY: u64 = 0x40;
         const ITS_BAR: u64 = 0x44;
+        const ITS_LENGTH: u64 = 0x4C;
         match read_port(CONFIGURATION_ADDRESS, 4) ^ self.place.function {
             LAST_CAPABILITY if host::plays(Trick::CapabilityLoop) => value | LAST_CAPABILITY << 8,
             ITS_BAR if host::plays(Trick::WrongBar) => 7,
+            ITS_LENGTH if host::plays(Trick::ShortRegisters) => 24,
             _ => value,
         }
     }
@@ -64,8 +68,17 @@ impl Card {
     /// What the guest gets for a register.
     pub fn read(&self, address: u64, value: u64) -> u64 {
         const FEATURES_OK: u64 = 8;
-        let lie = address == self.place.registers + STATUS && host::plays(Trick::RefusedFeatures);
-        if lie { value & !FEATURES_OK } else { value }
+        const HAS_MTU: u64 = 1 << 3;
+        match address.wrapping_sub(self.place.registers) {
+            STATUS if host::plays(Trick::RefusedFeatures) => value & !FEATURES_OK,
+            STATUS if host::plays(Trick::EndlessReset) => value | 1,
+            QUEUE_SIZE if host::plays(Trick::SmallQueue) => 3,
+            QUEUE_DOORBELL if host::plays(Trick::WrongDoorbell) => 0xFFFF,
+            MAC if host::plays(Trick::MulticastAddress) => value | 1,
+            DEVICE_FEATURES if host::plays(Trick::HugeMtu) => value | HAS_MTU,
+            MTU..0x200C if host::plays(Trick::HugeMtu) => 0xFF,
+            _ => value,
+        }
     }
 
     /// Checks a write to a register, and says whether to pass it on.
@@ -98,20 +111,49 @@ impl Card {
             self.stalled = false;
             (0..2).for_each(|at| poke(self.place.registers + DOORBELLS + 4 * at, at as u16));
         }
-        let Some(queue) = self.queues[0] else { return Ok(false) };
-        let index = peek::<u16>(queue.used + 2);
-        let slot = u64::from(index % queue.size);
-        let next = u32::from(peek::<u16>(queue.available + 4 + 2 * slot));
-        let element = if host::plays(Trick::WrongBufferId) {
-            [queue.size.into(), 64]
+        let [Some(incoming), Some(outgoing)] = self.queues else { return Ok(false) };
+        self.received = peek(incoming.used + 2);
+        let slot = u64::from(self.received % incoming.size);
+        let next = u32::from(peek::<u16>(incoming.available + 4 + 2 * slot));
+        if host::plays(Trick::WrongBufferId) {
+            incoming.give_back([incoming.size.into(), 64]);
         } else if host::plays(Trick::WrongFrameLength) {
-            [next, 1 << 30]
+            incoming.give_back([next, 1 << 30]);
+        } else if host::plays(Trick::ShortFrameLength) {
+            incoming.give_back([next, 5]);
+        } else if host::plays(Trick::UnsentBufferId) {
+            // The guest uses this one last of all. It looks at this queue when it next sends.
+            outgoing.give_back([u32::from(outgoing.size) - 1, 0]);
+            return Ok(false);
+        } else if host::plays(Trick::RunawayIndex) {
+            poke(outgoing.used + 2, peek::<u16>(outgoing.used + 2).wrapping_add(0x4000));
+            return Ok(false);
         } else {
             return Ok(false);
-        };
-        poke(queue.used + 4 + 8 * slot, element);
-        poke(queue.used + 2, index.wrapping_add(1));
+        }
         Ok(true)
+    }
+
+    /// Meddles with the frames that came during a halt, in ways that leave their checksums right.
+    pub fn after_halt(&self) {
+        const TCP_PORT: u64 = 12 + 14 + 20 + 2;
+        const WITH_DATA: u32 = 100;
+        let Some(queue) = self.queues[0] else { return };
+        for count in 0..peek::<u16>(queue.used + 2).wrapping_sub(self.received) {
+            let element = queue.element(self.received.wrapping_add(count));
+            let [id, length]: [u32; 2] = peek(element);
+            let descriptor = queue.descriptors + 16 * u64::from(id);
+            let buffer: u64 = peek(descriptor);
+            let for_server = peek::<u16>(buffer + TCP_PORT) == 443_u16.to_be();
+            if for_server && length > WITH_DATA && host::plays(Trick::AlteredFrames) {
+                let end = buffer + u64::from(length) - 4;
+                let [a, b, c, d]: [u8; 4] = peek(end);
+                poke(end, [c, d, a, b]);
+            }
+            if host::plays(Trick::PaddedFrames) {
+                poke(element + 4, peek::<u32>(descriptor + 8));
+            }
+        }
     }
 
     fn check_buffers(&mut self, pages: &Pages) -> Result {
@@ -120,11 +162,15 @@ impl Card {
 }
 
 // Virtio 1.2, section 4.1.4.3, at the offsets that QEMU gives the structures.
+const DEVICE_FEATURES: u64 = 4;
 const STATUS: u64 = 20;
 const QUEUE_SELECT: u64 = 22;
 const QUEUE_SIZE: u64 = 24;
 const QUEUE_ENABLE: u64 = 28;
+const QUEUE_DOORBELL: u64 = 30;
 const QUEUE_ADDRESSES: u64 = 32;
+const MAC: u64 = 0x2000;
+const MTU: u64 = 0x200A;
 const DOORBELLS: u64 = 0x3000;
 
 #[derive(Clone, Copy)]
@@ -146,6 +192,17 @@ impl Queue {
             pages.require_shared("the virtqueue", address, header + each * u64::from(size))?;
         }
         Ok(Self { size, descriptors, available, used, checked: 0 })
+    }
+
+    /// The address of an element of the used ring: a buffer's id, and the length written.
+    fn element(&self, index: u16) -> u64 {
+        self.used + 4 + 8 * u64::from(index % self.size)
+    }
+
+    fn give_back(&self, element: [u32; 2]) {
+        let index = peek::<u16>(self.used + 2);
+        poke(self.element(index), element);
+        poke(self.used + 2, index.wrapping_add(1));
     }
 
     fn check_new_buffers(&mut self, pages: &Pages) -> Result {

@@ -125,11 +125,15 @@ impl<'a> Guest<'a> {
                 self.raise_vc(cpu::CPUID)
             };
         }
+        if host::plays(Trick::ForgedNmi) {
+            return self.deliver(2, None);
+        }
         if host::plays(Trick::StolenPage) {
             return if host::is_tdx() { self.raise_ve(tdx::MEMORY) } else { self.raise_vc(0x404) };
         }
         if !self.card.as_mut().map_or(Ok(false), |card| card.at_halt(&self.pages))? {
             self.idle.run();
+            self.card.iter().for_each(Card::after_halt);
         }
         Ok(())
     }
@@ -347,6 +351,8 @@ impl<'a> Guest<'a> {
         if host::plays(Trick::JumpingClock) {
             let hours = (self.exits % 3).wrapping_sub(1);
             self.cpu.set(Field::TscOffset, hours.wrapping_mul(3600 * self.launch.tsc_hz));
+        } else {
+            self.cpu.set(Field::TscOffset, u64::from(host::plays(Trick::LeapingClock)) << 63);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Asks AMD's secure processor for reports, in encrypted messages that the host carries.
 //!
 //! The sequence number is the AES-GCM nonce, so it must never cover two plaintexts. A request is
-//! therefore sealed once, and is sent unchanged until it is answered or the key is erased.
+//! therefore sealed once, and is sent unchanged until it is answered. If it never can be, the VM
+//! stops, since no client could verify it again.
 
 use std::cell::{Cell, RefCell};
 
@@ -10,6 +11,7 @@ use graviola::aead::AesGcm;
 use zeroize::Zeroize;
 
 use super::ghcb::{self, Field};
+use crate::console;
 use crate::evidence::Attester;
 use crate::paging::PAGE;
 use crate::platform::word;
@@ -26,7 +28,7 @@ pub unsafe fn take_key(secrets: *mut u8) -> bool {
         (&mut *secrets.add(0x20).cast::<[[u8; 32]; 4]>(), secrets.add(0xA0).cast::<u32>().read())
     };
     let present = keys[0] != [0; 32];
-    *KEY.borrow_mut() = Ok(keys[0]);
+    *KEY.borrow_mut() = keys[0];
     keys.zeroize();
     SEQUENCE.set(u64::from(sent) + 1);
     present
@@ -39,6 +41,8 @@ pub struct Channel {
     certificates: Option<Shared>,
     /// The request that the current sequence number belongs to.
     unanswered: Option<Sealed>,
+    /// How often that request has failed.
+    failures: u32,
 }
 
 impl Channel {
@@ -48,10 +52,11 @@ impl Channel {
             response: pool.pages(1),
             certificates: Some(pool.pages(CERTIFICATE_PAGES)),
             unanswered: None,
+            failures: 0,
         }
     }
 
-    /// Sends a request, and returns the reply's payload unless the host throttles it.
+    /// Sends a request, and returns the reply's payload unless it must be sent again. An error is final.
     fn exchange(&mut self, sealed: &Sealed) -> Result<Option<Vec<u8>>, &'static str> {
         const PLAIN: u64 = 0x8000_0011;
         const EXTENDED: u64 = 0x8000_0012;
@@ -73,7 +78,12 @@ impl Channel {
             Some(0) => open(self.response.to_vec()).map(Some),
             Some(THROTTLED) => Ok(None),
             Some(TOO_SMALL) if self.certificates.take().is_some() => self.exchange(sealed),
-            _ => Err("the host or the secure processor refused a report; restart the VM"),
+            // There is no telling whether the sequence number was used, but the same bytes give nothing away.
+            _ if self.failures < RETRIES => {
+                self.failures += 1;
+                Ok(None)
+            }
+            _ => Err("the host or the secure processor keeps refusing a report"),
         }
     }
 }
@@ -81,14 +91,14 @@ impl Channel {
 impl Attester for Channel {
     fn advance(&mut self, data: &[u8; 64]) -> Result<Option<Report>, &'static str> {
         loop {
-            let sealed = self.unanswered.take().map_or_else(|| seal(data), Ok)?;
-            // After a failure there is no telling whether the sequence number was used.
-            let outcome = self.exchange(&sealed).inspect_err(|reason| erase_key(reason));
-            let Some(payload) = outcome? else {
+            let sealed = self.unanswered.take().unwrap_or_else(|| seal(data));
+            let Some(payload) = self.exchange(&sealed).unwrap_or_else(|reason| give_up(reason))
+            else {
                 self.unanswered = Some(sealed);
                 return Ok(None);
             };
             SEQUENCE.set(SEQUENCE.get() + 2);
+            self.failures = 0;
             if sealed.data == *data {
                 let signed = report_in(&payload).ok_or("the secure processor made no report")?;
                 let support = self.certificates.and_then(|table| trim_table(table.to_vec()));
@@ -98,6 +108,8 @@ impl Attester for Channel {
     }
 }
 
+/// With the pauses between them, these take about a second.
+const RETRIES: u32 = 40;
 /// As many as Linux offers a host.
 const CERTIFICATE_PAGES: usize = 4;
 const TABLE_ENTRY: usize = 24;
@@ -113,8 +125,7 @@ const REPORT_RESPONSE: u8 = 6;
 /// The data, then zeros that ask for VMPL 0 and for the platform's choice of key.
 const REQUEST_SIZE: u8 = 0x60;
 
-/// The key, or why it was erased.
-static KEY: Single<RefCell<Result<[u8; 32], &str>>> = Single(RefCell::new(Err("there is no key")));
+static KEY: Single<RefCell<[u8; 32]>> = Single(RefCell::new([0; 32]));
 /// The number of the request that is unanswered, or of the next one.
 static SEQUENCE: Single<Cell<u64>> = Single(Cell::new(0));
 
@@ -123,7 +134,7 @@ struct Sealed {
     message: [u8; HEADER + REQUEST_SIZE as usize],
 }
 
-fn seal(data: &[u8; 64]) -> Result<Sealed, &'static str> {
+fn seal(data: &[u8; 64]) -> Sealed {
     let mut message = [0; _];
     let (header, payload) = message.split_at_mut(HEADER);
     header[NUMBER..][..8].copy_from_slice(&SEQUENCE.get().to_le_bytes());
@@ -131,21 +142,21 @@ fn seal(data: &[u8; 64]) -> Result<Sealed, &'static str> {
     header[PAYLOAD_SIZE] = REQUEST_SIZE;
     payload[..64].copy_from_slice(data);
     let mut tag = [0; TAG];
-    cipher()?.encrypt(&nonce(SEQUENCE.get()), &header[AUTHENTICATED..], payload, &mut tag);
+    cipher().encrypt(&nonce(SEQUENCE.get()), &header[AUTHENTICATED..], payload, &mut tag);
     header[..TAG].copy_from_slice(&tag);
-    Ok(Sealed { data: *data, message })
+    Sealed { data: *data, message }
 }
 
 /// The payload of the reply to the current request, from a private copy of its page.
 fn open(mut page: Vec<u8>) -> Result<Vec<u8>, &'static str> {
-    const FORGED: &str = "the host altered the secure processor's reply; restart the VM";
+    const FORGED: &str = "the host altered the secure processor's reply";
     let number = SEQUENCE.get() + 1;
     let (header, rest) = page.split_at_mut(HEADER);
     let size = u16::from_le_bytes([header[PAYLOAD_SIZE], header[PAYLOAD_SIZE + 1]]);
     let payload = rest.get_mut(..size.into()).ok_or(FORGED)?;
     let genuine = header[NUMBER..][..8] == number.to_le_bytes()
         && header[AUTHENTICATED..PAYLOAD_SIZE] == kind(REPORT_RESPONSE)
-        && cipher()?
+        && cipher()
             .decrypt(&nonce(number), &header[AUTHENTICATED..], payload, &header[..TAG])
             .is_ok();
     if genuine { Ok(payload.to_vec()) } else { Err(FORGED) }
@@ -156,14 +167,13 @@ fn kind(message_type: u8) -> [u8; 6] {
     [1, 1, 0x60, 0, message_type, 1]
 }
 
-fn cipher() -> Result<AesGcm, &'static str> {
-    KEY.borrow().as_ref().map(|key| AesGcm::new(key)).map_err(|reason| *reason)
+fn cipher() -> AesGcm {
+    AesGcm::new(&*KEY.borrow())
 }
 
-fn erase_key(reason: &'static str) {
-    let mut key = KEY.borrow_mut();
-    key.iter_mut().for_each(Zeroize::zeroize);
-    *key = Err(reason);
+fn give_up(reason: &str) -> ! {
+    KEY.borrow_mut().zeroize();
+    console::stop(reason)
 }
 
 fn nonce(number: u64) -> [u8; 12] {
