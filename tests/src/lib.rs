@@ -5,6 +5,7 @@ pub mod office;
 mod process;
 mod project;
 pub mod raw;
+pub mod stand_in;
 pub mod tee;
 pub mod toolchains;
 pub mod vault;

@@ -7,11 +7,11 @@ use std::process::Command;
 use anchorite_audit::receipt::{Batch, Salts};
 use anchorite_audit::record::{End, Event, Record};
 use anchorite_client::receipts::ReceiptFile;
-use anchorite_client::{CellFile, Endpoint};
+use anchorite_client::{CellFile, Channel, Endpoint};
 use anchorite_measurement::pins::Pins;
-use anchorite_tests::{Background, Project, Ran, Signal, assert_has, eventually, signal};
-use anchorite_tls::{Acceptor, HttpIo};
-use anchorite_wire::attestation::{Attestation, Binding, Boot, Role};
+use anchorite_tests::{Background, Project, Ran, Signal, assert_has, eventually, signal, stand_in};
+use anchorite_tls::{Acceptor, HttpIo, Session};
+use anchorite_wire::attestation::{Binding, Role};
 use anchorite_wire::fixed::{Digest, Id, hash};
 use anchorite_wire::keys::SecretKey;
 use anchorite_wire::policy::Tee;
@@ -155,13 +155,7 @@ fn a_file_whose_first_receipt_is_torn_can_be_added_to() {
 #[test]
 fn no_result_passes_with_a_receipt_that_is_missing_or_for_something_else() {
     let project = Project::starter();
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = Endpoint {
-        url: format!("https://{}", listener.local_addr().unwrap()),
-        pins: Pins::test_boot(forge::broker().public()),
-    };
-    project.write("cell.json", CellFile::new("agent", endpoint).unwrap().to_json());
-    std::thread::spawn(|| block_on(lying_vm(listener)));
+    project.write("cell.json", CellFile::new("agent", lying_vm(|_| ())).unwrap().to_json());
     let mut stdio = project.start(&["connect", "--cell", "cell.json"]);
     let mut http = project.start(&["connect", "--cell", "cell.json", "--listen", "0", "--json"]);
     let listening = http.next_json();
@@ -194,16 +188,43 @@ fn no_result_passes_with_a_receipt_that_is_missing_or_for_something_else() {
     assert_eq!(project.read("cell.receipts.jsonl").lines().count(), 6);
 }
 
-/// Has the keys of a test boot, and lies as the name of the tool or model says.
-async fn lying_vm(listener: std::net::TcpListener) {
+#[test]
+fn evidence_must_be_for_this_connection_this_question_and_these_pins() {
+    let open = |change_binding, change_pins: fn(&mut Pins)| {
+        let mut endpoint = lying_vm(change_binding);
+        change_pins(&mut endpoint.pins);
+        block_on(Channel::open(&endpoint, Some(Id::default()))).map(drop)
+    };
+    open(|_| (), |_| ()).unwrap();
+    let refused = |binding, pins, reason| {
+        assert_has(&open(binding, pins).unwrap_err().to_string(), &["not to be trusted", reason]);
+    };
+    refused(|binding| binding.exporter.0[0] ^= 1, |_| (), "relayed");
+    refused(|binding| binding.tls_key.0[0] ^= 1, |_| (), "relayed");
+    refused(|binding| binding.nonce.0[0] ^= 1, |_| (), "replayed");
+    refused(|binding| binding.role = Role::BrokerClient, |_| (), "replayed");
+    refused(|binding| binding.virtual_key = None, |_| (), "replayed");
+    refused(|binding| binding.instance = "other".into(), |_| (), "instance");
+    refused(|_| (), |pins| pins.broker = SecretKey::from_seed([66; 32]).public(), "pinned broker");
+    refused(|_| (), |pins| pins.tee = Tee::Snp, "the pins ask for snp");
+}
+
+/// Has the keys of a test boot. It lies in its binding as `change` does, and in a call as the name of
+/// the tool or model says.
+fn lying_vm(change: fn(&mut Binding)) -> Endpoint {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || block_on(serve(listener, change)));
+    Endpoint { url, pins: Pins::test_boot(forge::broker().public()) }
+}
+
+async fn serve(listener: std::net::TcpListener, change: fn(&mut Binding)) {
     listener.set_nonblocking(true).unwrap();
     let (listener, acceptor) =
         (tokio::net::TcpListener::from_std(listener).unwrap(), Acceptor::new([1; 32]).unwrap());
     while let Ok((stream, _)) = listener.accept().await {
         let (stream, session) = acceptor.accept(stream).await.unwrap();
-        let service = hyper::service::service_fn(move |request| {
-            lie(request, session.exporter, session.tls_key)
-        });
+        let service = hyper::service::service_fn(move |request| lie(request, session, change));
         let mut http = hyper::server::conn::http1::Builder::new();
         tokio::spawn(http.header_read_timeout(None).serve_connection(HttpIo(stream), service));
     }
@@ -211,39 +232,20 @@ async fn lying_vm(listener: std::net::TcpListener) {
 
 async fn lie(
     request: Request<Incoming>,
-    exporter: Digest,
-    tls_key: Digest,
+    Session { exporter, tls_key }: Session,
+    change: fn(&mut Binding),
 ) -> hyper::http::Result<Response<Full<bytes::Bytes>>> {
-    let (key, instance, zero) =
-        (SecretKey::from_seed([1; 32]), "liar".to_owned(), Digest::default());
+    let (key, zero) = (SecretKey::from_seed([1; 32]), Digest::default());
     if let Some((nonce, id)) =
         request.uri().query().and_then(|query| query.strip_prefix("nonce=")?.split_once("&key="))
     {
-        let (nonce, id, audit_key) = (nonce.parse().unwrap(), id.parse().ok(), key.public());
-        let boot = forge::broker().sign(Boot {
-            instance: instance.clone(),
-            epoch: 1,
-            audit_key,
-            root: zero,
-            time: 0,
-        });
-        let role = Role::Server;
-        let binding = key.sign(Binding {
-            role,
-            nonce,
-            exporter,
-            tls_key,
-            audit_key,
-            instance,
-            cell: id,
-            virtual_key: id,
-            head: zero,
-        });
-        return Response::builder().body(
-            json!(Attestation { kind: Tee::None, evidence: Vec::new(), binding, boot })
-                .to_string()
-                .into(),
-        );
+        let (nonce, id) = (nonce.parse().unwrap(), id.parse().ok());
+        let blank = stand_in::binding(Role::Server, &key, "liar");
+        let boot = stand_in::boot(&blank);
+        let mut binding = Binding { nonce, exporter, tls_key, cell: id, virtual_key: id, ..blank };
+        change(&mut binding);
+        let attestation = stand_in::attestation(&forge::broker(), boot, &key, binding);
+        return Response::builder().body(json!(attestation).to_string().into());
     }
     let is_call = request.uri().path() == "/mcp";
     let body: Value =

@@ -7,13 +7,13 @@ use anchorite_audit::group::{Group, Reader, Writer};
 use anchorite_audit::query::Query;
 use anchorite_audit::record::{End, Event, Record, Verdict};
 use anchorite_measurement::pins::Pins;
+use anchorite_tests::stand_in;
 use anchorite_wire::Time;
-use anchorite_wire::attestation::{Attestation, Binding, Boot, Role};
+use anchorite_wire::attestation::{Binding, Boot, Role};
 use anchorite_wire::effect::Op;
 use anchorite_wire::fixed::{Digest, Hex, Id, hash};
 use anchorite_wire::keys::{Secret, SecretKey};
 use anchorite_wire::owner::Terms;
-use anchorite_wire::policy::Tee;
 
 pub const INSTANCE: &str = "forged";
 pub const CELL: Id = Hex([1; 8]);
@@ -64,31 +64,12 @@ impl Forge {
         self.epoch += 1;
         self.audit_key = SecretKey::from_seed([self.epoch; 32]);
         self.writer = writer(&self.groups, &self.audit_key);
-        let (audit_key, zero, root) =
-            (self.audit_key.public(), Digest::default(), self.writer.head().checkpoint.root);
-        let mut boot = Boot {
-            instance: INSTANCE.into(),
-            epoch: self.epoch.into(),
-            audit_key,
-            root,
-            time: self.time,
-        };
-        let mut binding = Binding {
-            role: Role::BrokerClient,
-            nonce: zero,
-            exporter: zero,
-            tls_key: zero,
-            audit_key,
-            instance: INSTANCE.into(),
-            cell: None,
-            virtual_key: None,
-            head: zero,
-        };
+        let mut binding = stand_in::binding(Role::BrokerClient, &self.audit_key, INSTANCE);
+        let (epoch, root) = (self.epoch.into(), self.writer.head().checkpoint.root);
+        let mut boot = Boot { epoch, root, time: self.time, ..stand_in::boot(&binding) };
         change(&mut boot, &mut binding);
-        let (binding, boot) = (self.audit_key.sign(binding), broker().sign(boot));
-        let attestation =
-            Box::new(Attestation { kind: Tee::None, evidence: Vec::new(), binding, boot });
-        self.log(Event::Boot { attestation, policy: zero });
+        let attestation = stand_in::attestation(&broker(), boot, &self.audit_key, binding).into();
+        self.log(Event::Boot { attestation, policy: Digest::default() });
     }
 
     pub fn log(&mut self, event: Event) -> Record {

@@ -9,9 +9,9 @@ use anchorite_measurement::pins::Pins;
 use anchorite_measurement::predict::tdx::replay;
 use anchorite_model::Vendor;
 use anchorite_model::vendor::{self, Amd, Dates, Intel, Service, SnpReport, TdReport};
-use anchorite_tests::{Ran, assert_has};
+use anchorite_tests::{Ran, assert_has, stand_in};
 use anchorite_tls::Acceptor;
-use anchorite_wire::attestation::{Attestation, Binding, Boot, Role};
+use anchorite_wire::attestation::{Attestation, Binding, Role};
 use anchorite_wire::encode;
 use anchorite_wire::evidence::{Evidence, Tree, VERSION};
 use anchorite_wire::fixed::Hex;
@@ -339,10 +339,8 @@ impl Vm {
         (self.before)(&mut binding);
         let evidence = self.evidence(&binding);
         (self.after)(&mut binding);
-        let Binding { instance, audit_key, head: root, .. } = binding.clone();
-        let boot = broker().sign(Boot { instance, epoch: 1, audit_key, root, time: 0 });
-        let attestation =
-            Attestation { kind: self.pins().tee, evidence, binding: audit().sign(binding), boot };
+        let signed = stand_in::attestation(&broker(), stand_in::boot(&binding), &audit(), binding);
+        let attestation = Attestation { kind: self.pins().tee, evidence, ..signed };
         serde_json::to_string(&attestation).unwrap()
     }
 
@@ -385,19 +383,7 @@ impl Vm {
 }
 
 fn binding(nonce: Hex<32>, exporter: Hex<32>, tls_key: Hex<32>) -> Binding {
-    let (role, audit_key, instance, head) =
-        (Role::Server, audit().public(), "shop".into(), Hex([0; 32]));
-    Binding {
-        role,
-        nonce,
-        exporter,
-        tls_key,
-        audit_key,
-        instance,
-        cell: None,
-        virtual_key: None,
-        head,
-    }
+    Binding { nonce, exporter, tls_key, ..stand_in::binding(Role::Server, &audit(), "shop") }
 }
 
 /// A process remembers answers by their URL, so the service keeps its port until this one ends.

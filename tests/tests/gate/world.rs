@@ -18,12 +18,13 @@ use anchorite_dispatch::gate::{BootId, Cleared, Delivery, Gate};
 use anchorite_dispatch::refusal::Refusal;
 use anchorite_dispatch::state::State;
 use anchorite_machine::{Runtime, Task, random, until};
-use anchorite_wire::attestation::{Attestation, Binding, Boot, Role};
+use anchorite_tests::stand_in;
+use anchorite_wire::attestation::{Boot, Role};
 use anchorite_wire::effect::{Answer, Capability};
 use anchorite_wire::fixed::{Digest, Hex, Id, hash};
 use anchorite_wire::keys::{Secret, SecretKey};
 use anchorite_wire::owner::{self, CellView, Control, Decision, Finding, Intent, Request, Terms};
-use anchorite_wire::policy::{Policy, Preapproval, Tee};
+use anchorite_wire::policy::{Policy, Preapproval};
 use serde_json::json;
 use tokio::task::{JoinHandle, spawn_local};
 
@@ -318,35 +319,10 @@ impl Elsewhere {
 
     fn boot_record(&self, audit_key: &SecretKey, root: Digest) -> Event {
         self.epoch.update(|epoch| epoch + 1);
-        let (instance, zero, public) = (INSTANCE.to_owned(), Digest::default(), audit_key.public());
-        let boot = key(BROKER).sign(Boot {
-            instance: instance.clone(),
-            epoch: self.epoch.get(),
-            audit_key: public,
-            root,
-            time: 0,
-        });
-        let (role, cell, virtual_key) = (Role::BrokerClient, None, None);
-        let binding = audit_key.sign(Binding {
-            role,
-            nonce: zero,
-            exporter: zero,
-            tls_key: zero,
-            audit_key: public,
-            instance,
-            cell,
-            virtual_key,
-            head: zero,
-        });
-        Event::Boot {
-            attestation: Box::new(Attestation {
-                kind: Tee::None,
-                evidence: Vec::new(),
-                binding,
-                boot,
-            }),
-            policy: zero,
-        }
+        let binding = stand_in::binding(Role::BrokerClient, audit_key, INSTANCE);
+        let boot = Boot { epoch: self.epoch.get(), root, ..stand_in::boot(&binding) };
+        let attestation = stand_in::attestation(&key(BROKER), boot, audit_key, binding).into();
+        Event::Boot { attestation, policy: Digest::default() }
     }
 
     fn draw(&self) -> Digest {
