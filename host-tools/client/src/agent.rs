@@ -93,7 +93,9 @@ impl Agent {
                 Some(message) => progress(message),
                 None => {
                     let called = reply.called(self, &audit_key, tool, sent)?;
-                    return called.ok_or_else(|| refusal(status, &message));
+                    let Called { end, text, receipt } =
+                        called.ok_or_else(|| refusal(status, &message))?;
+                    return Ok(Called { end, text: text.into_owned(), receipt });
                 }
             }
         }

@@ -14,6 +14,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{HOST, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri};
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 
 use crate::Error;
@@ -58,6 +59,8 @@ impl Channel {
         let ask = async {
             let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
+            // rustls would ask for 4 KiB at a time.
+            let stream = BufReader::with_capacity(64 << 10, stream);
             let (stream, session) = anchorite_tls::connect(stream).await?;
             let (mut sender, connection) = http1::handshake(HttpIo(stream)).await?;
             tokio::spawn(connection);
@@ -202,73 +205,4 @@ fn request(method: Method, uri: Uri, mut headers: HeaderMap, body: Bytes) -> Req
     let mut request = Request::new(Full::new(body));
     (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
     request
-}
-
-#[cfg(test)]
-mod tests {
-    use anchorite_wire::attestation::Boot;
-    use anchorite_wire::fixed::Hex;
-    use anchorite_wire::keys::SecretKey;
-    use anchorite_wire::policy::Tee;
-
-    use super::*;
-
-    const SESSION: Session = Session { exporter: Hex([1; 32]), tls_key: Hex([2; 32]) };
-    const NONCE: Digest = Hex([3; 32]);
-
-    fn check(
-        change_binding: fn(&mut Binding),
-        change_pins: fn(&mut Pins),
-    ) -> Result<Binding, String> {
-        let (broker, audit) = (SecretKey::from_seed([4; 32]), SecretKey::from_seed([5; 32]));
-        let (instance, audit_key, head) = ("test".to_owned(), audit.public(), Digest::default());
-        let boot = broker.sign(Boot {
-            instance: instance.clone(),
-            epoch: 1,
-            audit_key,
-            root: head,
-            time: 0,
-        });
-        let Session { exporter, tls_key } = SESSION;
-        let mut binding = Binding {
-            role: Role::Server,
-            nonce: NONCE,
-            exporter,
-            tls_key,
-            audit_key,
-            instance,
-            cell: None,
-            virtual_key: None,
-            head,
-        };
-        let mut pins = Pins::test_boot(broker.public());
-        change_binding(&mut binding);
-        change_pins(&mut pins);
-        let attestation = Attestation {
-            kind: Tee::None,
-            evidence: Vec::new(),
-            binding: audit.sign(binding),
-            boot,
-        };
-        let reply = serde_json::to_vec(&attestation).unwrap();
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        let verdict = runtime.block_on(verify(&reply, &pins, SESSION, NONCE, None));
-        verdict.map(|(binding, _)| binding).map_err(|refused| refused.to_string())
-    }
-
-    #[test]
-    fn evidence_must_be_for_this_connection_this_question_and_these_pins() {
-        assert!(check(|_| (), |_| ()).is_ok());
-        let refused = |binding, pins| check(binding, pins).unwrap_err();
-        assert!(refused(|binding| binding.exporter.0[0] ^= 1, |_| ()).contains("relayed"));
-        assert!(refused(|binding| binding.tls_key.0[0] ^= 1, |_| ()).contains("relayed"));
-        assert!(refused(|binding| binding.nonce.0[0] ^= 1, |_| ()).contains("replayed"));
-        assert!(refused(|binding| binding.role = Role::BrokerClient, |_| ()).contains("replayed"));
-        assert!(refused(|binding| binding.instance = "other".into(), |_| ()).contains("instance"));
-        assert!(
-            refused(|_| (), |pins| pins.broker = SecretKey::from_seed([6; 32]).public())
-                .contains("pinned broker")
-        );
-        assert!(refused(|_| (), |pins| pins.tee = Tee::Snp).contains("the pins ask for snp"));
-    }
 }

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use anchorite_mcp::BODY_BYTES;
 use hyper::Response;
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderMap};
@@ -21,7 +22,10 @@ pub struct Messages {
 impl Messages {
     pub fn new(response: Response<Incoming>) -> Self {
         let is_stream = is_stream(response.headers());
-        Self { body: response.into_body(), is_stream, unread: Vec::new(), searched: 0 }
+        // With room for a line's end, so that a whole body is copied only once on its way out.
+        let length = usize::try_from(response.body().size_hint().lower()).unwrap_or_default();
+        let unread = Vec::with_capacity(length.min(8 * BODY_BYTES) + 1);
+        Self { body: response.into_body(), is_stream, unread, searched: 0 }
     }
 
     /// The next JSON-RPC message.

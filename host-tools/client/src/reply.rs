@@ -1,5 +1,7 @@
 //! Reads a JSON-RPC message from the VM, and checks the receipt in the answer to a call.
 
+use std::borrow::Cow;
+
 use anchorite_audit::receipt::Receipt;
 use anchorite_audit::record::{End, Event};
 use anchorite_mcp::ToolResult;
@@ -10,10 +12,10 @@ use serde_json::value::RawValue;
 use crate::{Agent, Error};
 
 /// A call that the VM has answered and logged.
-pub struct Called {
+pub struct Called<Text = String> {
     pub end: End,
     /// The result, or the reason why there is none.
-    pub text: String,
+    pub text: Text,
     /// It has been checked against the call, the text and the attested key.
     pub receipt: Receipt,
 }
@@ -48,13 +50,13 @@ impl<'a> Reply<'a> {
         audit_key: &PublicKey,
         tool: &str,
         arguments: &str,
-    ) -> Result<Option<Called>, Error> {
+    ) -> Result<Option<Called<Cow<'a, str>>>, Error> {
         let (text, receipt, failed) = match (self.result, self.error) {
             (Some(result), _) => {
                 let Outcome { content, meta, failed } =
                     serde_json::from_str(result.get()).map_err(Error::bad_receipt)?;
                 let text = if meta.upstream {
-                    ToolResult::parse(result.get()).ok_or_else(Error::unexpected)?.to_json()
+                    ToolResult::parse(result.get()).ok_or_else(Error::unexpected)?.to_json().into()
                 } else {
                     let [Content { text }] =
                         serde_json::from_str(content.get()).map_err(Error::bad_receipt)?;
@@ -66,7 +68,7 @@ impl<'a> Reply<'a> {
             (
                 None,
                 Some(Failure { message, data: Some(Proof { receipt: receipt @ Some(_), .. }) }),
-            ) => (message, receipt, Some(true)),
+            ) => (message.into(), receipt, Some(true)),
             _ => return Ok(None),
         };
         let receipt = receipt.ok_or_else(|| Error::bad_receipt("there is none"))?;
@@ -101,8 +103,9 @@ struct Outcome<'a> {
 }
 
 #[derive(Deserialize)]
-struct Content {
-    text: String,
+struct Content<'a> {
+    #[serde(borrow)]
+    text: Cow<'a, str>,
 }
 
 #[derive(Deserialize)]

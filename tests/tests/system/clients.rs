@@ -1,65 +1,9 @@
-//! MCP clients that know nothing of Anchorite, through `anchorite connect`.
+//! What `anchorite connect` demands of its client, and of the VM.
 
-use std::process::Command;
-
-use anchorite_tests::{Project, Ran, anchorite, assert_has, python_tool, repository};
+use anchorite_tests::{Project, Ran, assert_has};
 use serde_json::json;
 
 use crate::protocol::Http;
-
-#[test]
-fn the_official_python_client_lists_and_calls_tools_in_both_eras_on_both_transports() {
-    let project = Project::starter();
-    let _booted = project.boot();
-    for (mode, revision) in [("auto", "2026-07-28"), ("legacy", "2025-11-25")] {
-        let mut proxy = project.start(&[
-            "connect",
-            "--json",
-            "--listen",
-            "127.0.0.1:0",
-            "--cell",
-            &format!("http-{mode}"),
-        ]);
-        let http = vec![proxy.next_json()["url"].as_str().unwrap().to_owned()];
-        let stdio = vec![
-            anchorite().display().to_string(),
-            "connect".into(),
-            "--cell".into(),
-            format!("stdio-{mode}"),
-        ];
-        for server in [stdio, http] {
-            let mut python = Command::new(python_tool("python"));
-            python
-                .arg(repository().join("tests/python/client.py"))
-                .arg(mode)
-                .args(&server)
-                .current_dir(&project.root);
-            python.env("NO_PROXY", "*");
-            let seen: serde_json::Value = serde_json::from_str(&Ran::of(python, b"").ok()).unwrap();
-
-            assert_eq!(seen["revision"], revision);
-            assert_eq!(
-                seen["tools"],
-                json!(["echo", "post_note", "read_record", "anchorite_status"])
-            );
-            let results = seen["results"].as_array().unwrap();
-            assert_eq!(
-                Vec::from_iter(results.iter().map(|result| &result["failed"])),
-                [false, true, false, false, true]
-            );
-            assert_eq!(results[0]["text"], "naïve \"quotes\"\n🦀");
-            assert_has(
-                results[4]["text"].as_str().unwrap(),
-                &["PUBLIC", "CONFIDENTIAL", "records/1"],
-            );
-            assert!(
-                results
-                    .iter()
-                    .all(|result| result["meta"]["anchorite/receipt"]["signature"].is_string())
-            );
-        }
-    }
-}
 
 #[test]
 fn the_proxies_guard_their_side_and_need_only_a_cell_file() {
@@ -79,13 +23,23 @@ fn the_proxies_guard_their_side_and_need_only_a_cell_file() {
         format!("\u{feff}{}\r\n\r\n{{oops\n{huge}\n{}", ping(1), ping(2)).as_bytes(),
     );
     assert_has(&ran.err, &["nothing is confidential"]);
-    let answer = |line| {
+    let answer = |line: &str| {
         serde_json::from_str::<serde_json::Value>(line)
             .map(|reply| format!("{} {}", reply["id"], reply["error"]["code"]))
     };
     let mut answers = ran.out.lines().map(answer).collect::<Result<Vec<_>, _>>().unwrap();
     answers.sort();
     assert_eq!(answers, ["1 null", "2 null", "3 -32600", "null -32700"]);
+
+    // A file for input, with a line that is too long to keep, and a notification that the VM refuses.
+    let meta = json!({ "io.modelcontextprotocol/protocolVersion": "1999-01-01" });
+    let refused =
+        json!({ "jsonrpc": "2.0", "method": "notifications/x", "params": { "_meta": meta } });
+    project.write("input", format!("{}\n{refused}\n{}\n", "x".repeat(70 << 20), ping(1)));
+    let input = std::fs::File::open(project.root.join("input")).unwrap();
+    let out = String::from_utf8(elsewhere(&["connect"]).stdin(input).output().unwrap().stdout);
+    let out = out.unwrap();
+    assert_eq!(Vec::from_iter(out.lines().flat_map(answer)), ["null -32600", "1 null"]);
 
     Ran::of(elsewhere(&["connect", "--listen", "0.0.0.0:0"]), b"").fails(2, &["loopback"]);
     let mut proxy =

@@ -9,7 +9,6 @@ use crate::reply::Reply;
 use crate::{Agent, Error};
 
 pub struct Awaited {
-    audit_key: PublicKey,
     /// In order, since a batch may use an id twice.
     requests: Vec<Request>,
 }
@@ -17,27 +16,36 @@ pub struct Awaited {
 struct Request {
     id: Box<RawValue>,
     /// The tool and arguments, if it is a call.
-    call: Option<(String, String)>,
+    call: Option<(String, Bytes)>,
 }
 
 impl Awaited {
-    pub fn of(body: &Bytes, audit_key: PublicKey) -> Self {
-        let messages = match Body::parse(body) {
-            Ok(Body::One(text)) => vec![text],
-            Ok(Body::Batch(batch)) => batch.into_iter().map(RawValue::get).collect(),
-            Err(_) => Vec::new(),
-        };
-        let request = |text| match Message::parse(text) {
+    pub fn of(body: &Bytes) -> Self {
+        Self::showing(body, |_| ())
+    }
+
+    /// `alone` is shown the body's message, if it is one that parses and no batch.
+    pub fn showing(body: &Bytes, alone: impl FnOnce(&Message<'_>)) -> Self {
+        let request = |parsed| match parsed {
             Ok(Message { id, method, params }) => {
                 let tool = params.name().filter(|_| method == "tools/call");
-                Some(Request {
-                    id: id?.to_owned(),
-                    call: tool.map(|tool| (tool.into(), params.arguments().into())),
-                })
+                let arguments = match params.arguments() {
+                    // This need not be in the body, as it also stands for none.
+                    "{}" => Bytes::from_static(b"{}"),
+                    arguments => body.slice_ref(arguments.as_bytes()),
+                };
+                Some(Request { id: id?.to_owned(), call: tool.map(|it| (it.into(), arguments)) })
             }
-            Err((id, _)) => Some(Request { id: id?.to_owned(), call: None }),
+            Err((id, _)) => Some(Request { id: Option::map(id, RawValue::to_owned)?, call: None }),
         };
-        Self { audit_key, requests: messages.into_iter().filter_map(request).collect() }
+        let requests = match Body::parse(body) {
+            Ok(Body::One(text)) => Vec::from_iter(request(Message::parse(text).inspect(alone))),
+            Ok(Body::Batch(batch)) => {
+                batch.into_iter().filter_map(|text| request(Message::parse(text.get()))).collect()
+            }
+            Err(_) => Vec::new(),
+        };
+        Self { requests }
     }
 
     /// The id of the first request that has no reply yet.
@@ -46,7 +54,12 @@ impl Awaited {
     }
 
     /// `message` is one reply, or those of a batch.
-    pub fn check(&mut self, agent: &Agent, message: &[u8]) -> Result<(), Error> {
+    pub fn check(
+        &mut self,
+        agent: &Agent,
+        audit_key: &PublicKey,
+        message: &[u8],
+    ) -> Result<(), Error> {
         if self.requests.iter().all(|request| request.call.is_none()) {
             return Ok(());
         }
@@ -59,7 +72,8 @@ impl Awaited {
             match self.requests.iter().position(|request| Some(request.id.get()) == id) {
                 Some(place) => {
                     if let Some((tool, arguments)) = self.requests.remove(place).call {
-                        reply.called(agent, &self.audit_key, &tool, &arguments)?;
+                        let arguments = str::from_utf8(&arguments).map_err(Error::bad_receipt)?;
+                        reply.called(agent, audit_key, &tool, arguments)?;
                     }
                 }
                 None if reply.is_result() => {

@@ -80,26 +80,31 @@ async fn forward(
     headers: HeaderMap,
     request: Bytes,
 ) -> Result<Answer, Error> {
-    let (response, audit_key) = agent.send(method, path, headers, request.clone()).await?;
+    // The request is read while the VM works on it.
+    let read = async {
+        tokio::task::yield_now().await;
+        (path == MCP).then(|| Awaited::of(&request))
+    };
+    let (sent, awaited) = tokio::join!(agent.send(method, path, headers, request.clone()), read);
+    let (response, audit_key) = sent?;
     let (mut head, body) = response.into_parts();
     head.headers.remove(TRANSFER_ENCODING);
     if !events::is_stream(&head.headers) {
         let body = collect(body).await?;
-        match path {
-            MCP if !body.is_empty() => Awaited::of(&request, audit_key).check(&agent, &body)?,
-            COMPLETIONS => Completion::of(request, audit_key).check_whole(&agent, &head, &body)?,
-            _ => {}
+        if let Some(mut awaited) = awaited.filter(|_| !body.is_empty()) {
+            awaited.check(&agent, &audit_key, &body)?;
+        } else if path == COMPLETIONS {
+            Completion::of(request, audit_key).check_whole(&agent, &head, &body)?;
         }
         return Ok(Response::from_parts(head, Either::Left(body.into())));
     }
     // An error may take the place of the stream's end.
     head.headers.remove(CONTENT_LENGTH);
     let stream = Response::from_parts(Parts::clone(&head), body);
-    let relayed = if path == MCP {
-        let mut awaited = Awaited::of(&request, audit_key);
+    let relayed = if let Some(mut awaited) = awaited {
         let id = awaited.id().map(ToOwned::to_owned);
         Relayed::new(stream, id, move |line| {
-            events::data(line).map_or(Ok(()), |message| awaited.check(&agent, message))
+            events::data(line).map_or(Ok(()), |message| awaited.check(&agent, &audit_key, message))
         })
     } else {
         let mut completion = Completion::of(request, audit_key);

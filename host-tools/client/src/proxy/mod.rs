@@ -3,6 +3,7 @@
 mod awaited;
 mod completions;
 mod http;
+mod input;
 mod loopback;
 mod relayed;
 mod stdio;
