@@ -1,6 +1,6 @@
-"""Lists and calls the starter's tools with the official MCP client, and prints what it saw.
+"""Lists tools and makes the calls on standard input with the official client, and prints what it saw.
 
-Usage: client.py MODE URL, or client.py MODE COMMAND [ARGUMENT...]
+Usage: client.py MODE URL, or client.py MODE COMMAND ARGUMENT...
 """
 
 import asyncio
@@ -9,15 +9,6 @@ import sys
 from typing import Literal
 
 from mcp import Client, StdioServerParameters
-from mcp.types import TextContent
-
-CALLS: list[tuple[str, dict[str, object]]] = [
-    ("echo", {"text": 'naïve "quotes"\n🦀'}),
-    ("echo", {"text": 7}),
-    ("post_note", {"text": "before"}),
-    ("read_record", {"id": "1"}),
-    ("post_note", {"text": "after"}),
-]
 
 
 async def main(mode: Literal["auto", "legacy"], server: list[str]) -> None:
@@ -25,15 +16,13 @@ async def main(mode: Literal["auto", "legacy"], server: list[str]) -> None:
     target = (
         StdioServerParameters(command=command, args=arguments) if arguments else command
     )
+    calls = json.load(sys.stdin.buffer)
     async with Client(target, mode=mode) as client:
         tools = [tool.name for tool in (await client.list_tools()).tools]
         results = []
-        for name, call in CALLS:
-            result = await client.call_tool(name, call)
-            texts = [c.text for c in result.content if isinstance(c, TextContent)]
-            results.append(
-                {"text": texts[0], "failed": result.is_error, "meta": result.meta}
-            )
+        for call in calls:
+            result = await client.call_tool(call["name"], call["arguments"])
+            results.append(result.model_dump(mode="json", by_alias=True))
         revision = client.protocol_version
     print(json.dumps({"revision": revision, "tools": tools, "results": results}))
 

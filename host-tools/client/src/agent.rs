@@ -11,10 +11,10 @@ use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Method, Response};
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use crate::channel::refusal;
+use crate::channel::{collect, refusal};
 use crate::events::Messages;
 use crate::receipts::ReceiptFile;
 use crate::reply::{Called, Reply};
@@ -100,6 +100,16 @@ impl Agent {
             }
         }
         Err(refusal(status, &[]))
+    }
+
+    /// The names of the tools that the cell may call.
+    pub async fn tools(&self) -> Result<Vec<String>, Error> {
+        let body = Bytes::from_static(br#"{"jsonrpc":"2.0","id":1,"method":"tools/list"}"#);
+        let (response, _) = self.post(HeaderMap::new(), body).await?;
+        let (status, body) = (response.status(), collect(response.into_body()).await?);
+        let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let tools = reply["result"]["tools"].as_array().ok_or_else(|| refusal(status, &body))?;
+        Ok(tools.iter().filter_map(|tool| tool["name"].as_str().map(Into::into)).collect())
     }
 
     /// Sends a body to `/mcp` as it is. Dropping the future, or the response, cancels the call.

@@ -67,6 +67,7 @@ fn a_client_sends_nothing_to_a_vm_that_its_pins_do_not_name() {
         .unwrap();
     project.write("other.json", anchorite_measurement::pins::Pins::test_boot(stranger).to_json());
 
+    project.anchorite(&["call", "ecko"]).fails(1, &["help: it has echo, post_note, read_record"]);
     let records = project.log().len();
     project
         .anchorite(&["call", "echo", r#"{"text":"x"}"#, "--cell", &file, "--pins", "other.json"])

@@ -14,6 +14,8 @@ use crate::routes::{EVENT_STREAM, Response, reply};
 
 /// Well inside the time after which clients give up on a silent request.
 const INTERVAL: Duration = Duration::from_secs(5);
+/// The first intervals are short and double, for clients with little patience.
+const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Waiting {
     pub intent: Id,
@@ -57,7 +59,8 @@ impl Source for Events {
             return Poll::Ready(Some(event.collect()));
         }
         ready!(self.timer.as_mut().poll(context));
-        self.timer = self.exchange.gateway.machine.sleep(INTERVAL);
+        let interval = INTERVAL.min(FIRST_INTERVAL * (1 << self.sent.min(4)));
+        self.timer = self.exchange.gateway.machine.sleep(interval);
         self.sent += 1;
         let event = match &*self.exchange.waiting.borrow() {
             Some(Waiting { intent, token: Some(token) }) => format!(

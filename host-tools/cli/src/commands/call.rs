@@ -1,6 +1,6 @@
 //! `call`: one call, with its receipt checked.
 
-use anchorite_audit::record::End;
+use anchorite_audit::record::{End, Event, Rule};
 use anchorite_client::Called;
 use anchorite_project::files;
 use anchorite_wire::limits::PAYLOAD_BYTES;
@@ -43,8 +43,13 @@ impl Call {
             }
         };
         let agent = self.agent.connect().await?;
-        let Called { end, text, receipt } =
+        let Called { end, mut text, receipt } =
             agent.call(&self.tool, arguments, self.idempotency_key.as_deref(), progress).await?;
+        if let Event::Call { call: 0, end: End::Refused(Rule::Unknown), .. } = receipt.record.event
+            && let Ok(tools) = agent.tools().await
+        {
+            text += &format!("\n  help: it has {}", tools.join(", "));
+        }
         if end != End::Succeeded {
             bail!(Failure::new(Status::Refused, text).with(json!({ "receipt": receipt })));
         }
