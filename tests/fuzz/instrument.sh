@@ -4,7 +4,7 @@
 case " $* " in
 # Cargo's own questions and build scripts, and crates in which no target looks for coverage.
 *" --crate-name ___ "* | *" --crate-name build_script_"* | *" --crate-name anchorite_broker "* | \
-  *" --crate-name anchorite_client "* | *" --crate-name anchorite_launcher "* | *" --crate-name anchorite_model "*)
+  *" --crate-name anchorite_launcher "* | *" --crate-name anchorite_model "*)
   exec "$@"
   ;;
 *" --crate-name "*)

@@ -1,6 +1,5 @@
-//! The files that people write or pass around: projects, manifests, schemes, pins and cell files.
+//! The files that people write or pass around: projects, manifests, schemes and pins.
 
-use anchorite_client::CellFile;
 use anchorite_dispatch::admission::admit;
 use anchorite_labels::{Scheme, SchemeSpec};
 use anchorite_measurement::pins::Pins;
@@ -121,12 +120,9 @@ fn scheme(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// Pins and cell files are written as they were read, and pins read the same from Windows.
+/// Pins are written as they were read, and read the same from Windows.
 fn pins(input: &[u8]) -> Option<()> {
     let file = text(input)?;
-    if let Ok(cell) = CellFile::parse(file).map(|cell| cell.to_json()) {
-        assert_eq!(CellFile::parse(&cell).unwrap().to_json(), cell);
-    }
     let written = Pins::parse(file).ok()?.to_json();
     for same in [&written, &untidy(file)] {
         assert_eq!(Pins::parse(same).unwrap().to_json(), written);
@@ -139,5 +135,5 @@ fn pin_files() -> Vec<Vec<u8>> {
     let snp = json!({ "measurement": hash, "cpu": "EPYC-Genoa", "vcpus": 1, "features": 1, "memory": hash, "reset_address": 4 });
     let release = json!({ "digest": format!("sha256:{}", Hex([2; 32])), "expect": { "snp": snp } });
     let pins = json!({ "version": 1, "tee": "snp", "broker": key, "instance": "a", "releases": [release] });
-    vec![stored("1/pins.json"), stored("1/cell.json"), json!({ "pins": pins }).to_string().into()]
+    vec![stored("1/pins.json"),  json!({ "pins": pins }).to_string().into()]
 }
