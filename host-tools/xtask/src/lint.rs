@@ -1,17 +1,22 @@
 //! Every formatter's check and linter, and the rules for dependencies.
 
-use anyhow::Result;
+use std::env;
 
-use crate::shell::{cargo, run, sources, target, tool};
+use anyhow::{Result, ensure};
+
+use crate::shell::{cargo, output, root, run, sources, target, tool};
 use crate::{programs, setup};
 
-const WORKSPACES: &[&str] = &["Cargo.toml"];
+const WORKSPACES: &[&str] = &["Cargo.toml", "tests/rmcp/Cargo.toml"];
 
 pub fn all() -> Result<()> {
     setup::for_linting()?;
     WORKSPACES.iter().copied().try_for_each(rust)?;
     python()?;
     c()?;
+    rust_tools()?;
+    go()?;
+    typescript()?;
     for folder in setup::NPM {
         run(tool("npm").args(["run", "--silent", "lint", "--prefix", folder]))?;
     }
@@ -43,5 +48,47 @@ fn c() -> Result<()> {
     let c = sources("*.c")?.into_iter().filter(|path| !path.starts_with("firmware"));
     let (native, tools): (Vec<_>, Vec<_>) = c.partition(|path| path.starts_with("tests/tests"));
     run(tool("clang-tidy").arg("--quiet").args(native).arg("--"))?;
-    run(tool("clang-tidy").arg("--quiet").args(tools).args(["--", "--target=wasm32-wasi"]))
+    run(tool("clang-tidy").arg("--quiet").args(tools).args([
+        "--",
+        "--target=wasm32-wasi",
+        "-Ihost-tools/sdk/c",
+    ]))
+}
+
+fn rust_tools() -> Result<()> {
+    let manifest = ["--manifest-path", "host-tools/sdk/rust/Cargo.toml"];
+    run(cargo(&["fmt", "--all", "--check"]).args(manifest))?;
+    run(tool("rustfmt").args(["--check", "--edition", "2024"]).args(sources("tests/tools/*.rs")?))?;
+    let Some(cargo) = programs::find("rust", "cargo") else { return Ok(()) };
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = [cargo.with_file_name("")].into_iter().chain(env::split_paths(&path));
+    let mut clippy = tool(&cargo);
+    clippy.env("PATH", env::join_paths(path)?);
+    // These lead back to the workspace's own Rust.
+    for variable in ["CARGO", "RUSTC", "RUSTUP_TOOLCHAIN", "LD_LIBRARY_PATH"] {
+        clippy.env_remove(variable);
+    }
+    clippy.args(["clippy", "--locked", "--workspace", "--all-targets"]).args(manifest);
+    clippy.args(["--target", "wasm32-unknown-unknown", "--target-dir", "target/wasm"]);
+    run(clippy.args(["--", "-D", "warnings"]))
+}
+
+fn go() -> Result<()> {
+    let Some(go) = programs::find("go-nocgo", "go") else { return Ok(()) };
+    let untidy = output(tool(go.with_file_name("gofmt")).arg("-l").args(sources("*.go")?))?;
+    ensure!(untidy.is_empty(), "gofmt would change:\n{untidy}");
+    let mut vet = tool(go);
+    vet.envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]);
+    run(vet.args(["vet", "-C", "host-tools/sdk/go", "./..."]))
+}
+
+fn typescript() -> Result<()> {
+    let folder = root().join(setup::TYPESCRIPT);
+    for file in ["main.ts", "probe.ts"] {
+        run(tool(folder.join("node_modules/.bin/asc"))
+            .args([file, "--noEmit"])
+            .current_dir(&folder))?;
+    }
+    let mut biome = tool(root().join("host-tools/console/node_modules/.bin/biome"));
+    run(biome.args(["ci", "--error-on-warnings"]).current_dir(root().join("host-tools/sdk")))
 }

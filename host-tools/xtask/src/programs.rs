@@ -38,7 +38,8 @@ pub fn linux() -> Result<()> {
     )
 }
 
-/// Installs what Debian lacks from conda-forge, each package in `target/conda/NAME`.
+/// Installs what Debian lacks from conda-forge, each package in `target/conda/NAME`. After a
+/// package's version may come others that go into its folder.
 pub fn conda(packages: &[(&str, &str)]) -> Result<()> {
     for (name, version) in packages {
         let folder = root().join("target/conda").join(name);
@@ -53,7 +54,10 @@ pub fn conda(packages: &[(&str, &str)]) -> Result<()> {
         }
         eprintln!("Installing with micromamba, into {}: {name}", folder.display());
         let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
-        run(tool("micromamba").args(create).arg(folder).arg(format!("{name}{version}")))?;
+        run(tool("micromamba")
+            .args(create)
+            .arg(folder)
+            .args(format!("{name}{version}").split(' ')))?;
     }
     Ok(())
 }

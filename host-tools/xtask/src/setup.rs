@@ -24,11 +24,16 @@ const CONDA: &[(&str, &str)] = &[
     ("actionlint", ">=1.7"),
     ("cosign", ">=3"),
     ("kubernetes-helm", ">=4"),
+    ("nodejs", ">=24"),
     ("seaweedfs", ""),
     ("vault", ">=2"),
 ];
+/// The compilers of tools. This Rust has a library for wasm, and never builds the workspace.
+const COMPILERS: &[(&str, &str)] =
+    &[("go-nocgo", "=1.26"), ("rust", "=1.96.0 rust-std-wasm32-unknown-unknown")];
+pub const TYPESCRIPT: &str = "host-tools/sdk/typescript";
 /// The folders with a `package-lock.json` and a script `lint`.
-pub const NPM: &[&str] = &["host-tools/console"];
+pub const NPM: &[&str] = &["host-tools/console", "tests/node"];
 const REQUIREMENTS: &str = "tests/python/requirements.txt";
 
 pub fn for_running() -> Result<()> {
@@ -44,6 +49,7 @@ pub fn for_testing() -> Result<()> {
     programs::unpack("registry", &["docker-registry"])?;
     programs::unpack("cloud-init", &["cloud-init"])?;
     programs::conda(CONDA)?;
+    programs::conda(COMPILERS)?;
     NPM.iter().copied().try_for_each(npm_packages)?;
     python_packages()
 }
@@ -51,6 +57,8 @@ pub fn for_testing() -> Result<()> {
 pub fn for_linting() -> Result<()> {
     packages(&[TO_LINT])?;
     programs::conda(&[("cargo-deny", ">=0.19")])?;
+    programs::conda(COMPILERS)?;
+    npm_packages(TYPESCRIPT)?;
     NPM.iter().copied().try_for_each(npm_packages)?;
     python_packages()
 }
