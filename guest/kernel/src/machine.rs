@@ -17,8 +17,9 @@ use crate::pool::Pool;
 use crate::virtio::Nic;
 use crate::{Application, clock, console, entropy, executor, fw_cfg, heap, memory};
 
-/// How long to watch for a frame before halting. Waking from a halt costs exits to the host.
-const WATCH: Duration = Duration::from_micros(200);
+/// How long to watch for a frame before halting. Waking from a halt costs exits to the host, and
+/// a broker nearby answers within this.
+const WATCH: Duration = Duration::from_millis(1);
 
 /// Room for what the kernel allocates as it goes: tasks, timers and tables.
 const KERNEL_RESERVE: usize = 1 << 20;

@@ -4,13 +4,16 @@
 //! host test.
 #![forbid(unsafe_code)]
 
+mod waits;
+
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use crate::waits::{apart, until, within, yield_now};
 
 /// The TCP port on which the guest serves.
 pub const PORT: u16 = 443;
@@ -85,38 +88,6 @@ pub trait Machine: Runtime {
 
     /// Writes a line to the console. The host reads it, so it must hold no data.
     fn say(&self, line: &str);
-}
-
-/// Lets every other ready task, and the network, have a turn.
-pub async fn yield_now() {
-    let mut yielded = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
-}
-
-/// Runs `work` until it finishes or `stop` does. `stop` is not polled while `work` is ready.
-pub async fn until<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T> {
-    let (mut stop, mut work) = (std::pin::pin!(stop), std::pin::pin!(work));
-    std::future::poll_fn(|context| match work.as_mut().poll(context) {
-        Poll::Ready(value) => Poll::Ready(Some(value)),
-        Poll::Pending => stop.as_mut().poll(context).map(|_| None),
-    })
-    .await
-}
-
-/// Runs `work` for at most `limit`. Work that is ready at once sets no timer.
-pub async fn within<T>(
-    runtime: &dyn Runtime,
-    limit: Duration,
-    work: impl Future<Output = T>,
-) -> Option<T> {
-    until(async { runtime.sleep(limit).await }, work).await
 }
 
 /// `N` random bytes.

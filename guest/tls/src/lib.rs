@@ -7,14 +7,14 @@
 
 mod http;
 mod identity;
+mod provider;
 mod web;
 
 use std::io;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anchorite_wire::fixed::{Digest, Hex, hash};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
     ClientConfig, ConnectionCommon, DigitallySignedStruct, ServerConfig, SignatureScheme,
@@ -22,6 +22,7 @@ use rustls::{
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use crate::http::HttpIo;
+use crate::provider::PROVIDER;
 pub use crate::web::connect_to;
 
 pub type ClientStream<T> = tokio_rustls::client::TlsStream<T>;
@@ -96,20 +97,6 @@ pub async fn connect<T: AsyncRead + AsyncWrite + Unpin>(
     let session = Session { exporter: exporter(tls)?, tls_key: hash(&[certificate]) };
     Ok((stream, session))
 }
-
-/// Naming each algorithm keeps the others out of the guest.
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    use rustls_graviola::{kx, suites};
-    Arc::new(CryptoProvider {
-        cipher_suites: vec![
-            suites::TLS13_AES_128_GCM_SHA256,
-            suites::TLS13_AES_256_GCM_SHA384,
-            suites::TLS13_CHACHA20_POLY1305_SHA256,
-        ],
-        kx_groups: vec![kx::X25519MLKEM768, &kx::X25519, &kx::P256],
-        ..rustls_graviola::default_provider()
-    })
-});
 
 fn exporter<Side>(tls: &ConnectionCommon<Side>) -> io::Result<Digest> {
     tls.export_keying_material([0; 32], b"EXPORTER-Channel-Binding", Some(b""))

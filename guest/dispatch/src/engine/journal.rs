@@ -9,7 +9,7 @@ use anchorite_audit::group::{Place, Writer};
 use anchorite_audit::link::{self, Ack, Request};
 use anchorite_audit::receipt::{BATCH, Batch, Receipt, Salts};
 use anchorite_audit::record::Record;
-use anchorite_machine::{Runtime, random};
+use anchorite_machine::{Runtime, random, within, yield_now};
 use anchorite_wire::Time;
 use anchorite_wire::fixed::{Digest, Hex};
 use anchorite_wire::keys::SecretKey;
@@ -26,6 +26,10 @@ pub const JOURNAL_BYTES: usize = 24 << 20;
 const BACKLOG_BYTES: usize = 1 << 20;
 /// One group is written while the next travels. More would only make groups smaller.
 const IN_FLIGHT: usize = 2;
+/// How long entries that nobody waits for may stay unsent. Most are soon followed by the end of their call.
+const LINGER: Duration = Duration::from_millis(20);
+/// A group takes in further calls, as long as they keep ending, until this many wait for it.
+const GATHER: usize = 2 * BATCH;
 
 pub struct Journal {
     runtime: Rc<dyn Runtime>,
@@ -35,6 +39,8 @@ pub struct Journal {
     appended: Notify,
     /// The broker answered, or has been silent too long.
     progress: Notify,
+    /// Likewise, for those who hold a ticket, by its number: an answer wakes no one who waits for the next.
+    tickets: [Notify; IN_FLIGHT + 1],
 }
 
 /// The number of requests that must be acknowledged for something to be durable.
@@ -62,6 +68,8 @@ struct Inner {
     sent: usize,
     acknowledged: u64,
     tick_wanted: bool,
+    /// How many wait for what is not yet sealed.
+    waiting: usize,
     head: Digest,
     /// The broker's time, and the uptime at which it came.
     time: (Time, Duration),
@@ -90,6 +98,7 @@ impl Journal {
             sent: 0,
             acknowledged: 0,
             tick_wanted: false,
+            waiting: 0,
             time: (time, runtime.uptime()),
             stalled: false,
             open_batch: None,
@@ -101,6 +110,7 @@ impl Journal {
             inner: RefCell::new(inner),
             appended: Notify::new(),
             progress: Notify::new(),
+            tickets: Default::default(),
         })
     }
 
@@ -157,18 +167,20 @@ impl Journal {
     /// Covers everything appended so far.
     pub fn ticket(&self) -> Ticket {
         let inner = self.inner.borrow();
-        Ticket(inner.acknowledged + inner.unacknowledged.len() as u64 + u64::from(inner.has_news()))
+        Ticket(inner.sealed() + u64::from(inner.has_news()))
     }
 
     pub async fn durable(&self, Ticket(requests): Ticket) -> Result<(), Unavailable> {
-        self.wait(|inner| inner.acknowledged >= requests).await
+        if requests > self.inner.borrow().sealed() {
+            self.hurry();
+        }
+        self.wait(self.bell(requests), |inner| inner.acknowledged >= requests).await
     }
 
     /// Waits for a word from the broker that it spoke after this moment, which also shows that this VM
     /// has not been fenced.
     pub async fn refresh(&self) -> Result<(), Unavailable> {
         self.inner.borrow_mut().tick_wanted = true;
-        self.appended.notify_one();
         self.durable(self.ticket()).await
     }
 
@@ -196,20 +208,33 @@ impl Journal {
 
     /// Waits until more may be appended.
     pub async fn room(&self) -> Result<(), Unavailable> {
-        self.wait(|inner| {
+        let has_room = |inner: &Inner| {
             let sealed: usize = inner.unacknowledged.iter().map(|(frame, _)| frame.len()).sum();
             !inner.stalled && sealed + inner.writer.unsealed() < BACKLOG_BYTES
-        })
-        .await
+        };
+        if has_room(&self.inner.borrow()) {
+            return Ok(());
+        }
+        self.hurry();
+        self.wait(&self.progress, has_room).await
     }
 
-    /// The next frame for the broker.
+    /// The next frame for the broker. A group costs two signatures and a flush, so it is sealed no
+    /// sooner than it must be.
     pub async fn next_frame(&self) -> Rc<Vec<u8>> {
         loop {
-            if let Some(frame) = self.inner.borrow_mut().next_frame(&self.key) {
+            if let Some(frame) = self.inner.borrow_mut().next_frame() {
                 return frame;
             }
-            self.appended.notified().await;
+            if !self.inner.borrow().may_seal() {
+                self.appended.notified().await;
+                continue;
+            }
+            within(&*self.runtime, LINGER, self.gather()).await;
+            let inner = &mut *self.inner.borrow_mut();
+            if inner.may_seal() {
+                inner.seal(&self.key);
+            }
         }
     }
 
@@ -232,7 +257,10 @@ impl Journal {
             .filter_map(|(_, head)| head)
             .next_back()
             .unwrap_or(inner.head);
-        inner.acknowledged += requests as u64;
+        for _ in 0..requests {
+            inner.acknowledged += 1;
+            self.bell(inner.acknowledged).notify_waiters();
+        }
         inner.time = (time.max(inner.time.0), self.runtime.uptime());
         inner.stalled = false;
         self.progress.notify_waiters();
@@ -259,15 +287,38 @@ impl Journal {
             owed_since = owed;
         }
         self.inner.borrow_mut().stalled = true;
-        self.progress.notify_waiters();
+        self.tickets.iter().chain([&self.progress]).for_each(Notify::notify_waiters);
     }
 
-    async fn wait(&self, done: impl Fn(&Inner) -> bool) -> Result<(), Unavailable> {
+    fn hurry(&self) {
+        self.inner.borrow_mut().waiting += 1;
+        self.appended.notify_one();
+    }
+
+    /// Waits until someone waits for the open group, and then for as long as others keep coming.
+    async fn gather(&self) {
+        let (waiting, mut seen) = (|| self.inner.borrow().waiting, 0);
+        while waiting() == 0 && self.inner.borrow().may_seal() {
+            self.appended.notified().await;
+        }
+        while (seen + 1..GATHER).contains(&waiting()) {
+            seen = waiting();
+            // A request that has arrived is read in one round, and run in the next.
+            yield_now().await;
+            yield_now().await;
+        }
+    }
+
+    fn bell(&self, ticket: u64) -> &Notify {
+        &self.tickets[usize::try_from(ticket).unwrap_or(0) % self.tickets.len()]
+    }
+
+    async fn wait(&self, bell: &Notify, done: impl Fn(&Inner) -> bool) -> Result<(), Unavailable> {
         while !done(&self.inner.borrow()) {
             if self.inner.borrow().stalled {
                 return Err(Unavailable);
             }
-            self.progress.notified().await;
+            bell.notified().await;
         }
         Ok(())
     }
@@ -284,18 +335,23 @@ impl Inner {
         self.tick_wanted || self.writer.unsealed() > 0
     }
 
+    fn sealed(&self) -> u64 {
+        self.acknowledged + self.unacknowledged.len() as u64
+    }
+
+    fn may_seal(&self) -> bool {
+        self.sent == self.unacknowledged.len() && self.sent < IN_FLIGHT && self.has_news()
+    }
+
     fn seal(&mut self, key: &SecretKey) {
         let group = (self.writer.unsealed() > 0).then(|| Box::new(self.writer.seal(key)));
         let head = group.as_ref().map(|group| group.checkpoint.chain);
         let frame = link::frame(&group.map_or(Request::Tick, Request::Append));
         self.unacknowledged.push_back((Rc::new(frame), head));
-        (self.tick_wanted, self.open_batch) = (false, None);
+        (self.tick_wanted, self.waiting, self.open_batch) = (false, 0, None);
     }
 
-    fn next_frame(&mut self, key: &SecretKey) -> Option<Rc<Vec<u8>>> {
-        if self.sent == self.unacknowledged.len() && self.sent < IN_FLIGHT && self.has_news() {
-            self.seal(key);
-        }
+    fn next_frame(&mut self) -> Option<Rc<Vec<u8>>> {
         let (frame, _) = self.unacknowledged.get(self.sent)?;
         self.sent += 1;
         Some(frame.clone())

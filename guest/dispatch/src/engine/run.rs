@@ -131,7 +131,12 @@ impl Running {
             self.held.set(run.held(&code.program));
             self.dispatcher.gate.borrow_mut().burn(self.id, run.fuel_used())?;
             match step {
-                Step::Yield => {}
+                Step::Yield => {
+                    // Another call takes several short turns, and should not wait for a slice before each.
+                    self.rest(0);
+                    yield_now().await;
+                    yield_now().await;
+                }
                 Step::Effect(effect) => {
                     run.answer(Box::pin(self.perform(effect, waiting)).await?);
                     self.held.set(run.held(&code.program));

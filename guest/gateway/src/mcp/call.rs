@@ -36,9 +36,11 @@ impl Exchange {
             .name()
             .ok_or_else(|| bad_params("tools/call needs the \"name\" of a tool".into()))?;
         let waiting = |intent| {
-            let token = params.meta.progress_token.map(ToOwned::to_owned);
-            *self.waiting.borrow_mut() =
-                (alone && self.headers.accepts_events).then_some(Waiting { intent, token });
+            if alone && self.headers.accepts_events {
+                let token = params.meta.progress_token.map(ToOwned::to_owned);
+                self.waiting.replace(Some(Waiting { intent, token }));
+                self.began_to_wait.notify_one();
+            }
         };
         let (arguments, idempotency_key) =
             (params.arguments(), params.meta.idempotency_key.as_deref());

@@ -8,7 +8,7 @@ mod progress;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use anchorite_machine::{Task, random};
+use anchorite_machine::{apart, random, until};
 use anchorite_mcp::{BODY_BYTES, Body, Fault, MIRROR_HEADERS, Message, Mirror, SESSION_HEADER};
 use anchorite_wire::fixed::{Hex, Id};
 use anchorite_wire::text::clip;
@@ -16,6 +16,7 @@ use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, HeaderValue};
 use serde_json::value::RawValue;
+use tokio::sync::Notify;
 
 pub use self::catalogue::Catalogue;
 use self::progress::Waiting;
@@ -24,7 +25,7 @@ use crate::agent::{self, HEADER_BYTES};
 use crate::body::{self, Chunk};
 use crate::connections::Connection;
 use crate::memory::SMALL_BODY;
-use crate::routes::{EVENT_STREAM, JSON, Response, header, reply};
+use crate::routes::{EVENT_STREAM, JSON, Response, reply};
 
 /// One authenticated request.
 struct Exchange {
@@ -35,9 +36,11 @@ struct Exchange {
     body: Chunk,
     /// Set once its call waits for an approver.
     waiting: RefCell<Option<Waiting>>,
+    began_to_wait: Notify,
 }
 
 /// Copies, since a header shares hyper's read buffer and would keep all of it alive.
+#[derive(Default)]
 struct Headers {
     mirror: [Option<String>; 3],
     session: String,
@@ -63,10 +66,11 @@ pub async fn post(
     let body = agent::receive(gateway, connection, cell, body).await?;
 
     let (gateway, connection) = (gateway.clone(), connection.clone());
+    let (waiting, began_to_wait) = Default::default();
     let exchange =
-        Rc::new(Exchange { gateway, connection, cell, headers, body, waiting: RefCell::new(None) });
-    let mut work: Task<'static, Answer> = Box::pin(exchange.clone().answer());
-    let Some(answer) = progress::unless_waiting(&exchange, &mut work).await else {
+        Rc::new(Exchange { gateway, connection, cell, headers, body, waiting, began_to_wait });
+    let mut work = apart(&*exchange.gateway.machine, Box::pin(exchange.clone().answer()));
+    let Some(answer) = until(exchange.began_to_wait.notified(), &mut work).await else {
         return Ok(progress::stream(exchange, work));
     };
     let mut response = reply(answer.status, JSON, answer.chunks);
@@ -145,15 +149,19 @@ impl Exchange {
 
 impl Headers {
     fn of(request: hyper::http::request::Parts) -> Self {
-        let copy =
-            |name| header(&request.headers, name).map(|value| clip(value, HEADER_BYTES).to_owned());
-        let accepts_events = header(&request.headers, ACCEPT)
-            .is_some_and(|accepted| accepted.contains(EVENT_STREAM));
-        Self {
-            mirror: MIRROR_HEADERS.map(copy),
-            session: copy(SESSION_HEADER).unwrap_or_default(),
-            accepts_events,
+        let mut found = Self::default();
+        for (name, value) in &request.headers {
+            let text = || value.to_str().ok();
+            let copy = || text().map(|text| clip(text, HEADER_BYTES).to_owned());
+            if name == ACCEPT {
+                found.accepts_events |= text().is_some_and(|text| text.contains(EVENT_STREAM));
+            } else if name.as_str() == SESSION_HEADER {
+                found.session = copy().unwrap_or_default();
+            } else if let Some(place) = MIRROR_HEADERS.iter().position(|&is| name.as_str() == is) {
+                found.mirror[place] = found.mirror[place].take().or_else(copy);
+            }
         }
+        found
     }
 }
 

@@ -22,18 +22,6 @@ pub struct Waiting {
     pub token: Option<Box<RawValue>>,
 }
 
-/// The answer, or nothing as soon as the call waits for an approver.
-pub async fn unless_waiting(
-    exchange: &Exchange,
-    work: &mut Task<'static, Answer>,
-) -> Option<Answer> {
-    std::future::poll_fn(|context| match work.as_mut().poll(context) {
-        Poll::Pending if exchange.waiting.borrow().is_some() => Poll::Ready(None),
-        other => other.map(Some),
-    })
-    .await
-}
-
 /// Closing the stream drops `work`, which withdraws the call.
 pub fn stream(exchange: Rc<Exchange>, work: Task<'static, Answer>) -> Response {
     let events = Events { exchange, work: Some(work), timer: Box::pin(async {}), sent: 0 };
