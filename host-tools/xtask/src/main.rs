@@ -2,6 +2,7 @@
 
 mod demo;
 mod dist;
+mod fuzz;
 mod hardware;
 mod lint;
 mod programs;
@@ -21,6 +22,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   lint           set up, and run every formatter's check and linter
   bench [PART]   set up, and measure the booted guest beside its peers
   soak [SECONDS] set up, and send good and bad traffic to one VM; by default for 600 seconds
+  fuzz [TARGET] [SECONDS]
+                 run the fuzz targets; by default all of them, for 900 seconds in all
   dist [FOLDER]  set up, and write the release archive; by default into target/dist
   hardware       on an SEV-SNP or TDX host: try everything, and write a report";
 
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
         ["lint"] => lint::all(),
         ["soak"] => soak("600"),
         ["soak", seconds] => soak(seconds),
+        ["fuzz", ref options @ ..] => fuzz::run(options),
         ["dist"] => dist(&shell::target().join("dist")),
         ["dist", folder] if !folder.starts_with('-') => dist(Path::new(folder)),
         ["bench", ref sections @ ..] => bench(sections),
