@@ -6,7 +6,7 @@ use anchorite_wire::policy::Tee;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::{Digest, Measurement};
-use crate::hardware::Hardware;
+use crate::hardware::{Component, Hardware, Platform};
 use crate::launch::Cpu;
 
 /// The version of the pins format.
@@ -17,6 +17,10 @@ pub const MAX_RELEASES: usize = 64;
 
 /// The longest pins file.
 pub const MAX_BYTES: usize = 256 * 1024;
+
+/// The firmware that fixes CVE-2025-0033, through which a host can change a guest's memory.
+const SNP_MINIMUM: [(Platform, u32); 3] =
+    [(Platform::Milan, 27), (Platform::Genoa, 27), (Platform::Turin, 4)];
 
 /// What a client accepts. Deserializing checks that the parts agree with each other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,6 +171,19 @@ impl Pins {
             ours.minimum_tcb.entry(platform).or_default().0.extend(tcb.0);
         }
         self.checked()
+    }
+
+    /// These pins, with a minimum for SEV-SNP firmware wherever they name none. It is written into new
+    /// pins, and not assumed of old ones, so that a log which once verified still does.
+    pub fn with_default_minimum(mut self) -> Self {
+        let minimums = &mut self.hardware.minimum_tcb;
+        let unlisted = self.tee == Tee::Snp && minimums.is_empty();
+        for (platform, version) in SNP_MINIMUM {
+            if unlisted || minimums.contains_key(&platform) {
+                minimums.entry(platform).or_default().0.entry(Component::Snp).or_insert(version);
+            }
+        }
+        self
     }
 
     /// Also accepts the releases of `newer`, for a rolling upgrade.

@@ -102,6 +102,25 @@ fn a_pins_file_collects_releases_for_a_rolling_upgrade() {
 }
 
 #[test]
+fn new_pins_refuse_old_snp_firmware_unless_told_otherwise() {
+    let project = project();
+    let minimums = |options: &str| {
+        let line = format!("measure --tee snp {options}");
+        let measured = project.json(&Vec::from_iter(line.split_whitespace()));
+        let saved = fs::read_to_string(text(&measured, "pins_file")).unwrap();
+        assert_eq!(json!(Pins::parse(&saved).unwrap()), measured["pins"]);
+        measured["pins"]["hardware"]["minimum_tcb"].clone()
+    };
+    let all = json!({ "Milan": { "snp": 27 }, "Genoa": { "snp": 27 }, "Turin": { "snp": 4 } });
+    assert_eq!((minimums(""), minimums("--add-to all.json")), (all.clone(), all));
+    let genoa = json!({ "Genoa": { "snp": 27, "microcode": 88 } });
+    assert_eq!(minimums("--min-tcb Genoa:microcode=88"), genoa);
+    let old = json!({ "Milan": { "snp": 8 } });
+    assert_eq!(minimums("--min-tcb Milan:snp=8 --add-to old.json"), old);
+    assert_eq!(minimums("--add-to old.json"), old);
+}
+
+#[test]
 fn what_the_pins_ask_of_the_machine_is_kept_as_releases_are_added() {
     let project = project();
     project.write("root.pem", Intel::generate().root());

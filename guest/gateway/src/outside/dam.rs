@@ -22,14 +22,12 @@ impl<'a> Dam<'a> {
     }
 
     /// `text` is what the event adds to the completion.
-    pub fn push(&mut self, event: &str, text: Option<&str>) -> Result<(), Error> {
+    pub fn push(&mut self, event: &str, text: &str) -> Result<(), Error> {
         event
             .split('\n')
             .for_each(|line| self.held.extend(["data: ", line, "\n"].concat().bytes()));
         self.held.push(b'\n');
-        let (Some(text), Some((_, scrubbing))) = (text, &mut self.scrubber) else {
-            return self.open();
-        };
+        let Some((_, scrubbing)) = &mut self.scrubber else { return self.open() };
         self.doubtful.extend_from_slice(text.as_bytes());
         let passed = scrubbing.push(text.as_bytes());
         self.clear(&passed)?;
@@ -65,8 +63,8 @@ mod tests {
         let pour = |text: &str, size| {
             let mut dam = Dam::new(Some(&scrubber));
             let mut parts = text.as_bytes().chunks(size).map(|part| str::from_utf8(part).unwrap());
-            let result =
-                parts.try_for_each(|part| dam.push(part, Some(part))).and_then(|()| dam.open());
+            let with_a_gap = |part| dam.push(part, part).and_then(|()| dam.push("", ""));
+            let result = parts.try_for_each(with_a_gap).and_then(|()| dam.open());
             (
                 result.is_ok(),
                 String::from_utf8(dam.free).unwrap().replace("data: ", "").replace('\n', ""),

@@ -8,7 +8,7 @@ use anchorite_wire::effect::Answer;
 use anchorite_wire::fixed::Hex;
 use anchorite_wire::policy::Model;
 use anchorite_wire::text::clip;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use sha2::{Digest as _, Sha256};
 
@@ -44,6 +44,24 @@ struct Choice {
 #[derive(Deserialize)]
 struct Delta {
     content: Option<String>,
+    #[serde(default, deserialize_with = "if_it_fits")]
+    refusal: Option<String>,
+    #[serde(default, deserialize_with = "if_it_fits")]
+    reasoning: Option<String>,
+    #[serde(default, deserialize_with = "if_it_fits")]
+    reasoning_content: Option<String>,
+    #[serde(default, deserialize_with = "if_it_fits")]
+    tool_calls: Option<Vec<ToolCall>>,
+}
+
+#[derive(Deserialize)]
+struct ToolCall {
+    function: Option<Function>,
+}
+
+#[derive(Deserialize)]
+struct Function {
+    arguments: Option<String>,
 }
 
 impl Trip<'_> {
@@ -110,13 +128,11 @@ impl Trip<'_> {
                 if only_usage && !relay.wants_usage {
                     continue;
                 }
-                let parts = choices.into_iter().filter_map(|choice| choice.delta?.content);
-                let content = parts.reduce(|all, part| all + &part);
-                text.push_str(clip(
-                    content.as_deref().unwrap_or_default(),
-                    SCREENED_BYTES - text.len(),
-                ));
-                dam.push(&event, content.as_deref())?;
+                let deltas = || choices.iter().filter_map(|choice| choice.delta.as_ref());
+                for content in deltas().filter_map(|delta| delta.content.as_deref()) {
+                    text.push_str(clip(content, SCREENED_BYTES - text.len()));
+                }
+                dam.push(&event, &String::from_iter(deltas().flat_map(Delta::pieces)))?;
             }
             if done {
                 dam.open()?;
@@ -128,6 +144,23 @@ impl Trip<'_> {
         response.finish().await;
         let hash = format!("sha256:{}", Hex::<32>(passed.finalize().into()));
         Ok(Delivery { tokens, ..Delivery::answered(Answer::Done(hash.into())) })
+    }
+}
+
+/// Providers give some of these names to other kinds of value, which must not hide the content.
+fn if_it_fits<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    field: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_str(<&RawValue>::deserialize(field)?.get()).ok())
+}
+
+impl Delta {
+    /// All that a client joins to the events before.
+    fn pieces(&self) -> impl Iterator<Item = &str> {
+        let calls = self.tool_calls.iter().flatten();
+        let arguments = calls.filter_map(|call| Some(&call.function.as_ref()?.arguments));
+        let texts = [&self.reasoning, &self.reasoning_content, &self.content, &self.refusal];
+        texts.into_iter().chain(arguments).filter_map(Option::as_deref)
     }
 }
 

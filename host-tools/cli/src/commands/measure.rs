@@ -50,8 +50,8 @@ pub struct Measure {
 #[derive(clap::Args)]
 #[command(next_help_heading = "What else the pins ask of the machine")]
 struct Machine {
-    /// The oldest firmware to accept, as Genoa:snp=23,microcode=84 or TDX:evaluation=20. Repeat it
-    /// for each platform; any other is then refused
+    /// The oldest firmware to accept, as Genoa:snp=28,microcode=88 or TDX:evaluation=20. Repeat it
+    /// for each platform; any other is then refused [default for SEV-SNP: what fixes CVE-2025-0033]
     #[arg(long, value_name = "PLATFORM:NAME=N,...", value_parser = minimum_tcb)]
     min_tcb: Vec<(Platform, Tcb)>,
     /// Accept only these chips, by the `chip_id` that `verify --json` prints
@@ -102,6 +102,7 @@ impl Measure {
             (pins.hardware, pins.instance) = (all.hardware, all.instance);
             fields["pins_file"] = path_field(&std::path::absolute(path)?);
         }
+        let pins = pins.with_default_minimum();
         match fields["pins_file"].as_str() {
             Some(path) => write!(text, "\nThe pins are in {path}")?,
             None => text += "\nTo keep these as pins, add --add-to FILE.",
@@ -126,7 +127,7 @@ impl Measure {
         // `--add-to` may name this very file, whose releases must then be kept.
         if self.add_to.is_none() {
             let path = built.folder.join("pins.json");
-            Blob::new(pins.to_json().into()).save(&path)?;
+            Blob::new(pins.clone().with_default_minimum().to_json().into()).save(&path)?;
             fields["pins_file"] = path_field(&path);
         }
         Ok((pins, fields))
@@ -199,7 +200,7 @@ impl Machine {
 
 fn minimum_tcb(text: &str) -> Result<(Platform, Tcb), String> {
     let (platform, tcb) =
-        text.split_once(':').ok_or("name the platform first, as in Genoa:snp=23")?;
+        text.split_once(':').ok_or("name the platform first, as in Genoa:snp=28")?;
     Ok((platform.parse()?, tcb.parse()?))
 }
 
@@ -209,5 +210,6 @@ fn add_to(path: &Path, new: &Pins) -> Result<Pins> {
         true => Pins::parse(&files::read_text(path)?)?.merged(new.clone())?,
         false => new.clone(),
     };
+    let pins = pins.with_default_minimum();
     files::write(path, pins.to_json()).map(|()| pins)
 }
