@@ -1,7 +1,8 @@
 //! The per-user store of the edk2 source and of firmware built from it.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write as _};
+use std::io::{BufReader, ErrorKind, Write as _};
+use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
 use anchorite_measurement::digest::Digest;
@@ -34,7 +35,7 @@ impl Cache {
 
     /// The firmware of this program's recipe, if it has been built.
     pub fn find(&self) -> Result<Option<Firmware>, FirmwareError> {
-        Firmware::read(self.folder())
+        Firmware::read(self.folder(), None)
     }
 
     /// The cached firmware, which is built first if it is missing or damaged.
@@ -124,11 +125,13 @@ impl Cache {
 }
 
 impl Firmware {
-    /// The firmware that a release archive has beside this program, if it came in one.
+    /// The firmware that a release archive has beside this program, if it came in one. Others may be able to
+    /// write there, so unless it is a known build, its record must belong to the program's owner.
     pub fn shipped() -> Result<Option<Self>, FirmwareError> {
         let program = std::env::current_exe().unwrap_or_default();
-        let prefix = program.ancestors().nth(2);
-        prefix.map_or(Ok(None), |prefix| Self::read(prefix.join("share/anchorite/firmware")))
+        let Some(prefix) = program.ancestors().nth(2) else { return Ok(None) };
+        let owner = fs::metadata(&program).map_err(at(&program))?.uid();
+        Self::read(prefix.join("share/anchorite/firmware"), Some(owner))
     }
 
     /// Where it is kept.
@@ -152,18 +155,23 @@ impl Firmware {
         }
     }
 
-    fn read(folder: PathBuf) -> Result<Option<Self>, FirmwareError> {
+    fn read(folder: PathBuf, owner: Option<u32>) -> Result<Option<Self>, FirmwareError> {
         let record = folder.join(RECORD);
-        let records = match fs::read(&record) {
+        let file = match File::open(&record) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            text => serde_json::from_slice::<Records>(&text.map_err(at(&record))?).ok(),
+            file => file.map_err(at(&record))?,
         };
+        let author = file.metadata().map_err(at(&record))?.uid();
+        let records = serde_json::from_reader::<_, Records>(BufReader::new(file)).ok();
         let provenance = records
             .filter(|records| records.version == VERSION)
             .and_then(|mut records| records.builds.pop())
             .filter(|build| build.recipe == recipe_digest())
             .ok_or(FirmwareError::Damaged(record))?;
         provenance.check_against(&Provenance::known())?;
+        if owner.is_some_and(|owner| owner != author) && !provenance.is_known() {
+            return Err(FirmwareError::Foreign(folder));
+        }
 
         let [snp, tdx] = Variant::ALL.map(|variant| {
             let path = folder.join(variant.file_name());
@@ -183,4 +191,25 @@ fn replace(path: &Path, bytes: &[u8]) -> Result<(), FirmwareError> {
     let mut file = File::create(&draft).map_err(at(&draft))?;
     file.write_all(bytes).and_then(|()| file.sync_all()).map_err(at(&draft))?;
     fs::rename(&draft, path).map_err(at(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_build_counts_only_if_its_record_has_the_right_owner() {
+        let folder = tempfile::tempdir().unwrap();
+        let (snp, tdx) = (Digest::of(b"snp"), Digest::of(b"tdx"));
+        let (recipe, toolchain) = (recipe_digest(), Default::default());
+        let builds = vec![Provenance { source: snp, recipe, toolchain, snp, tdx }];
+        let record = serde_json::to_string(&Records { version: VERSION, builds }).unwrap();
+        for (name, text) in [("snp.fd", "snp"), ("tdx.fd", "tdx"), (RECORD, &record)] {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        let read = |owner| Firmware::read(folder.path().into(), Some(owner));
+        let us = fs::metadata(&folder).unwrap().uid();
+        assert_eq!(read(us).unwrap().unwrap().bytes(Variant::Snp), b"snp");
+        assert!(matches!(read(us + 1), Err(FirmwareError::Foreign(_))));
+    }
 }

@@ -52,6 +52,8 @@ pub enum FirmwareError {
         .0.display()
     )]
     Damaged(PathBuf),
+    #[error("the firmware in {} is ignored: it is no known build, and another user put it there", .0.display())]
+    Foreign(PathBuf),
 }
 
 /// The Debian packages that a build needs.

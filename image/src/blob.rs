@@ -2,8 +2,9 @@
 //!
 //! Touching fresh memory costs more than hashing it, so nothing here makes a whole copy of a blob unasked.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read as _, Write as _};
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -57,10 +58,14 @@ impl Blob {
         if self.is_at(path) {
             return Ok(());
         }
-        let draft = path.with_extension(std::process::id().to_string());
-        let write = |mut file: File| self.pieces().try_for_each(|piece| file.write_all(piece));
-        let written = File::create(&draft).and_then(write);
-        written.and_then(|()| fs::rename(&draft, path)).map_err(at(path))
+        let write = || {
+            let mut draft = tempfile::Builder::new()
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(path.parent().unwrap_or(path))?;
+            self.pieces().try_for_each(|piece| draft.write_all(piece))?;
+            draft.persist(path).map(drop).map_err(io::Error::from)
+        };
+        write().map_err(at(path))
     }
 
     pub(crate) fn of_pieces(pieces: Vec<Bytes>) -> Self {

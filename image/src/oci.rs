@@ -80,8 +80,11 @@ impl Image {
 
         for entry in fs::read_dir(&store).map_err(at(&store))? {
             let path = entry.map_err(at(&store))?.path();
-            // A name with an extension is the draft of another process.
-            if path.extension().is_none() && blobs.iter().all(|blob| blob.path(folder) != path) {
+            // Anything else is another process's draft, or a user's file behind a link.
+            let is_blob = |name: &[u8]| name.len() == 64 && name.iter().all(u8::is_ascii_hexdigit);
+            if path.file_name().is_some_and(|name| is_blob(name.as_encoded_bytes()))
+                && blobs.iter().all(|blob| blob.path(folder) != path)
+            {
                 fs::remove_file(&path).ok();
             }
         }

@@ -135,5 +135,5 @@ fn pin_files() -> Vec<Vec<u8>> {
     let snp = json!({ "measurement": hash, "cpu": "EPYC-Genoa", "vcpus": 1, "features": 1, "memory": hash, "reset_address": 4 });
     let release = json!({ "digest": format!("sha256:{}", Hex([2; 32])), "expect": { "snp": snp } });
     let pins = json!({ "version": 1, "tee": "snp", "broker": key, "instance": "a", "releases": [release] });
-    vec![stored("1/pins.json"),  json!({ "pins": pins }).to_string().into()]
+    vec![stored("1/pins.json"), json!({ "pins": pins }).to_string().into()]
 }

@@ -110,6 +110,18 @@ fn a_boot_file_gives_the_same_pins_in_pieces_whole_and_as_it_is_read() {
 }
 
 #[test]
+fn a_link_in_a_project_does_not_make_build_delete_other_files() {
+    let project = project();
+    let store =
+        std::path::Path::new(text(&project.json(&["build"]), "layout")).join("blobs/sha256");
+    fs::remove_dir_all(&store).unwrap();
+    project.write("home/id_ed25519", "precious");
+    std::os::unix::fs::symlink(project.root.join("home"), store).unwrap();
+    project.json(&["build"]);
+    assert_eq!(project.read("home/id_ed25519"), "precious");
+}
+
+#[test]
 fn the_layout_survives_a_registry() {
     let project = project();
     let (_registry, address) = registry(&project);
