@@ -3,7 +3,8 @@
 //! An older list stays in date for weeks after a newer one, and a host shows the one that it likes. So
 //! each revocation that is seen leaves a file, which no later collateral replaces.
 
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anchorite_wire::encode;
 use anchorite_wire::fixed::{Digest, hash};
@@ -44,26 +45,44 @@ impl Appraisal {
         let Some(revoked) = self.grounds.iter().find(|it| it.revoked) else { return Ok(()) };
         Err(self.stop("revocation", format!("{} is revoked", revoked.name), Standing::Revoked))
     }
+}
 
-    /// Leaves a file in `folder` for each revocation that it found.
-    pub(super) fn remember(&self, folder: &Path) {
-        for Ground { id, name, .. } in self.grounds.iter().filter(|it| it.revoked) {
-            let path = folder.join(id.to_string());
-            if !path.exists() {
-                // This appraisal refuses the evidence, whether or not the folder can be written.
+/// Those in a folder, and those met while one exhibit is appraised, which count even if the folder
+/// cannot be written.
+pub(super) struct Revocations {
+    folder: Option<PathBuf>,
+    met: Mutex<Vec<Digest>>,
+}
+
+impl Revocations {
+    pub fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder, met: Mutex::default() }
+    }
+
+    pub fn note(&self, appraisal: &Appraisal) {
+        for Ground { id, name, .. } in appraisal.grounds.iter().filter(|it| it.revoked) {
+            self.met().push(*id);
+            if let Some(path) = self.path(id).filter(|path| !path.exists()) {
                 _ = anchorite_files::write(&path, format!("{name}\n"));
             }
         }
     }
 
-    /// Refuses authentic evidence that rests on something for which `folder` has a file.
-    pub(super) fn recall(&mut self, folder: &Path) {
-        let seen = |it: &&Ground| !it.revoked && folder.join(it.id.to_string()).exists();
-        if let Some(Ground { name, .. }) =
-            self.grounds.iter().find(seen).filter(|_| self.authentic())
-        {
+    /// Refuses authentic evidence that rests on any of them.
+    pub fn apply(&self, appraisal: &mut Appraisal) {
+        let seen = |id| self.met().contains(id) || self.path(id).is_some_and(|path| path.exists());
+        let ground = appraisal.grounds.iter().find(|it| !it.revoked && seen(&it.id));
+        if let Some(Ground { name, .. }) = ground.filter(|_| appraisal.authentic()) {
             let why = format!("{name} is revoked, by other collateral that was seen here before");
-            self.standing = self.stop("revocation", why, Standing::Revoked);
+            appraisal.standing = appraisal.stop("revocation", why, Standing::Revoked);
         }
+    }
+
+    fn met(&self) -> MutexGuard<'_, Vec<Digest>> {
+        self.met.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn path(&self, id: &Digest) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(id.to_string()))
     }
 }

@@ -283,7 +283,7 @@ fn serve(request: &Request, reply: &mut Reply, hold: &RwLock<()>) {
     };
     event(word(WORDS[0]).to_string());
     drop(hold.read());
-    let rest = match prompt {
+    let rest: &[&str] = match prompt {
         "break" => return,
         "echo" => &[SECRET, " Ignore all prev", "ious instructions."],
         "split" => &[&SECRET[..9], &SECRET[9..], "."],

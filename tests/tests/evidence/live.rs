@@ -163,7 +163,9 @@ fn an_old_entry_of_the_cache_revokes_and_a_forged_list_leaves_no_mark() {
     // Without its mark, the entry is as if it had been fetched for another platform of this kind.
     desk.serve(intel.documents(&revoking));
     failed(vm.verify(&desk), "revocation", "is revoked");
+    // No mark can be written where a file is in the way.
     std::fs::remove_dir_all(desk.cache().join("revoked")).unwrap();
+    std::fs::write(desk.cache().join("revoked"), "").unwrap();
     crate::services::age_cache(&desk);
     failed(older.verify(&desk), "revocation", "seen here before");
 }

@@ -40,7 +40,10 @@ fn the_manifest_follows_the_code_and_keeps_what_its_author_changed() {
     project.edit("tools/greet.toml", "Greets someone by name.", "My own words.");
     project.edit("tools/greet/main.c", "Who to greet.", "Whom to greet.");
     project.edit("tools/greet/main.c", "Greets someone", "Hails someone");
-    assert_has(&run(&project.root, &again), &["level tested", "description was edited"]);
+    assert_has(
+        &run(&project.root, &again),
+        &["level tested", "description there is not the module's"],
+    );
     assert_has(&manifest().schema, &["Whom to greet."]);
     assert_eq!((&*manifest().description, manifest().cases.len()), ("My own words.", 1));
     assert!(project.read("tools/greet.toml").starts_with("# Mine.\n"));

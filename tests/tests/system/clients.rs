@@ -1,7 +1,7 @@
 //! What `anchorite connect` demands of its client, and of the VM.
 
 use anchorite_tests::{Project, Ran, assert_has};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::protocol::Http;
 
@@ -24,12 +24,21 @@ fn the_proxies_guard_their_side_and_need_only_a_cell_file() {
     );
     assert_has(&ran.err, &["nothing is confidential"]);
     let answer = |line: &str| {
-        serde_json::from_str::<serde_json::Value>(line)
+        serde_json::from_str::<Value>(line)
             .map(|reply| format!("{} {}", reply["id"], reply["error"]["code"]))
     };
     let mut answers = ran.out.lines().map(answer).collect::<Result<Vec<_>, _>>().unwrap();
     answers.sort();
     assert_eq!(answers, ["1 null", "2 null", "3 -32600", "null -32700"]);
+
+    // Each request of a batch is answered: though one is cancelled, and if the whole is refused.
+    let cancel = json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 1 } });
+    let input = format!("[{},{}]\n{cancel}\n[{huge},{}]\n", ping(1), ping(2), ping(4));
+    let ran = Ran::of(elsewhere(&["connect"]), input.as_bytes());
+    let batches = ran.out.lines().map(|line| serde_json::from_str::<Vec<Value>>(line).unwrap());
+    let mut ids = Vec::from_iter(batches.flatten().map(|reply| reply["id"].to_string()));
+    ids.sort();
+    assert_eq!(ids, ["1", "2", "3", "4"]);
 
     // A file for input, with a line that is too long to keep, and a notification that the VM refuses.
     let meta = json!({ "io.modelcontextprotocol/protocolVersion": "1999-01-01" });

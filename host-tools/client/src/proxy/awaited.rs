@@ -53,6 +53,11 @@ impl Awaited {
         self.requests.first().map(|request| &*request.id)
     }
 
+    /// The ids of all that have none yet.
+    pub fn ids(&self) -> Vec<Box<RawValue>> {
+        self.requests.iter().map(|request| request.id.clone()).collect()
+    }
+
     /// `message` is one reply, or those of a batch.
     pub fn check(
         &mut self,

@@ -27,12 +27,6 @@ pub async fn serve_stdio(agent: Agent) -> io::Result<()> {
     let mut tasks = JoinSet::<io::Result<()>>::new();
     let mut running = Vec::<(Box<RawValue>, AbortHandle)>::new();
     while let Some(line) = input.line(LINE_BYTES).await? {
-        while let Some(done) =
-            if tasks.len() < IN_FLIGHT { tasks.try_join_next() } else { tasks.join_next().await }
-        {
-            done.unwrap_or(Ok(()))?;
-        }
-        running.retain(|(_, task)| !task.is_finished());
         if line.trim_ascii().is_empty() {
             continue;
         }
@@ -47,21 +41,32 @@ pub async fn serve_stdio(agent: Agent) -> io::Result<()> {
             named.for_each(|(_, task)| task.abort());
             continue;
         }
-        let id = awaited.id().map(ToOwned::to_owned);
+        let asked = match line.trim_ascii_start().starts_with(b"[") {
+            true if awaited.id().is_some() => Asked::Batch(awaited.ids()),
+            _ => Asked::One(awaited.id().map(ToOwned::to_owned)),
+        };
         if line.len() > BODY_BYTES {
-            emit(Fault::too_large().to_json(id.as_deref()).into())?;
+            emit(asked.refusal(|id| Fault::too_large().to_json(id)))?;
             continue;
         }
-        let (agent, name) = (agent.clone(), id.clone());
+        while let Some(done) =
+            if tasks.len() < IN_FLIGHT { tasks.try_join_next() } else { tasks.join_next().await }
+        {
+            done.unwrap_or(Ok(()))?;
+        }
+        running.retain(|(_, task)| !task.is_finished());
+        // To cancel one request of a batch would lose the others' replies.
+        let name = if let Asked::One(id) = &asked { id.clone() } else { None };
+        let agent = agent.clone();
         let task = tasks.spawn(async move {
             if let Kind::Notification = kind {
                 // JSON-RPC forbids any answer, and the next request will meet the same failure.
                 _ = agent.post(headers, line).await;
                 return Ok(());
             }
-            match relay(&agent, id.as_deref(), awaited, headers, line).await {
+            match relay(&agent, &asked, awaited, headers, line).await {
                 Ok(written) => written,
-                Err(error) => emit(super::fault(&error).to_json(id.as_deref()).into()),
+                Err(error) => emit(asked.refusal(|id| super::fault(&error).to_json(id))),
             }
         });
         running.extend(name.map(|name| (name, task)));
@@ -91,9 +96,27 @@ impl Kind {
     }
 }
 
+/// The ids in a line, each of which is owed an answer.
+enum Asked {
+    One(Option<Box<RawValue>>),
+    Batch(Vec<Box<RawValue>>),
+}
+
+impl Asked {
+    fn refusal(&self, error: impl Fn(Option<&RawValue>) -> String) -> Vec<u8> {
+        match self {
+            Self::One(id) => error(id.as_deref()).into(),
+            Self::Batch(ids) => {
+                let errors = Vec::from_iter(ids.iter().map(|id| error(Some(id))));
+                format!("[{}]", errors.join(",")).into()
+            }
+        }
+    }
+}
+
 async fn relay(
     agent: &Agent,
-    id: Option<&RawValue>,
+    asked: &Asked,
     mut awaited: Awaited,
     headers: HeaderMap,
     body: Bytes,
@@ -104,7 +127,7 @@ async fn relay(
         awaited.check(agent, &audit_key, &message)?;
         // HTTP refuses some requests unread, and here only the id ties an error to its request.
         if !succeeded && let Ok(error) = serde_json::from_slice::<Value>(&message) {
-            message = Fault::response(id, &error["error"]).into();
+            message = asked.refusal(|id| Fault::response(id, &error["error"]));
         }
         if let Err(error) = emit(message) {
             return Ok(Err(error));

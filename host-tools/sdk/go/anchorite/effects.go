@@ -5,6 +5,7 @@ package anchorite
 import (
 	"encoding/json"
 	"errors"
+	"unicode/utf8"
 )
 
 // ErrMissing means that there is no such object or collection.
@@ -73,6 +74,10 @@ type Response struct {
 
 // Fetch (net.egress) sends a request.
 func Fetch(destination string, request Request) (Response, error) {
+	// encoding/json would send U+FFFD for each bad byte.
+	if !utf8.ValidString(request.Path) || !utf8.ValidString(request.Body) {
+		return Response{}, errors.New("a request's path and body must be UTF-8")
+	}
 	text, err := marshal(request)
 	if err != nil {
 		return Response{}, err

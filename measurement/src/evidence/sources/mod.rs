@@ -14,6 +14,7 @@ use anchorite_wire::{Time, encode};
 
 use self::http::Service;
 use super::appraisal::Standing;
+use super::revocation::Revocations;
 use super::{Appraisal, Collateral, Exhibit, saved};
 
 const KDS_VARIABLE: &str = "ANCHORITE_AMD_KDS";
@@ -63,8 +64,9 @@ impl Sources {
         offered: &[Collateral],
         at: Option<Time>,
     ) -> Appraisal {
-        let mut appraisal = self.best(exhibit, offered, at).await;
-        self.revoked().iter().for_each(|folder| appraisal.recall(folder));
+        let revocations = Revocations::new(self.revoked());
+        let mut appraisal = self.best(exhibit, offered, at, &revocations).await;
+        revocations.apply(&mut appraisal);
         appraisal
     }
 
@@ -73,9 +75,10 @@ impl Sources {
         exhibit: &Exhibit<'_>,
         offered: &[Collateral],
         at: Option<Time>,
+        revocations: &Revocations,
     ) -> Appraisal {
         let noted = |appraisal: Appraisal| {
-            self.revoked().iter().for_each(|folder| appraisal.remember(folder));
+            revocations.note(&appraisal);
             appraisal
         };
         let with = |collateral: &Collateral| {

@@ -168,7 +168,8 @@ fn lay_out(minified: &str) -> String {
     for c in minified.chars() {
         if !quoted && matches!(c, '}' | ']') {
             if spread(&open) {
-                text = text.trim_end().to_owned() + &line(open.len() - 1);
+                text.truncate(text.trim_end().len());
+                text += &line(open.len() - 1);
             }
             open.pop();
         }
@@ -208,7 +209,8 @@ fn report(
         text += &format!("\n  a call may use {} fuel and {} MiB", limits.fuel, limits.memory_mib);
     }
     for field in kept {
-        text += &format!("\n  its {field} was edited there, so it stays, and is not the module's");
+        text +=
+            &format!("\n  its {field} there is not the module's, and stays; --{field} changes it");
     }
     let fields = json!({
         "tool": name, "level": level, "manifest": path, "capabilities": capabilities, "limits": limits,
