@@ -174,6 +174,8 @@ impl Sender {
         if self.lease.is_none() {
             self.lease = Some(self.gateway.audit_memory.take(Id::default(), AUDIT_BYTES).await);
         }
+        // Room that the last group did not use would otherwise be held beside the next.
+        self.bytes.shrink_to(2 * CHUNK_BYTES);
         let Stored::Group(group) = reading.next().await.map_err(|trouble| trouble.to_string())?
         else {
             return Ok(None);

@@ -125,9 +125,13 @@ async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallible, String> 
     let first =
         Event::Boot { attestation: Box::new(attestation), policy: hash(&[machine.policy()]) };
     let id = BootId { instance, audit_key: audit_key.public() };
-    let mut gate = Gate::boot(admitted.rules.clone(), state, id, journal.clock(), Some(first))
-        .map_err(|reason| format!("{STORED}{reason}"))?;
-    let calls = plan.settle(&gate, unread)?;
+    let gate = Gate::boot(admitted.rules.clone(), state, id, journal.clock(), Some(first));
+    // What is wrong with part of the state may be put right by the rest.
+    let mut gate = gate.map_err(|reason| match plan.settle(None, unread) {
+        Err(lack) if unread > 0 => lack,
+        _ => format!("{STORED}{reason}"),
+    })?;
+    let calls = plan.settle(Some(&gate), unread)?;
     gate.limit_cells(plan.cells());
 
     let snapshot_memory = Pool::new(plan.snapshot());

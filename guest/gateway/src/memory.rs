@@ -66,8 +66,10 @@ impl Plan {
     }
 
     /// Takes in the stored state, of which `unread` bytes found no room, and returns the share of calls.
-    pub fn settle(&mut self, gate: &Gate, unread: usize) -> Result<usize, String> {
-        (self.store, self.stored_cells) = (gate.store_bytes(), gate.stored_cells());
+    pub fn settle(&mut self, gate: Option<&Gate>, unread: usize) -> Result<usize, String> {
+        if let Some(gate) = gate {
+            (self.store, self.stored_cells) = (gate.store_bytes(), gate.stored_cells());
+        }
         while self.scale > 1 && self.needs() > self.free {
             self.scale -= 1;
         }

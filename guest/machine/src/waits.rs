@@ -80,3 +80,55 @@ impl<Stop: Future, Work: Future> Future for Until<Stop, Work> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+    use std::rc::Rc;
+    use std::task::Waker;
+
+    use super::*;
+
+    /// Holds the one task that is spawned, for the test to poll.
+    #[derive(Default)]
+    struct Single(RefCell<Option<Task<'static>>>);
+
+    impl Runtime for Single {
+        fn spawn(&self, task: Task<'static>) {
+            self.0.replace(Some(task));
+        }
+
+        fn uptime(&self) -> Duration {
+            Duration::ZERO
+        }
+
+        fn sleep(&self, _: Duration) -> Task<'static> {
+            Box::pin(pending())
+        }
+
+        fn random(&self, _: &mut [u8]) {}
+    }
+
+    #[test]
+    fn work_apart_gives_its_result_or_takes_no_step_after_it_is_given_up() {
+        for wanted in [true, false] {
+            let (runtime, steps) = (Single::default(), Rc::new(Cell::new(0)));
+            let counted = steps.clone();
+            let work = async move {
+                counted.set(1);
+                yield_now().await;
+                counted.set(2);
+                "done"
+            };
+            let mut result = Some(apart(&runtime, Box::pin(work)));
+            let mut task = runtime.0.take().unwrap();
+            let context = &mut Context::from_waker(Waker::noop());
+            assert!(task.as_mut().poll(context).is_pending());
+            result.take_if(|_| !wanted);
+            assert!(task.as_mut().poll(context).is_ready());
+            let result = result.map(|mut result| result.as_mut().poll(context));
+            assert_eq!(result, wanted.then_some(Poll::Ready("done")));
+            assert_eq!((steps.get(), Rc::strong_count(&steps)), (1 + u8::from(wanted), 1));
+        }
+    }
+}

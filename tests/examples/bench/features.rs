@@ -123,12 +123,16 @@ pub fn model() {
         let file = deployment.new_cell(&vm, "bench");
         let arguments = ["connect", "--cell", &file, "--listen", "127.0.0.1:0", "--json"];
         let mut proxy = deployment.host.project.start(&arguments);
-        let mut load = Load::brief(echo_at(proxy.next_json()["url"].as_str().unwrap()), 16);
-        row(&format!("{tee}: `echo`, 16 at once"), "exits for each call", || {
-            let before = vm.ram.count(Count::Exits);
-            let calls = load.round().calls();
-            (vm.ram.count(Count::Exits) - before) as f64 / calls as f64
-        });
+        let url = proxy.next_json()["url"].as_str().unwrap().to_owned();
+        let mut load = Load::brief(echo_at(&url), 16);
+        let mut for_each_call = |unit, count: &dyn Fn() -> u64| {
+            row(&format!("{tee}: `echo`, 16 at once"), unit, || {
+                let (before, calls) = (count(), load.round().calls());
+                (count() - before) as f64 / calls as f64
+            });
+        };
+        for_each_call("exits for each call", &|| vm.ram.count(Count::Exits));
+        for_each_call("bytes copied for each call", &|| vm.ram.copied_bytes());
     }
 }
 

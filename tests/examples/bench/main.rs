@@ -10,7 +10,7 @@ mod load;
 mod peers;
 mod scale;
 
-const SECTIONS: [(&str, fn()); 10] = [
+const SECTIONS: [(&str, fn()); 11] = [
     ("guest", peers::guest),
     ("native", peers::native),
     ("start", peers::start),
@@ -18,6 +18,7 @@ const SECTIONS: [(&str, fn()); 10] = [
     ("commands", features::commands),
     ("model", features::model),
     ("scale", scale::sizes),
+    ("interpreter", scale::interpreter),
     ("ram", scale::least_ram),
     ("audit", audit::commands),
     ("long", scale::long_run),

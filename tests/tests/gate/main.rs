@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod cells;
 mod flows;
+mod journal;
 mod memory;
 mod noninterference;
 mod policy;

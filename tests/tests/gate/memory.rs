@@ -1,13 +1,16 @@
 //! Calls in a pool that is much smaller than the sum of what they could take.
 
+use anchorite_audit::record::Rule;
 use anchorite_dispatch::admission::admit;
 use anchorite_dispatch::engine::Reply;
 use anchorite_dispatch::engine::bounds::{SCRATCH_BYTES, ample_for_calls, largest_call};
+use anchorite_tests::assert_has;
+use anchorite_wire::owner::Control;
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 
 use crate::policy::{APPROVER, policy};
-use crate::world::{settle, test_in};
+use crate::world::{Expect as _, settle, test_in};
 
 #[test]
 fn calls_that_grow_take_turns_and_allocate_no_more_than_their_pool() {
@@ -58,6 +61,40 @@ fn in_the_smallest_pool_256_small_calls_have_all_run_before_any_is_durable() {
         assert_eq!(world.view(cell).used.calls, 256);
         world.outside.broker_stopped.set(false);
         all_say(calls, "x\n").await;
+    });
+}
+
+#[test]
+fn a_call_that_waits_for_its_turn_is_held_by_a_pause_and_ended_by_a_revocation_or_by_time() {
+    let pool = largest_call(&admit(&policy()).unwrap());
+    test_in(policy(), pool, async |world| {
+        for name in ["paused", "revoked", "starved"] {
+            let (cell, other) = (world.cell(name).await, world.cell(&format!("{name}-2")).await);
+            let call = world.start(cell, "puppet", "publish feed x;say sent");
+            let intents = world.waiting(APPROVER).await;
+            let hoard = world.dispatcher.memory.take_more(other, pool / 2).await;
+            world.decide(APPROVER, &intents[0], true).await.unwrap();
+            settle().await;
+            assert!(!call.is_finished());
+            match name {
+                "paused" => {
+                    world.control(Some(name), Control::Pause).await.unwrap();
+                    drop(hoard);
+                    settle().await;
+                    assert!(!call.is_finished());
+                    world.control(Some(name), Control::Resume).await.unwrap();
+                    assert!(call.await.unwrap().ok().ends_with("sent"));
+                }
+                "revoked" => {
+                    world.control(Some(name), Control::Revoke).await.unwrap();
+                    settle().await;
+                    assert!(call.is_finished());
+                    assert_has(&call.await.unwrap().text, &["revoked"]);
+                }
+                _ => assert_has(&call.await.unwrap().refused(Rule::Limit), &["memory"]),
+            }
+        }
+        assert_eq!(world.outside.sent.borrow().len(), 1);
     });
 }
 

@@ -45,7 +45,7 @@ pub struct World {
 /// Everything that outlives a boot.
 #[derive(Default)]
 pub struct Elsewhere {
-    groups: RefCell<Vec<Group>>,
+    pub groups: RefCell<Vec<Group>>,
     /// The broker's time.
     pub time: Cell<u64>,
     pub broker_stopped: Cell<bool>,

@@ -33,7 +33,8 @@ struct Tally {
 
 #[test]
 fn soak() {
-    let setting = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    let setting =
+        |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let seconds = setting("ANCHORITE_SOAK_SECONDS").unwrap_or(3);
     let seed = setting("ANCHORITE_SOAK_SEED").unwrap_or(1);
     let is_long = seconds >= 60;

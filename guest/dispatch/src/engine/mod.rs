@@ -34,7 +34,7 @@ pub struct Dispatcher {
     code: Vec<Body>,
     gate: RefCell<Gate>,
     pub journal: Rc<Journal>,
-    memory: Rc<Pool>,
+    pub memory: Rc<Pool>,
     outside: Box<dyn Outside>,
     /// A principal has acted, perhaps on something that a call waits for.
     acted: Notify,

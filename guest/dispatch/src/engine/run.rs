@@ -21,8 +21,9 @@ use crate::gate::{CallId, Ended, Form, Gate, Outbound, Ruling, Started, Stop};
 use crate::refusal::Refusal;
 use crate::rules::STATUS_TOOL;
 
-/// How long a call waits for memory.
+/// How long a call waits for memory to start, and to go on once it has.
 const MEMORY_WAIT: Duration = Duration::from_secs(30);
+const TURN_WAIT: Duration = Duration::from_secs(300);
 
 /// A call that the gate knows of. If it is dropped before it ends, it is logged as cancelled.
 pub struct Running {
@@ -151,9 +152,7 @@ impl Running {
             }
             self.rest(0);
             yield_now().await;
-            self.await_resumption().await;
-            self.resume().await;
-            self.decide(|gate| gate.check_active(self.id))?;
+            self.resume().await?;
             // The cell's other calls may have used up its budget meanwhile.
             self.dispatcher.gate.borrow_mut().burn(self.id, run.fuel_used())?;
         }
@@ -248,9 +247,12 @@ impl Running {
         journal.durable(journal.ticket()).await?;
         waiting(intent);
         self.await_person(|gate| gate.is_settled(intent)).await;
-        self.await_resumption().await;
-        self.resume().await;
+        let resumed = self.resume().await;
         journal.room().await?;
+        // In any other cell the gate refuses the effect, and logs that.
+        if self.is_active() {
+            resumed?;
+        }
         Ok(self.decide(|gate| gate.resolve(intent))?)
     }
 
@@ -305,24 +307,39 @@ impl Running {
         self.lease.iter().for_each(|lease| lease.rest(held));
     }
 
-    /// Waits until the call again has all the memory that it can need.
-    async fn resume(&self) {
-        if let Some(lease) = &self.lease {
-            lease.resume().await;
+    /// Waits until the cell is active and the call again has all the memory that it can need.
+    async fn resume(&self) -> Result<(), Refusal> {
+        let Dispatcher { runtime, acted, .. } = &*self.dispatcher;
+        let starved =
+            || Refusal::new(Rule::Limit, "other calls kept the memory that it needs to go on");
+        loop {
+            self.pass_pause().await?;
+            let Some(lease) = &self.lease else { return Ok(()) };
+            let stopped = async {
+                while self.is_active() {
+                    acted.notified().await;
+                }
+            };
+            let turn = within(&**runtime, TURN_WAIT, until(stopped, lease.resume()));
+            if turn.await.ok_or_else(starved)?.is_some() && self.is_active() {
+                return self.decide(|gate| gate.check_active(self.id));
+            }
+            self.rest(0);
         }
+    }
+
+    fn is_active(&self) -> bool {
+        let gate = self.dispatcher.gate();
+        gate.cell(gate.cell_of_call(self.id)).is_some_and(|cell| cell.status == Status::Active)
     }
 
     /// Waits while the cell is paused, and fails unless it is then active.
     async fn pass_pause(&self) -> Result<(), Refusal> {
-        self.await_resumption().await;
-        self.decide(|gate| gate.check_active(self.id))
-    }
-
-    async fn await_resumption(&self) {
         self.await_person(|gate| {
             gate.cell(gate.cell_of_call(self.id)).is_none_or(|cell| cell.status != Status::Paused)
         })
         .await;
+        self.decide(|gate| gate.check_active(self.id))
     }
 
     /// Waits, for as long as an approval may, until principals have made `done` true.
