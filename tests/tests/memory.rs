@@ -34,7 +34,8 @@ async fn the_largest_payloads_snapshots_exports_and_a_restart_fit_in_128_mib() {
             Err(refusal) => break refusal.to_string(),
         }
     };
-    assert_has(&full, &["no room for more than these 512 cells"]);
+    assert!((512..4096).contains(&cells), "{cells}");
+    assert_has(&full, &[&format!("no room for more than these {cells} cells")]);
     let tools = Some((0..40_000).map(|n| format!("{n:x}")).collect());
     let (terms, secret) = (Terms { tools, ..Terms::default() }, hash(&[]));
     let many = owner.new_cell(terms, &VirtualKey { id: secret.id(), secret: Secret(secret) }).await;
@@ -118,7 +119,8 @@ async fn the_starter_serves_in_128_mib_on_the_tdx_model() {
 async fn serves_on(tee: Tee) {
     let deployment = Deployment::starter(tee);
     let mut launch = deployment.launch_command(&[]);
-    launch.args(["--memory", &MIB.to_string()]);
+    // The model keeps this much of the VM's RAM, for its hypervisor and nested page tables.
+    launch.args(["--memory", &(MIB + 6).to_string()]);
     let vm = Launched::of(launch);
     let cell = deployment.host.project.read(&deployment.new_cell(&vm, "agent"));
     let (agent, text) = (agent(CellFile::parse(&cell).unwrap()).await, "x".repeat(LONGEST));

@@ -2,6 +2,8 @@
 
 use crate::{Error, Response};
 
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
 pub struct Events {
     /// The largest event.
     limit: usize,
@@ -10,11 +12,13 @@ pub struct Events {
     /// Where in `buffer` the line starts.
     line: usize,
     after_return: bool,
+    /// Whether the first line has ended.
+    begun: bool,
 }
 
 impl Events {
     pub fn new(limit: usize) -> Self {
-        Self { limit, buffer: Vec::new(), line: 0, after_return: false }
+        Self { limit, buffer: Vec::new(), line: 0, after_return: false, begun: false }
     }
 
     pub fn are_in(response: &Response<'_>) -> bool {
@@ -53,15 +57,22 @@ impl Events {
     }
 
     fn end_line(&mut self) -> Option<Vec<u8>> {
+        if !std::mem::replace(&mut self.begun, true) && self.buffer.starts_with(BOM) {
+            self.buffer.drain(..BOM.len());
+        }
         let line = &self.buffer[self.line..];
         if line.is_empty() {
             self.line = 0;
             self.buffer.pop();
             return Some(std::mem::take(&mut self.buffer)).filter(|data| !data.is_empty());
         }
-        match [&b"data: "[..], b"data:"].iter().find(|field| line.starts_with(field)) {
+        let value = match line {
+            b"data" => Some(&[][..]),
+            _ => line.strip_prefix(b"data: ").or(line.strip_prefix(b"data:")),
+        };
+        match value.map(|value| line.len() - value.len()) {
             Some(field) => {
-                self.buffer.drain(self.line..self.line + field.len());
+                self.buffer.drain(self.line..self.line + field);
                 self.buffer.push(b'\n');
                 self.line = self.buffer.len();
             }
@@ -86,6 +97,13 @@ mod tests {
                 assert_eq!(whole, [&b"one"[..], b"two\n three"], "{ending:?} {size}");
             }
         }
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_skipped_and_a_bare_field_is_an_empty_line() {
+        let mut whole = Vec::new();
+        Events::new(32).feed("\u{feff}data: a\ndata\ndata: b\n\n".as_bytes(), &mut whole).unwrap();
+        assert_eq!(whole, [b"a\n\nb"]);
     }
 
     #[test]

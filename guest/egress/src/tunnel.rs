@@ -44,10 +44,32 @@ impl Proxy {
             head.push(stream.read_u8().await?);
         }
         // The proxy's own words would be the host's text in an agent's context.
-        match head.get(8..12) {
-            Some(b" 200") => Ok(()),
-            Some(b" 403") => Err(io::Error::other("the host's proxy does not allow it")),
+        let has_status = |status: &[u8]| {
+            matches!(head.get(..9), Some(b"HTTP/1.0 " | b"HTTP/1.1 "))
+                && head.get(9..12) == Some(status)
+                && matches!(head.get(12), Some(b' ' | b'\r'))
+        };
+        match head.ends_with(b"\r\n\r\n") {
+            true if has_status(b"200") => Ok(()),
+            true if has_status(b"403") => {
+                Err(io::Error::other("the host's proxy does not allow it"))
+            }
             _ => Err(io::Error::other("the host's proxy could not connect to it")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_whole_answer_with_status_200_opens_a_tunnel() {
+        let opens = async |answer: &str| Proxy::read_answer(&mut answer.as_bytes()).await.is_ok();
+        assert!(opens("HTTP/1.1 200 OK\r\n\r\n").await);
+        let endless = format!("HTTP/1.1 200 {}", "a".repeat(HEAD_BYTES));
+        for answer in ["HTTP/1.1 2000 OK\r\n\r\n", "SMTP/1.1 200 OK\r\n\r\n", &endless] {
+            assert!(!opens(answer).await, "{answer}");
         }
     }
 }

@@ -48,8 +48,9 @@ pub struct Connection {
     phase: Cell<Phase>,
     /// Sweeps since the phase began, or for a stranger since it connected.
     sweeps: Cell<u32>,
-    /// The uptime at which it was accepted.
-    since: Duration,
+    /// The uptime until which a stranger who has been answered keeps its place.
+    safe_until: Cell<Duration>,
+    has_asked: Cell<bool>,
     close: Notify,
 }
 
@@ -126,7 +127,7 @@ impl Connections {
             (counts[&holder(other)], idle, crowd, other.sweeps.get(), Reverse(*id))
         };
         let Some((&id, victim)) = all.iter().max_by_key(rank) else { return Ok(()) };
-        let grace = (victim.since + GRACE).saturating_sub(now);
+        let grace = victim.safe_until.get().saturating_sub(now);
         if !victim.known.get() && victim.stage.get() > Stage::Silent && !grace.is_zero() {
             return Err(grace);
         }
@@ -156,7 +157,8 @@ pub async fn accept_all(gateway: Rc<Gateway>) {
             // Another may leave by itself meanwhile.
             machine.sleep(grace.min(GRACE / 20)).await;
         }
-        let connection = Rc::new(Connection { since: machine.uptime(), ..Connection::default() });
+        let connection = Rc::new(Connection::default());
+        connection.safe_until.set(machine.uptime() + GRACE);
         gateway.connections.0.borrow_mut().insert(id, connection.clone());
         let gateway = gateway.clone();
         machine.spawn(Box::pin(async move {
@@ -187,9 +189,17 @@ async fn serve(gateway: &Rc<Gateway>, connection: &Rc<Connection>, stream: Box<d
     let Ok((stream, session)) = gateway.acceptor.accept(watched).await else { return };
     connection.exporter.set(session.exporter);
     let service = hyper::service::service_fn(|request| async move {
+        // However long its first answer queues behind a crowd's, it has time to act on it.
+        let is_first = !connection.has_asked.replace(true);
+        if is_first {
+            connection.safe_until.set(Duration::MAX);
+        }
         let response = routes::respond(gateway, connection, request).await;
         if !connection.known.get() && !response.status().is_success() {
             take_turn(gateway).await;
+        }
+        if is_first {
+            connection.safe_until.set(gateway.machine.uptime() + GRACE);
         }
         Ok::<_, Infallible>(response)
     });

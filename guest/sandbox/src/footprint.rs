@@ -129,7 +129,7 @@ impl Reservation {
 
 const PAGE_BYTES: u64 = 1 << 16;
 // Upper bounds on the sizes of wasmi's private types, which the reservation tests check.
-const FRAME_BYTES: usize = 24;
+const FRAME_BYTES: usize = 32;
 const ELEMENT_BYTES: usize = 4;
 const ENTITY_BYTES: usize = 256;
 /// The store, standard error, the random generator and a failure's text.

@@ -51,6 +51,8 @@ pub const TARGETS: &[Target] = &[
 
 /// The key under which the stored snapshot is sealed.
 const STATE_KEY: Hex<32> = Hex([7; 32]);
+/// The key of the stored snapshot.
+const SNAPSHOT_KEY: Hex<32> = Hex([1; 32]);
 
 static EXPORTS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let narrow = Query { from: 2, tool: Some("echo".into()), ..Query::default() };
@@ -189,7 +191,7 @@ pub fn groups() -> Vec<Group> {
 /// Likewise for a snapshot, and one that loads is whole.
 fn snapshot(input: &[u8]) -> Option<()> {
     fn load((snapshot, parts): (Snapshot, Vec<Part>)) -> Option<(Vec<Vec<u8>>, bool)> {
-        let mut loader = Loader::new(&Secret(STATE_KEY), snapshot).ok()?;
+        let mut loader = Loader::new(&Secret(SNAPSHOT_KEY), snapshot).ok()?;
         let (mut state, mut changes) = (State::default(), Vec::new());
         let mut replay = |entry: Entry<'_>| {
             let (Entry::Change(change) | Entry::Record(change)) = entry;
@@ -197,7 +199,7 @@ fn snapshot(input: &[u8]) -> Option<()> {
             state.replay(change)
         };
         let is_read = parts.into_iter().all(|part| loader.read(part, &mut replay).is_ok());
-        Some((changes, is_read && loader.finish(Secret(STATE_KEY)).is_ok()))
+        Some((changes, is_read && loader.finish(Secret(SNAPSHOT_KEY)).is_ok()))
     }
 
     static TRUE: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| load(stored_snapshot()).unwrap().0);

@@ -74,6 +74,7 @@ accepts = "PUBLIC"
 returns = "PUBLIC"
 url = "https://10.0.0.1/v1"
 model = "m"
+calls = "allow"
 
 [vault]
 url = "https://vault.example"

@@ -5,11 +5,13 @@ use anchorite_dispatch::admission::admit;
 use anchorite_dispatch::engine::Reply;
 use anchorite_dispatch::engine::bounds::{SCRATCH_BYTES, ample_for_calls, largest_call};
 use anchorite_tests::assert_has;
+use anchorite_wire::effect::Capability;
+use anchorite_wire::manifest::Level;
 use anchorite_wire::owner::Control;
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 
-use crate::policy::{APPROVER, policy};
+use crate::policy::{APPROVER, manifest, policy, signed};
 use crate::world::{Expect as _, settle, test_in};
 
 #[test]
@@ -33,8 +35,11 @@ fn calls_that_grow_take_turns_and_allocate_no_more_than_their_pool() {
 
 #[test]
 fn sixteen_calls_that_wait_for_a_person_leave_their_cell_room_for_more() {
-    let mut policy = policy();
-    policy.tools.truncate(1);
+    let (mut policy, mut puppet) = (policy(), manifest("puppet"));
+    for nesting in [Capability::Invoke, Capability::Spawn] {
+        puppet.capabilities.insert(nesting, Default::default());
+    }
+    policy.tools = vec![signed(puppet, Level::Declared)];
     let admitted = admit(&policy).unwrap();
     assert!(ample_for_calls(&admitted) < 8 * largest_call(&admitted));
     test_in(policy, ample_for_calls(&admitted), async |world| {

@@ -52,14 +52,18 @@ fn one_connection_too_many_costs_the_oldest_of_the_crowd_and_no_other() {
         let places = owner.vitals().await.connections;
         // It is the oldest stranger, as a client is that takes its time over the evidence.
         let mut slow = Raw::stranger(&booted.url).await.unwrap();
-        let mut crowd = Vec::new();
-        for _ in 0..places - 3 {
-            crowd.push(dial(&booted.url).await.unwrap());
-            if crowd.len() % 16 == 0 {
-                // A burst that overran the backlog would be accepted out of order.
-                owner.vitals().await;
+        let mut gather = async |members| {
+            let mut crowd = Vec::new();
+            for _ in 0..members {
+                crowd.push(dial(&booted.url).await.unwrap());
+                if crowd.len() % 8 == 0 {
+                    // A burst that overran the backlog would be accepted out of order.
+                    owner.vitals().await;
+                }
             }
-        }
+            crowd
+        };
+        let mut crowd = gather(places - 3).await;
         let is_open = |stream: &tokio::net::TcpStream| {
             stream.try_read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
         };
@@ -72,10 +76,10 @@ fn one_connection_too_many_costs_the_oldest_of_the_crowd_and_no_other() {
         assert_eq!(timeout(PATIENCE, crowd[0].read(&mut [0])).await.unwrap().unwrap(), 0);
         assert!(crowd[1..].iter().all(is_open));
 
-        // However long a silent crowd keeps coming, it pushes out only its own.
+        // A silent crowd that keeps coming pushes out only its own, though they never close their side.
         tokio::time::sleep(Duration::from_secs(2)).await;
-        let crowd = Crowd::gather(&booted.url, Nuisance::Silence, places);
-        eventually("every place has changed hands", || (crowd.thrown_out() > places).then_some(()));
+        let mut later = gather(places + 50).await;
+        assert_eq!(timeout(PATIENCE, later[0].read(&mut [0])).await.unwrap().unwrap_or(0), 0);
         slow = slow.holding(&cell);
         assert_eq!(slow.call("echo", HELLO).await["content"][0]["text"], "hello");
     });

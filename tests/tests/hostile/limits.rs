@@ -90,8 +90,8 @@ fn a_full_collection_a_full_queue_of_approvals_and_a_full_table_of_cells_refuse_
     block_on(async {
         let mut raw = Raw::for_cell(&cell).await;
         let mut act = async |text: &str| raw.call("puppet", &script(text)).await;
-        // Each object takes 192 bytes besides its key and value.
-        let room = MIB - 2 * (192 + 1) - "kept".len();
+        // The collection takes 1 KiB, and each object 192 bytes besides its key and value.
+        let room = MIB - 1024 - 2 * (192 + 1) - "kept".len();
         output(act("put notes a kept").await);
         failed(
             &act(&format!("put notes b @{}", room + 1)).await,

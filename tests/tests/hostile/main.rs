@@ -14,10 +14,12 @@ use anchorite_wire::owner::{Control, Request, Terms};
 /// The starter project, with a small `notes` and a puppet that soon runs out of `fuel` and memory.
 fn project(fuel: u64) -> Project {
     let project = Project::starter();
-    project.write("anchorite.toml", project.read("anchorite.toml").replace("size_mib = 4", ""));
-    project.edit("anchorite.toml", "[collections.notes]", "[collections.notes]\nsize_mib = 1");
+    project.edit("anchorite.toml", "size_mib = 4", "");
+    project.edit("anchorite.toml", "size_mib = 3", "size_mib = 1");
     project.add_puppet(&["fs.read=notes", "fs.write.rev=notes", "fs.write.irrev=notes"]);
-    project.append("tools/puppet.toml", &format!("[limits]\nfuel = {fuel}\nmemory_mib = 3"));
+    let manifest = project.read("tools/puppet.toml");
+    let head = manifest.split("[limits]").next().unwrap();
+    project.write("tools/puppet.toml", format!("{head}[limits]\nfuel = {fuel}\nmemory_mib = 3"));
     project.anchorite(&["tool", "sign", "puppet"]).ok();
     project
 }

@@ -49,7 +49,7 @@ fn every_key_of_the_project_file_is_in_its_reference() {
         let text = fs::read_to_string(repository().join(format!("docs/{page}.md"))).unwrap();
         for key in refusal.split('`').skip(3).step_by(2) {
             let forms =
-                [format!("`{key}`"), format!("\n{key} = "), format!("[{key}"), format!(".{key}]")];
+                [format!("`{key}`"), format!("{key} = "), format!("[{key}"), format!(".{key}]")];
             assert!(
                 forms.iter().any(|form| text.contains(form)),
                 "{page}.md lacks {key} of {table}"

@@ -115,6 +115,7 @@ fn a_link_in_a_project_does_not_make_build_delete_other_files() {
     let store =
         std::path::Path::new(text(&project.json(&["build"]), "layout")).join("blobs/sha256");
     fs::remove_dir_all(&store).unwrap();
+    fs::create_dir(project.root.join("home")).unwrap();
     project.write("home/id_ed25519", "precious");
     std::os::unix::fs::symlink(project.root.join("home"), store).unwrap();
     project.json(&["build"]);

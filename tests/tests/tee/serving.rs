@@ -46,9 +46,11 @@ fn the_guest_boots_attests_and_serves_mcp_calls(tee: Tee) {
     let mut python = Command::new(python_tool("python"));
     python.arg(repository().join("tests/python/client.py")).env("NO_PROXY", "*");
     python.args(["auto", proxy.next_json()["url"].as_str().unwrap()]);
-    let seen: Value = serde_json::from_str(&Ran::of(python, b"").ok()).unwrap();
-    assert_eq!(seen["results"][0]["text"], "naïve \"quotes\"\n🦀");
-    assert!(seen["results"][0]["meta"]["anchorite/receipt"]["signature"].is_string());
+    let text = "naïve \"quotes\"\n🦀";
+    let calls = serde_json::json!([{ "name": "echo", "arguments": { "text": text } }]).to_string();
+    let seen: Value = serde_json::from_str(&Ran::of(python, calls.as_bytes()).ok()).unwrap();
+    assert_eq!(seen["results"][0]["content"][0]["text"], text);
+    assert!(seen["results"][0]["_meta"]["anchorite/receipt"]["signature"].is_string());
 
     // The host sees frames, and nothing that is in them.
     let (secret, mac) = ("for the guest's eyes only", [0x52, 0x54, 0, 0x12, 0x34, 0x56]);

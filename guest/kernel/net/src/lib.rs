@@ -193,10 +193,14 @@ impl<L: Link> Stack<L> {
     /// Frees the place of the connection that has been longest without a holder.
     fn evict(&mut self, now: Instant) -> Option<()> {
         let unheld = self.table.iter().filter_map(|(index, connection)| match connection.phase {
-            Phase::Opening(since) | Phase::Closing(since) => Some((since, index)),
+            // Otherwise peers that never close their side would keep newcomers out.
+            Phase::Closing(since) if connection.has_said_all() => Some((since, index)),
+            Phase::Opening(since) | Phase::Closing(since) => {
+                (since + LINGER_WHEN_FULL <= now).then_some((since, index))
+            }
             Phase::Held => None,
         });
-        let (_, index) = unheld.min().filter(|&(since, _)| since + LINGER_WHEN_FULL <= now)?;
+        let (_, index) = unheld.min()?;
         self.table.get(index).socket().abort();
         self.send_segments(now, index);
         self.table.remove(index);

@@ -55,6 +55,11 @@ impl Connection {
     pub fn socket(&mut self) -> &mut Socket<'static> {
         self.set.get_mut(self.handle)
     }
+
+    /// Whether the peer has acknowledged all that we sent, and our close.
+    pub fn has_said_all(&self) -> bool {
+        self.set.get::<Socket>(self.handle).state() == smoltcp::socket::tcp::State::FinWait2
+    }
 }
 
 #[derive(Default)]

@@ -93,6 +93,17 @@ fn a_peer_that_never_closes_is_reaped() {
 }
 
 #[test]
+fn peers_that_never_close_give_way_at_once() {
+    let mut pair = Pair::new();
+    for _ in 0..3 * (PLACES - OUTGOING_PLACES) {
+        let (_client, server) = pair.connect();
+        pair.server.close(pair.now, server);
+        pair.run(SECOND / 50);
+    }
+    assert_eq!(pair.server.vacancies(), OUTGOING_PLACES);
+}
+
+#[test]
 fn abandoned_handshakes_give_way_to_a_real_client() {
     let mut pair = Pair::new();
     let (_client, _server) = pair.connect();
