@@ -100,15 +100,13 @@ const SPACE: &str = r"\t-\r\x{FEFF}\p{Zs}\x{2028}\x{2029}";
 /// Rewrites what ECMAScript and the `regex` crates both accept but read differently.
 fn translate(source: &str) -> Result<String, String> {
     let mut out = String::new();
-    // Where the open class's members start in `out`.
-    let mut class = None;
     let mut chars = source.chars();
     while let Some(c) = chars.next() {
         let rest = chars.as_str();
-        match (c, class) {
-            ('\\', _) => out += &escape(&mut chars, class.is_some())?,
-            ('.', None) => out += r"[^\n\r\x{2028}\x{2029}]",
-            ('(', None) if rest.starts_with('?') && !rest.starts_with("?:") => {
+        match c {
+            '\\' => out += &escape(&mut chars, false)?,
+            '.' => out += r"[^\n\r\x{2028}\x{2029}]",
+            '(' if rest.starts_with('?') && !rest.starts_with("?:") => {
                 if ["?=", "?!", "?<=", "?<!"].iter().any(|look| rest.starts_with(look)) {
                     return Err("has look-around, which is supported only straight after ^".into());
                 } else if !rest.starts_with("?<") && !rest.starts_with("?P<") {
@@ -116,33 +114,46 @@ fn translate(source: &str) -> Result<String, String> {
                 }
                 out.push(c);
             }
-            ('[', None) => {
-                let negated = rest.starts_with('^') && chars.next().is_some();
-                let empty = chars.as_str().starts_with(']');
-                out += if negated != empty { "[^" } else { "[" };
-                out += if empty { ANYTHING } else { "" };
-                class = Some(out.len());
-            }
-            (']', Some(_)) => {
-                out.push(c);
-                class = None;
-            }
-            ('[' | '&' | '~', Some(_)) => out.extend(['\\', c]),
-            ('-', Some(start)) => {
-                let sets = [r"\d", r"\D", r"\w", r"\W", r"\s", r"\S"];
-                let literal = out.len() == start
-                    || out.ends_with('-')
-                    || sets.iter().any(|set| rest.starts_with(set));
-                out += if literal { r"\x2d" } else { "-" };
-            }
+            '[' => out += &class(&mut chars)?,
             _ => out.push(c),
         }
     }
     Ok(out)
 }
 
+/// The rest of a class. Each member is spelt so that it cannot be read as an operator.
+fn class(chars: &mut std::str::Chars) -> Result<String, String> {
+    // With whether it is one character, and so can bound a range.
+    let member = |chars: &mut std::str::Chars| match chars.next().ok_or("has an unclosed [")? {
+        '\\' => {
+            let is_set = chars.as_str().starts_with(['d', 'D', 'w', 'W', 's', 'S', 'p', 'P']);
+            Ok::<_, String>((escape(chars, true)?, !is_set))
+        }
+        c => Ok((code(c.into()), true)),
+    };
+    let negated = chars.as_str().starts_with('^') && chars.next().is_some();
+    let empty = chars.as_str().starts_with(']');
+    let mut out = String::from(if negated != empty { "[^" } else { "[" });
+    out += if empty { ANYTHING } else { "" };
+    while !chars.as_str().starts_with(']') {
+        let (first, from_one) = member(chars)?;
+        out += &first;
+        if chars.as_str().starts_with('-') && !chars.as_str().starts_with("-]") {
+            chars.next();
+            let (last, to_one) = member(chars)?;
+            out += if from_one && to_one { "-" } else { r"\x2d" };
+            out += &last;
+        }
+    }
+    out.extend(chars.next());
+    Ok(out)
+}
+
+fn code(code: u32) -> String {
+    format!(r"\x{{{code:x}}}")
+}
+
 fn escape(chars: &mut std::str::Chars, in_class: bool) -> Result<String, String> {
-    let code = |code: u32| format!(r"\x{{{code:x}}}");
     let c = chars.next().ok_or("ends with a backslash")?;
     Ok(match c {
         'd' => "[0-9]".into(),
@@ -158,7 +169,17 @@ fn escape(chars: &mut std::str::Chars, in_class: bool) -> Result<String, String>
             Some(letter) if letter.is_ascii_alphabetic() => code(u32::from(letter) % 32),
             _ => return Err(r"has \c without a letter".into()),
         },
-        'f' | 'n' | 'r' | 't' | 'v' | 'x' | 'u' | 'p' | 'P' => format!(r"\{c}"),
+        'f' | 'n' | 'r' | 't' | 'v' => format!(r"\{c}"),
+        'x' | 'u' | 'p' | 'P' => {
+            let rest = chars.as_str();
+            let length = match c {
+                _ if rest.starts_with('{') => 1 + rest.chars().take_while(|c| *c != '}').count(),
+                'x' => 2,
+                'u' => 4,
+                _ => 1,
+            };
+            format!(r"\{c}{}", String::from_iter(chars.take(length)))
+        }
         '1'..='9' | 'k' => return Err("has a back-reference, which is not supported".into()),
         _ if c.is_ascii_alphanumeric() => return Err(format!(r"has the unknown escape \{c}")),
         _ => code(c.into()),

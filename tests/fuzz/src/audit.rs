@@ -165,7 +165,10 @@ fn stored_receipt() -> Vec<u8> {
 fn log(input: &[u8]) -> Option<()> {
     fn entries(groups: Vec<Group>) -> (Vec<Vec<u8>>, bool) {
         let (mut reader, mut entries) = (Reader::new(Secret(STATE_KEY)), Vec::new());
-        let mut keep = |entry: Entry<'_>| Ok(entries.push(encode(&entry)));
+        let mut keep = |entry: Entry<'_>| {
+            entries.push(encode(&entry));
+            Ok(())
+        };
         let is_read = groups.into_iter().all(|group| reader.read(group, &mut keep).is_ok());
         (entries, is_read)
     }

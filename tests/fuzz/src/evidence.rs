@@ -194,7 +194,7 @@ fn saved_file(input: &[u8]) -> Option<()> {
         saved::event_log(input).is_ok(),
         text(input).is_some_and(|text| saved::time(text).is_ok()),
     ];
-    readers.iter().filter_map(check).last().or(others.contains(&true).then_some(()))
+    readers.iter().filter_map(check).max().or(others.contains(&true).then_some(()))
 }
 
 fn saved_files() -> Vec<Vec<u8>> {

@@ -18,7 +18,7 @@ pub const TARGETS: &[Target] = &[
 fn body(input: &[u8]) -> Option<()> {
     match Body::parse(input).ok()? {
         Body::One(text) => message(text),
-        Body::Batch(all) => all.iter().filter_map(|it| message(it.get())).last(),
+        Body::Batch(all) => all.iter().filter_map(|it| message(it.get())).max(),
     }
 }
 

@@ -141,7 +141,8 @@ fn cable(input: &[u8]) -> Option<()> {
                 let it = DhcpRepr::parse(&packet).unwrap();
                 (it.transaction_id, it.client_hardware_address, it.your_ip, it.router)
             });
-            answered = Some(assert_eq!(reply, (asked.0, asked.1, GUEST_ADDRESS, None)));
+            assert_eq!(reply, (asked.0, asked.1, GUEST_ADDRESS, None));
+            answered = Some(());
         }
     }
     answered

@@ -48,7 +48,7 @@ fn banner(input: &[u8]) -> Option<()> {
         assert!(scheme.top().dominates(label?));
         Some(())
     };
-    SCHEMES.with(|schemes| schemes.iter().filter_map(check).last())
+    SCHEMES.with(|schemes| schemes.iter().filter_map(check).max())
 }
 
 fn banners() -> Vec<Vec<u8>> {
@@ -67,7 +67,8 @@ fn owner(input: &[u8]) -> Option<()> {
     let (mut gate, mut served) = (boot(State::default()), None);
     for (request, id) in sequence::<Request>(input).zip(0..16) {
         if let Ok(reply) = gate.serve(&key, request, Hex([id; 8])) {
-            served = Some(drop(round_trip::<Reply>(&encode(&reply)).unwrap()));
+            round_trip::<Reply>(&encode(&reply)).unwrap();
+            served = Some(());
         }
     }
     let mut state = State::default();
