@@ -201,6 +201,15 @@ fn a_boot_file_with_bytes_outside_its_sections_is_refused() {
     assert!(matches!(expect(&Launch::Tdx {}, &firmware(0), &longer), Err(PredictError::BootFile)));
 }
 
+#[test]
+fn a_boot_file_with_headers_that_loaders_read_differently_is_refused() {
+    let (mut few_entries, mut short_headers) = (boot_file(1), boot_file(1));
+    put(&mut few_entries, 88 + 108, &[0]);
+    put(&mut short_headers, 88 + 60, &words(&[64]));
+    put(&mut short_headers, 88 + 240 + 16, &words(&[960, 64]));
+    assert!(authenticode(&few_entries).is_err() && authenticode(&short_headers).is_err());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, cases: 64, ..Default::default() })]
 

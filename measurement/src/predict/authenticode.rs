@@ -44,8 +44,15 @@ fn hashed_parts(file: &[u8], length: usize) -> Option<[&[u8]; 3]> {
         return None;
     }
 
-    let mut end = size_at(optional, 60)?;
-    for section in table.as_chunks::<40>().0.get(..u16_at(coff, 2)?.into())? {
+    let (mut end, sections) = (size_at(optional, 60)?, usize::from(u16_at(coff, 2)?));
+    // Loaders differ on headers that lack the entry for certificates, or that run into a section.
+    if size_at(optional, 108)? <= CERTIFICATE_DIRECTORY
+        || optional.len() < 112 + 8 * (CERTIFICATE_DIRECTORY + 1)
+        || end < file.len() - table.len() + 40 * sections
+    {
+        return None;
+    }
+    for section in table.as_chunks::<40>().0.get(..sections)? {
         let (size, offset) = (size_at(section, 16)?, size_at(section, 20)?);
         if size != 0 && offset != end {
             return None;
@@ -58,9 +65,6 @@ fn hashed_parts(file: &[u8], length: usize) -> Option<[&[u8]; 3]> {
 
     let (before_checksum, rest) = file.split_at_checked(signature.checked_add(24 + 64)?)?;
     let rest = rest.get(4..)?;
-    if size_at(optional, 108)? <= CERTIFICATE_DIRECTORY {
-        return Some([before_checksum, rest, &[]]);
-    }
     let (before_entry, rest) = rest.split_at_checked(112 + 8 * CERTIFICATE_DIRECTORY - 68)?;
     Some([before_checksum, before_entry, rest.strip_prefix(&[0; 8])?])
 }

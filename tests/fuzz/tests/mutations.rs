@@ -1,6 +1,8 @@
-//! Runs every target on its seeds, and on mutations of them that a fixed seed chooses.
+//! Runs every target on its seeds and past findings, and on mutations of them that a fixed seed chooses.
 
+use std::fs;
 use std::panic::catch_unwind;
+use std::path::Path;
 
 use anchorite_fuzz::{Target, targets};
 use fastrand::Rng;
@@ -27,6 +29,10 @@ fn exercise(target: &Target) -> Result<(), String> {
     // Seeds that the parser no longer takes would leave the properties unchecked.
     if !taken.contains(&true) {
         return Err("it takes none of its seeds".into());
+    }
+    let findings = Path::new(env!("CARGO_MANIFEST_DIR")).join("findings").join(target.name);
+    for finding in fs::read_dir(findings).into_iter().flatten() {
+        is_taken(&fs::read(finding.unwrap().path()).unwrap())?;
     }
     let (words, mut rng) = (Vec::from_iter(target.dictionary(&seeds)), Rng::with_seed(1));
     let rounds = if std::env::var_os("ANCHORITE_FULL").is_some() { 2000 } else { 40 };

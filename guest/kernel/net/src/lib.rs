@@ -130,6 +130,7 @@ impl<L: Link> Stack<L> {
                 self.wake_at = now;
                 None
             }
+            Frame::FromNobody => return,
             Frame::Other => None,
         };
         let mut port = Port { link: &mut self.link, frame: Some(frame) };
@@ -286,9 +287,14 @@ impl<L: Link> Stack<L> {
 }
 
 enum Frame {
-    Tcp { key: Key, opens: bool },
+    Tcp {
+        key: Key,
+        opens: bool,
+    },
     Udp,
     Arp,
+    /// smoltcp would take a lease from 0.0.0.0, and panic when it came to renew it.
+    FromNobody,
     Other,
 }
 
@@ -302,6 +308,9 @@ fn classify(frame: &[u8], ours: Option<Ipv4Addr>) -> Frame {
         }
         let ip = Ipv4Packet::new_checked(frame.payload()).ok()?;
         match (frame.ethertype(), ip.next_header()) {
+            (EthernetProtocol::Ipv4, _) if ip.src_addr().is_unspecified() => {
+                Some(Frame::FromNobody)
+            }
             (EthernetProtocol::Ipv4, IpProtocol::Udp) => Some(Frame::Udp),
             (EthernetProtocol::Ipv4, IpProtocol::Tcp) if Some(ip.dst_addr()) == ours => {
                 let tcp = TcpPacket::new_checked(ip.payload()).ok()?;
