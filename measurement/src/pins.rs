@@ -186,6 +186,13 @@ impl Pins {
         self
     }
 
+    /// The reverse, so that platforms which someone then names are the only ones.
+    pub fn without_default_minimum(self) -> Self {
+        let mut bare = self.clone();
+        bare.hardware.minimum_tcb.clear();
+        if bare.clone().with_default_minimum() == self { bare } else { self }
+    }
+
     /// Also accepts the releases of `newer`, for a rolling upgrade.
     pub fn merged(mut self, newer: Self) -> Result<Self, PinsError> {
         if self.tee != newer.tee {

@@ -105,7 +105,7 @@ impl Connections {
     ///
     /// Whoever has the most loses one, so that nobody can crowd another out. Strangers count as one, and
     /// double once they are many. Among equals an idle one goes first, or one at the strangers' most
-    /// crowded stage, and then the oldest.
+    /// crowded stage that has had its time, and then the oldest.
     fn make_room(&self, places: usize, now: Duration) -> Result<(), Duration> {
         let mut all = self.0.borrow_mut();
         if all.len() < places {
@@ -124,7 +124,8 @@ impl Connections {
             let known = other.known.get();
             let idle = known && other.phase.get() == Phase::Idle && other.unsent.get() == 0;
             let crowd = if known { 0 } else { stages[other.stage.get() as usize] };
-            (counts[&holder(other)], idle, crowd, other.sweeps.get(), Reverse(*id))
+            let has_had_time = !known && other.safe_until.get() <= now;
+            (counts[&holder(other)], idle, crowd, has_had_time, other.sweeps.get(), Reverse(*id))
         };
         let Some((&id, victim)) = all.iter().max_by_key(rank) else { return Ok(()) };
         let grace = victim.safe_until.get().saturating_sub(now);

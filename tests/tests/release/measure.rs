@@ -115,6 +115,7 @@ fn new_pins_refuse_old_snp_firmware_unless_told_otherwise() {
     assert_eq!((minimums(""), minimums("--add-to all.json")), (all.clone(), all));
     let genoa = json!({ "Genoa": { "snp": 27, "microcode": 88 } });
     assert_eq!(minimums("--min-tcb Genoa:microcode=88"), genoa);
+    assert_eq!(minimums("--min-tcb Genoa:microcode=88 --add-to all.json"), genoa);
     let old = json!({ "Milan": { "snp": 8 } });
     assert_eq!(minimums("--min-tcb Milan:snp=8 --add-to old.json"), old);
     assert_eq!(minimums("--add-to old.json"), old);

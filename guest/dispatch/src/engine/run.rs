@@ -249,11 +249,7 @@ impl Running {
         self.await_person(|gate| gate.is_settled(intent)).await;
         let resumed = self.resume().await;
         journal.room().await?;
-        // In any other cell the gate refuses the effect, and logs that.
-        if self.is_active() {
-            resumed?;
-        }
-        Ok(self.decide(|gate| gate.resolve(intent))?)
+        Ok(self.decide(|gate| gate.resolve(intent, resumed))?)
     }
 
     async fn invoke(

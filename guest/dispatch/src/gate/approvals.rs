@@ -34,9 +34,10 @@ impl Gate {
     }
 
     /// Ends a wait, which uses up its decision. Silence denies.
-    pub fn resolve(&mut self, intent: Id) -> Result<Ruling, Refusal> {
+    /// `ready` says whether the call could go on.
+    pub fn resolve(&mut self, intent: Id, ready: Result<(), Refusal>) -> Result<Ruling, Refusal> {
         let pending = self.intents.remove(&intent).ok_or_else(|| not_waiting(intent))?;
-        match self.check_approved(&pending) {
+        match self.check_approved(&pending).and(ready) {
             Ok(()) => self.admit(pending.call, pending.effect, Some(intent)),
             Err(refusal) => Err(self.refuse(pending.call, &pending.effect, Some(intent), refusal)),
         }

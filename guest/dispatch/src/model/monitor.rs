@@ -149,7 +149,7 @@ impl Watched {
     fn decide(&mut self, ruling: Ruling, approve: bool) -> Result<Ruling, Refusal> {
         let Ruling::Wait(intent) = ruling else { return Ok(ruling) };
         self.gate.note_decision(intent, "owner", approve);
-        self.gate.resolve(intent)
+        self.gate.resolve(intent, Ok(()))
     }
 
     /// Judges an effect that went through, and notes what it taught the tool.

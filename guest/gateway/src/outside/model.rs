@@ -128,11 +128,12 @@ impl Trip<'_> {
                 if only_usage && !relay.wants_usage {
                     continue;
                 }
-                let deltas = || choices.iter().filter_map(|choice| choice.delta.as_ref());
-                for content in deltas().filter_map(|delta| delta.content.as_deref()) {
-                    text.push_str(clip(content, SCREENED_BYTES - text.len()));
+                let mut pieces = <[String; 5]>::default();
+                for delta in choices.into_iter().filter_map(|choice| choice.delta) {
+                    pieces.iter_mut().zip(delta.pieces()).for_each(|(all, it)| all.extend(it));
                 }
-                dam.push(&event, &String::from_iter(deltas().flat_map(Delta::pieces)))?;
+                text.push_str(clip(&pieces[0], SCREENED_BYTES - text.len()));
+                dam.push(&event, &pieces)?;
             }
             if done {
                 dam.open()?;
@@ -155,12 +156,11 @@ fn if_it_fits<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 }
 
 impl Delta {
-    /// All that a client joins to the events before.
-    fn pieces(&self) -> impl Iterator<Item = &str> {
-        let calls = self.tool_calls.iter().flatten();
-        let arguments = calls.filter_map(|call| Some(&call.function.as_ref()?.arguments));
-        let texts = [&self.reasoning, &self.reasoning_content, &self.content, &self.refusal];
-        texts.into_iter().chain(arguments).filter_map(Option::as_deref)
+    /// What it adds to each text that a client joins, the content first.
+    fn pieces(self) -> [Option<String>; 5] {
+        let calls = self.tool_calls.into_iter().flatten();
+        let arguments = calls.filter_map(|call| call.function?.arguments).collect();
+        [self.content, self.refusal, self.reasoning, self.reasoning_content, Some(arguments)]
     }
 }
 

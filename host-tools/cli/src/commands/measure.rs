@@ -207,7 +207,9 @@ fn minimum_tcb(text: &str) -> Result<(Platform, Tcb), String> {
 /// Gives the pins that the file now holds.
 fn add_to(path: &Path, new: &Pins) -> Result<Pins> {
     let pins = match path.try_exists()? {
-        true => Pins::parse(&files::read_text(path)?)?.merged(new.clone())?,
+        true => {
+            Pins::parse(&files::read_text(path)?)?.without_default_minimum().merged(new.clone())?
+        }
         false => new.clone(),
     };
     let pins = pins.with_default_minimum();
