@@ -136,7 +136,7 @@ impl Plan {
     fn spare(&self, unread: usize, who: &str) -> Result<usize, String> {
         let (free, needs) = (self.free, self.needs() + unread);
         free.checked_sub(needs).filter(|_| unread == 0).ok_or_else(|| {
-            let short = with_connections(needs.saturating_sub(free)).div_ceil(MIB) + 1;
+            let short = with_connections(needs.saturating_sub(free).max(unread)).div_ceil(MIB) + 1;
             format!("{who} {short} MiB more memory")
         })
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anchorite_audit::record::End;
 use anchorite_client::CellFile;
-use anchorite_tests::raw::{block_on, vitals};
+use anchorite_tests::raw::{Raw, block_on, vitals};
 use anchorite_tests::{Booted, PATIENCE, Project};
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -47,8 +47,12 @@ fn soak() {
     block_on(async {
         let mut owner = Owner::connect(&project, &project.endpoint(&booted)).await;
         if is_long {
-            // From here on each new cell takes an old one's place, and earns no allowance.
-            owner.fill_with_cells().await;
+            // From here on each new cell takes the place of an old one that has read the same, and
+            // earns no allowance.
+            let mut names = (0..).map(|number| format!("filler-{number:06}"));
+            while let Ok(cell) = owner.new_cell(&names.next().unwrap()).await {
+                Raw::for_cell(&cell).await.call("read_record", r#"{"id":"1"}"#).await;
+            }
             owner.revoke(None).await;
         }
         let mut cells = Vec::new();

@@ -1,6 +1,7 @@
 //! The start of a boot: proving itself to the broker, and rebuilding the state.
 
 use std::cell::RefCell;
+use std::hint::black_box;
 use std::io;
 use std::rc::Rc;
 
@@ -93,8 +94,15 @@ impl Caller {
         let damaged = |damage| Trouble::Fatal(format!("{STORED}{damage}"));
         let (mut state, mut snapshot_bytes, key) = (State::default(), 0, welcome.state_key.clone());
         let mut unread = 0;
+        // Free bytes in gaps between large values are of no use to the next frame.
+        let has_room = || {
+            let mut probe = Vec::<u8>::new();
+            let fits = probe.try_reserve_exact(RESTORE_BYTES).is_ok();
+            drop(black_box(probe));
+            fits && self.machine.free_memory() >= RESTORE_BYTES
+        };
         let mut replay = |entry: Entry<'_>| match entry {
-            Entry::Change(change) if unread > 0 || self.machine.free_memory() < RESTORE_BYTES => {
+            Entry::Change(change) if unread > 0 || !has_room() => {
                 unread += change.len() + CHANGE_BYTES;
                 Ok(())
             }
