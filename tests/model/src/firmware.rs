@@ -56,6 +56,7 @@ pub fn measured_part(file: &[u8]) -> Vec<u8> {
     let table = &file[header + 24 + number::<2>(file, header + 20)..];
     let mut sections: Vec<_> = (table.chunks(40).take(number::<2>(file, header + 6)))
         .map(|section| (number::<4>(section, 20), number::<4>(section, 16)))
+        .filter(|(_, size)| *size > 0)
         .collect();
     sections.sort_unstable();
 
