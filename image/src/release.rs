@@ -159,7 +159,8 @@ impl Image {
             rustc: rustc.to_owned(),
             firmware: provenance.map(|(_, provenance)| provenance.clone()),
         };
-        let sbom = Blob::new(sbom(boot_file.digest(), &tools, rustc, provenance));
+        let bases = Vec::from_iter(policy.bases.keys().map(|base| Digest(*base)));
+        let sbom = Blob::new(sbom(boot_file.digest(), &tools, rustc, &bases, provenance));
         let firmware = firmware.map(|(variant, both)| {
             let digest = both.provenance.digest(variant);
             Blob::checked(both.into_bytes(variant), digest)

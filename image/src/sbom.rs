@@ -1,4 +1,4 @@
-//! The CycloneDX bill of materials: the crates in the guest, the tools, and the firmware.
+//! The CycloneDX bill of materials: the crates in the guest, the tools, what they share, and the firmware.
 //!
 //! It has no timestamp and no serial number, since the same image must get the same one.
 
@@ -17,6 +17,7 @@ pub fn sbom(
     boot_file: Digest,
     tools: &[(&str, Digest)],
     rustc: &str,
+    bases: &[Digest],
     firmware: Option<(Variant, &Provenance)>,
 ) -> Vec<u8> {
     let mut bill = Bill::default();
@@ -48,6 +49,11 @@ pub fn sbom(
             IMAGE,
             Component::new("application", name, &format!("tool:{name}")).hashed(code.0),
         );
+    }
+
+    for base in bases {
+        let reference = format!("shared:{base}");
+        bill.add(IMAGE, Component::new("library", &reference, &reference).hashed(base.0));
     }
 
     if let Some((variant, provenance)) = firmware {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anchorite_dispatch::rules::{Rules, STATUS_TOOL};
 use anchorite_wire::effect::Capability;
-use anchorite_wire::manifest::Manifest;
+use anchorite_wire::manifest::{Annotations, Manifest, Presentation};
 use anchorite_wire::policy::Service;
 use anchorite_wire::text::minify;
 use serde_json::json;
@@ -67,18 +67,30 @@ fn describe_upstream(name: &str, definition: &str) -> Option<String> {
     Some(format!(r#"{{"name":"{name}"{}}}"#, String::from_iter(members)))
 }
 
-/// The hints come from the signed capabilities, so a client can rely on them.
+/// Three hints come from the signed capabilities, so a client can rely on them. The manifest's own
+/// annotations can only make those more cautious.
 fn describe_local(manifest: &Manifest) -> String {
+    let Presentation { output_schema, annotations, .. } = &manifest.presentation;
     let any = |test: fn(Capability) -> bool| manifest.capabilities.keys().copied().any(test);
-    let hints = json!({
-        "readOnlyHint": !any(|capability| capability != Capability::Read),
-        "destructiveHint": any(|capability| !capability.is_reversible()),
-        "openWorldHint": any(|capability| matches!(capability, Capability::Egress | Capability::Publish | Capability::Pay)),
+    let changes = any(|capability| capability != Capability::Read);
+    let destroys = any(|capability| !capability.is_reversible());
+    let reaches_out =
+        any(|it| matches!(it, Capability::Egress | Capability::Publish | Capability::Pay));
+    let mut hints = json!(Annotations {
+        read_only_hint: Some(!changes && annotations.read_only_hint != Some(false)),
+        destructive_hint: Some(destroys || annotations.destructive_hint == Some(true)),
+        open_world_hint: Some(reaches_out || annotations.open_world_hint == Some(true)),
+        ..annotations.clone()
     });
+    if let Some(hints) = hints.as_object_mut() {
+        hints.retain(|_, hint| !hint.is_null());
+    }
+    let output = output_schema.as_deref().map(|it| format!(r#","outputSchema":{}"#, minify(it)));
+    let output = output.unwrap_or_default();
     let name = json!(manifest.name);
     let description = json!(manifest.description);
     let schema = minify(&manifest.schema);
     format!(
-        r#"{{"name":{name},"description":{description},"inputSchema":{schema},"annotations":{hints}}}"#
+        r#"{{"name":{name},"description":{description},"inputSchema":{schema}{output},"annotations":{hints}}}"#
     )
 }

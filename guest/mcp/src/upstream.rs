@@ -49,6 +49,11 @@ impl<'a> ToolResult<'a> {
         is_true(self.is_error)
     }
 
+    /// Its `structuredContent`, as JSON.
+    pub fn structured(&self) -> Option<&'a str> {
+        self.structured_content.map(RawValue::get)
+    }
+
     /// The result on one line, with strings and numbers as the server spelt them.
     pub fn to_json(&self) -> String {
         minify(&[&["{"][..], &self.members(), &["}"]].concat().concat())

@@ -1,5 +1,8 @@
 //! Why a module was refused, and why a call failed.
 
+use anchorite_wire::effect::Op;
+use anchorite_wire::fixed::Digest;
+use anchorite_wire::layer::DEPTH;
 use anchorite_wire::limits::{MODULE_BYTES, PAYLOAD_BYTES};
 
 /// Why a file cannot be a tool. Each message says what to do.
@@ -14,10 +17,7 @@ pub enum LoadError {
     TooLarge(usize),
     #[error("this is {found}, not a wasm module; {help}")]
     NotWasm { found: &'static str, help: &'static str },
-    #[error(
-        "this is a wasm component, not a core module; build for WASI preview 1 (wasm32-wasip1, \
-         not wasm32-wasip2), and leave out any step that makes a component"
-    )]
+    #[error("this is a wasm component, not a core module; `anchorite tool add` makes one of it")]
     Component,
     #[error(
         "the module is damaged or uses a wasm feature that is not supported: {0}; build it without \
@@ -26,7 +26,7 @@ pub enum LoadError {
     Invalid(String),
     #[error(
         "the module has a start section, which cannot be paused; run that code from `_start` \
-         (for AssemblyScript, `anchorite tool new NAME --language typescript` has the settings)"
+         (in AssemblyScript, with --exportStart _start)"
     )]
     StartSection,
     #[error("the module imports {name:?} from {module:?}, which does not exist; {help}")]
@@ -55,6 +55,15 @@ pub enum LoadError {
     TooMany { what: &'static str, limit: usize },
     #[error("the module cannot be set up: {0}; check its data and element segments")]
     Setup(String),
+    #[error("a layer of the tool is damaged; add the tool again from its source")]
+    DamagedLayer,
+    #[error("the tool has more than {DEPTH} layers; add it again from its source")]
+    TooManyLayers,
+    #[error(
+        "the tool lies on the file {0}, which is missing or has changed; restore it, or add the \
+         tool again from its source"
+    )]
+    NoBase(Digest),
 }
 
 /// Why a call ended without a result. `said` is the end of what the tool printed, so a failure is
@@ -62,9 +71,15 @@ pub enum LoadError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum Failure {
-    #[error("the tool ran out of fuel (its limit is {limit}, about one for each instruction)")]
+    #[error(
+        "the tool ran out of fuel (its limit is {limit}, about one for each instruction)\n  \
+         help: raise fuel {WHERE_LIMITS_ARE}"
+    )]
     OutOfFuel { limit: u64 },
-    #[error("the tool needed more than its memory limit of {}", size(*limit_bytes))]
+    #[error(
+        "the tool needed more than its memory limit of {}\n  help: raise memory_mib {WHERE_LIMITS_ARE}",
+        size(*limit_bytes)
+    )]
     MemoryLimit { limit_bytes: usize },
     #[error("the tool overflowed its call stack")]
     StackOverflow,
@@ -82,10 +97,18 @@ pub enum Failure {
     NotUtf8 { import: &'static str, argument: &'static str },
     #[error("the tool gave sink_pay an amount that is not above zero")]
     BadAmount,
+    #[error(
+        "the tool used {import}, and its manifest does not declare {capability}\n  \
+         help: add it again with --replace --allow {capability}=TARGET",
+        import = .0.import(), capability = .0.capability()
+    )]
+    Withheld(Op),
     /// The sandbox itself failed, through no fault of the tool.
     #[error("the sandbox could not run the tool: {0}")]
     Sandbox(String),
 }
+
+const WHERE_LIMITS_ARE: &str = "under [limits] in tools/NAME.toml, then `anchorite tool sign NAME`";
 
 impl From<wasmi::Error> for Failure {
     fn from(error: wasmi::Error) -> Self {

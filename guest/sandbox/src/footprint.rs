@@ -8,6 +8,7 @@ use crate::failure::LoadError;
 /// Locals and operands of all active functions. It is allocated whole and never moves.
 pub(crate) const VALUE_STACK_BYTES: usize = 1 << 20;
 pub(crate) const CALL_DEPTH: usize = 8192;
+pub(crate) const PAGE_BYTES: usize = 1 << 16;
 pub(crate) const TABLES: usize = 4;
 pub(crate) const TABLE_ELEMENTS: usize = 1 << 17;
 
@@ -25,7 +26,7 @@ pub struct Reservation {
 }
 
 /// What a module declares, as far as it decides the size of an instance.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct InstanceSize {
     /// The size of the memory, in bytes.
     pub memory: Extent,
@@ -50,14 +51,14 @@ impl InstanceSize {
     /// Takes in one section, which has been validated.
     #[expect(
         clippy::arithmetic_side_effects,
-        reason = "each term is a small multiple of a count or length within a validated module of at most 16 MiB"
+        reason = "each term is a small multiple of a count or length within a validated module of at most 64 MiB"
     )]
     pub(crate) fn add(&mut self, section: &Payload) -> Result<(), LoadError> {
         let (count, bytes) = match section {
             Payload::MemorySection(memories) => {
                 for memory in memories.clone() {
                     let memory = memory?;
-                    self.memory = Extent::new(memory.initial, memory.maximum, PAGE_BYTES);
+                    self.memory = Extent::new(memory.initial, memory.maximum, PAGE_BYTES as u64);
                 }
                 (0, 0)
             }
@@ -111,7 +112,6 @@ impl InstanceSize {
         reason = "a memory has at most 4 GiB, and `add` bounds the other terms, so no sum nears 64 bits"
     )]
     pub(crate) fn reservation(&self, memory_limit: usize, has_effects: bool) -> Reservation {
-        let memory_limit = if self.memory_grows { memory_limit } else { 0 };
         let table_limit = if self.tables_grow { TABLE_ELEMENTS } else { 0 };
         let tables = self.tables.iter().map(|table| table.capacity(table_limit) * ELEMENT_BYTES);
         let instance = self.entities * ENTITY_BYTES + self.entity_bytes + tables.sum::<usize>();
@@ -133,7 +133,6 @@ impl Reservation {
     }
 }
 
-const PAGE_BYTES: u64 = 1 << 16;
 // Upper bounds on the sizes of wasmi's private types, which the reservation tests check.
 const FRAME_BYTES: usize = 32;
 const ELEMENT_BYTES: usize = 4;

@@ -5,13 +5,16 @@ use std::ops::Range;
 use anchorite_wire::effect::Effect;
 use chacha20::ChaCha20Rng;
 use wasmi::errors::LimiterError;
-use wasmi::{Memory, ResourceLimiter, Val};
+use wasmi::{Instance, Memory, ResourceLimiter, Val};
 
 use crate::failure::Failure;
 use crate::footprint::{TABLE_ELEMENTS, TABLES};
 
 /// Copying costs one unit of fuel for this many bytes.
 pub(crate) const BYTES_PER_FUEL: u32 = 16;
+
+/// How much of standard error a failure quotes.
+pub(crate) const ERROR_BYTES: usize = 4096;
 
 /// All that a tool can learn of the environment without an effect.
 #[derive(Clone, Copy)]
@@ -24,6 +27,7 @@ pub struct Environment {
 
 /// The state of one call, outside the tool's memory.
 pub(crate) struct Host {
+    pub instance: Option<Instance>,
     pub memory: Option<Memory>,
     pub growth: Growth,
     pub fuel: Fuel,
@@ -39,6 +43,8 @@ pub(crate) struct Host {
     pub output: Vec<u8>,
     /// The end of standard error.
     pub errors: Vec<u8>,
+    /// How much of it is kept, at least.
+    pub error_bytes: usize,
     /// The answer to the last effect, for `answer_read`.
     pub answer: Vec<u8>,
     /// Why an import last stopped the tool.
@@ -87,6 +93,7 @@ impl Host {
         memory_limit: usize,
     ) -> Self {
         Self {
+            instance: None,
             memory: None,
             growth: Growth { limit_bytes: memory_limit, refused: false },
             fuel: Fuel { limit: fuel, used: 0, slice: 0 },
@@ -98,6 +105,7 @@ impl Host {
             input_read: 0,
             output: Vec::new(),
             errors: Vec::new(),
+            error_bytes: ERROR_BYTES,
             answer: Vec::new(),
             stop: None,
         }

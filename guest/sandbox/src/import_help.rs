@@ -5,7 +5,7 @@ pub(crate) fn advice(module: &str, name: &str) -> &'static str {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match module {
         _ if module.starts_with("wasi:") => {
-            "it belongs to WASI preview 2; build for preview 1 (wasm32-wasip1)"
+            "it belongs to WASI 0.2; add the whole component, or build for wasm32-wasip1"
         }
         "gojs" | "go" => "it is meant for JavaScript; build with GOOS=wasip1, not GOOS=js",
         _ if module.contains("wbindgen") || starts(&["__wbindgen", "__wbg_"]) => {
@@ -13,8 +13,7 @@ pub(crate) fn advice(module: &str, name: &str) -> &'static str {
              bring it in (`cargo tree -i wasm-bindgen`), or build for wasm32-wasip1"
         }
         "env" if matches!(name, "abort" | "trace" | "seed" | "console.log" | "Date.now") => {
-            "AssemblyScript expects it from JavaScript; build with @assemblyscript/wasi-shim, as \
-             `anchorite tool new NAME --language typescript` does"
+            "AssemblyScript expects it from JavaScript; build with @assemblyscript/wasi-shim"
         }
         // At -O3, Emscripten shortens the module's name to this.
         "a" if name.len() <= 2 => EMSCRIPTEN,

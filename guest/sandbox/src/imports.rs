@@ -24,6 +24,8 @@ pub(crate) enum Function {
     Local(Handler),
     /// A function that pauses the tool until the gate has ruled.
     Effect(Op),
+    /// An effect that a shared module imports, and this tool may not use. It ends the call.
+    Withheld(Op),
 }
 
 impl Import {
@@ -101,6 +103,7 @@ fn run(call: &mut ImportCall, function: Function) -> Result<i32, Interruption> {
     match function {
         Function::Local(handler) => handler(call),
         Function::Effect(op) => Err(Interruption::Effect(abi::effect(call, op)?)),
+        Function::Withheld(op) => Err(Failure::Withheld(op).into()),
     }
 }
 

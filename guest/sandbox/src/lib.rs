@@ -9,11 +9,15 @@
 #![warn(clippy::unwrap_used, clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 mod abi;
+mod compiled;
 mod failure;
 mod footprint;
 mod host;
 mod import_help;
 mod imports;
+#[cfg(feature = "inspect")]
+mod inspect;
+mod loader;
 mod meter;
 mod prepare;
 mod program;
@@ -21,9 +25,11 @@ mod run;
 mod survey;
 mod wasi;
 
+pub use compiled::Compiled;
 pub use failure::{Failure, LoadError};
 pub use footprint::Reservation;
 pub use host::Environment;
+pub use loader::Loader;
 pub use program::{Program, operations};
 pub use run::{Run, Step};
 pub use survey::{Survey, survey};

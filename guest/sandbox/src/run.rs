@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use anchorite_wire::effect::{Answer, Effect};
+use anchorite_wire::effect::{Answer, Capability, Effect};
 use anchorite_wire::limits::Limits;
 use wasmi::{
     Error, Extern, Func, Instance, ResumableCall, ResumableCallHostTrap, ResumableCallOutOfFuel,
@@ -10,11 +10,13 @@ use wasmi::{
 };
 
 use crate::abi;
+use crate::compiled::Compiled;
 use crate::failure::{Failure, LoadError};
-use crate::host::{Environment, Host, Interruption};
+use crate::footprint::PAGE_BYTES;
+use crate::host::{ERROR_BYTES, Environment, Host, Interruption};
 use crate::imports::{Import, dispatch};
 use crate::program::Program;
-use crate::wasi::{ERROR_BYTES, fill_random};
+use crate::wasi::fill_random;
 
 /// How a step ended.
 #[derive(Debug, PartialEq, Eq)]
@@ -29,14 +31,23 @@ pub enum Step {
 
 /// A call in progress. It does not borrow its [`Program`].
 pub struct Run {
-    store: Store<Host>,
+    pub(crate) store: Store<Host>,
     stage: RunState,
 }
 
 impl Program {
-    /// Checks a module and compiles all of it.
+    /// Checks a module that has no layers, and compiles all of it.
     pub fn load(wasm: &[u8], limits: Limits) -> Result<Self, LoadError> {
-        let program = Self::compile(wasm, limits)?;
+        Self::new(Compiled::module(wasm)?, limits, |_| true)
+    }
+
+    /// Links `code`. If it has layers, it gets only the effects that it needs or that are declared.
+    pub fn new(
+        code: Compiled,
+        limits: Limits,
+        is_declared: impl Fn(Capability) -> bool,
+    ) -> Result<Self, LoadError> {
+        let program = Self::link(code, limits, is_declared)?;
         // A segment that does not fit would fail every call, so a trial call finds it now.
         match program.start(Vec::new(), Environment { unix_millis: 0, seed: [0; 32] }, 0).stage {
             RunState::Failed(Failure::Sandbox(cause)) => Err(LoadError::Setup(cause)),
@@ -87,9 +98,9 @@ impl Run {
     fn new(program: &Program, input: Vec<u8>, environment: Environment, fuel: u64) -> Self {
         let mut host = Host::new(input, environment, fuel, program.memory_limit);
         host.fuel.slice = fuel.min(SLICE);
-        let mut store = Store::new(program.module.engine(), host);
+        let mut store = Store::new(program.code.module.engine(), host);
         store.limiter(|host| &mut host.growth);
-        let stage = match instantiate(program, &mut store) {
+        let stage = match instantiate(&program.code, &mut store) {
             Ok(start) => RunState::New(start),
             Err(error) => RunState::Failed(error.into()),
         };
@@ -175,17 +186,23 @@ enum RunState {
     Over,
 }
 
-/// Makes a fresh instance, and returns the tool's `_start`.
-fn instantiate(program: &Program, store: &mut Store<Host>) -> Result<Func, Error> {
+/// Makes a fresh instance with its layers, and returns the tool's `_start`.
+fn instantiate(code: &Compiled, store: &mut Store<Host>) -> Result<Func, Error> {
     let link = |&Import { name, ref ty, function }| {
         Extern::Func(Func::new(&mut *store, ty.clone(), move |caller, arguments, results| {
             dispatch(name, function, caller, arguments, results)
         }))
     };
-    let imports: Vec<_> = program.imports.iter().map(link).collect();
-    let instance = Instance::new(&mut *store, &program.module, &imports)?;
-    store.data_mut().memory = instance.get_memory(&*store, "memory");
-    instance.get_func(&*store, "_start").ok_or_else(|| Error::new("it has no `_start`"))
+    let imports: Vec<_> = code.imports.iter().map(link).collect();
+    let instance = Instance::new(&mut *store, &code.module, &imports)?;
+    let memory = instance.get_memory(&*store, "memory");
+    let memory = memory.ok_or_else(|| Error::new("it has no memory"))?;
+    let pages = code.starting_bytes().saturating_sub(memory.data_size(&*store)) / PAGE_BYTES;
+    memory.grow(&mut *store, pages as u64)?;
+    code.lay(memory.data_mut(&mut *store)).ok_or_else(|| Error::new("a layer does not fit"))?;
+    store.data_mut().memory = Some(memory);
+    store.data_mut().instance = Some(instance);
+    instance.get_func(&*store, code.entry).ok_or_else(|| Error::new("it has nothing to run"))
 }
 
 /// The failure to report if the tool was refused memory. Allocators then abort or exit, which would

@@ -58,9 +58,6 @@ pub(crate) const FUNCTIONS: [(&str, &str, Handler); 46] = [
     ("sock_shutdown", "ii", unsupported),
 ];
 
-/// How much of standard error is kept.
-pub(crate) const ERROR_BYTES: usize = 4096;
-
 /// Goes on with `random_get` for as long as the slice lasts. If any is left, the slice is spent.
 pub(crate) fn fill_random(host: &mut Host, memory: &mut [u8]) -> Result<(), Failure> {
     while !host.unfilled.is_empty() && (host.fuel.slice > 0 || host.fuel.left() == 0) {
@@ -185,11 +182,12 @@ fn fd_write(call: &mut ImportCall) -> Result<i32, Interruption> {
             Ok(length)
         }),
         STDERR => transfer(call, |call, pointer, length| {
-            let (bytes, Host { errors, .. }) = call.place(pointer, length)?;
-            if errors.len() > 2 * ERROR_BYTES {
-                errors.drain(..errors.len().saturating_sub(ERROR_BYTES));
+            let (bytes, &mut Host { ref mut errors, error_bytes, .. }) =
+                call.place(pointer, length)?;
+            if errors.len() > error_bytes.saturating_mul(2) {
+                errors.drain(..errors.len().saturating_sub(error_bytes));
             }
-            errors.extend_from_slice(bytes.rchunks(ERROR_BYTES).next().unwrap_or_default());
+            errors.extend_from_slice(bytes.rchunks(error_bytes).next().unwrap_or_default());
             Ok(length)
         }),
         _ => Ok(BADF),

@@ -11,6 +11,7 @@ pub mod effect;
 pub mod evidence;
 pub mod fixed;
 pub mod keys;
+pub mod layer;
 pub mod lease;
 pub mod limits;
 pub mod manifest;

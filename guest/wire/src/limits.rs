@@ -8,8 +8,8 @@ pub const NAME_BYTES: usize = 64;
 pub const KEY_BYTES: usize = 256;
 /// The largest arguments, result, stored value or other payload, in bytes.
 pub const PAYLOAD_BYTES: usize = 2 << 20;
-/// The largest wasm module, in bytes.
-pub const MODULE_BYTES: usize = 16 << 20;
+/// The largest wasm module or layer, in bytes.
+pub const MODULE_BYTES: usize = 64 << 20;
 
 /// What one call of a tool may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub struct Limits {
     pub memory_mib: u32,
 }
 
+/// The limits of a manifest that states none. Its signature covers them, so they never change.
 impl Default for Limits {
     fn default() -> Self {
         Self { fuel: 200_000_000, memory_mib: 16 }

@@ -15,7 +15,7 @@ use crate::limits::Limits;
 pub struct Package {
     /// What the tool says about itself.
     pub manifest: Manifest,
-    /// The wasm module.
+    /// The wasm module, or the tool's top [layer](crate::layer).
     #[serde(with = "serde_bytes")]
     pub code: Vec<u8>,
     /// The signer's signature, unless the tool is unsigned.
@@ -44,6 +44,35 @@ pub struct Manifest {
     pub limits: Limits,
     /// Its tests, which must pass from level tested up.
     pub cases: Vec<Case>,
+    /// How it and its results are shown to a client.
+    pub presentation: Presentation,
+}
+
+/// What MCP lets a tool say beyond a description, arguments and a text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Presentation {
+    /// The JSON Schema of its structured result, with no white space outside strings.
+    pub output_schema: Option<String>,
+    /// Whether it prints a whole MCP result, which can hold images.
+    pub whole_result: bool,
+    /// What it says of its behaviour.
+    pub annotations: Annotations,
+}
+
+/// MCP's annotations of a tool, under MCP's names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Annotations {
+    /// A name for people.
+    pub title: Option<String>,
+    /// Whether it changes nothing.
+    pub read_only_hint: Option<bool>,
+    /// Whether it can destroy something.
+    pub destructive_hint: Option<bool>,
+    /// Whether a second call with the same arguments changes nothing more.
+    pub idempotent_hint: Option<bool>,
+    /// Whether it reaches outside the VM.
+    pub open_world_hint: Option<bool>,
 }
 
 /// A test that ships with a tool.
@@ -126,7 +155,15 @@ pub const BUNDLE_FILES: [&str; 4] =
 impl Manifest {
     /// The hash by which a voucher names this manifest.
     pub fn digest(&self) -> Digest {
-        hash(&[b"anchorite/manifest/1\0", &crate::encode(self)])
+        let Self { name, description, abi, schema, clearance, capabilities, limits, cases, .. } =
+            self;
+        if self.presentation == Presentation::default() {
+            // Version 1 has no presentation.
+            let fields = (name, description, abi, schema, clearance, capabilities, limits, cases);
+            hash(&[b"anchorite/manifest/1\0", &crate::encode(&fields)])
+        } else {
+            hash(&[b"anchorite/manifest/2\0", &crate::encode(self)])
+        }
     }
 
     /// Whether the tool may use `capability` on `target`.

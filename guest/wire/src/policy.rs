@@ -21,6 +21,7 @@ pub use self::vault::{Vault, VaultSecret};
 use crate::effect::Capability;
 use crate::fixed::{Digest, hash};
 use crate::keys::PublicKey;
+use crate::layer::Bases;
 use crate::manifest::Package;
 pub use crate::name::matches;
 use crate::screening::ScreeningPolicy;
@@ -54,6 +55,8 @@ pub struct Policy {
     pub destinations: BTreeMap<String, Destination>,
     /// The tools that run in the sandbox.
     pub tools: Vec<Package>,
+    /// The modules and layers that those tools share.
+    pub bases: Bases,
     /// The irreversible effects that need no approver.
     pub preapprovals: Vec<Preapproval>,
     /// The Vault that holds secrets, if there is one.

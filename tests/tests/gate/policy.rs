@@ -79,6 +79,7 @@ pub fn policy() -> Policy {
         generation: 0,
         vault: None,
         screening: Default::default(),
+        bases: Default::default(),
         web_roots: Vec::new(),
         flavour: Flavour::Enclaved,
         broker: key(BROKER).public(),
@@ -195,6 +196,7 @@ pub fn manifest(name: &str) -> Manifest {
         capabilities: Capability::ALL.map(|capability| (capability, targets(capability))).into(),
         limits: Limits { fuel: 20_000_000, memory_mib: 8 },
         cases: vec![case],
+        presentation: Default::default(),
     }
 }
 

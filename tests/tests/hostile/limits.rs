@@ -147,9 +147,9 @@ fn a_module_of_the_largest_size_runs_and_a_larger_one_is_refused() {
         let opening = [0, digit(0) | 0x80, digit(1) | 0x80, digit(2) | 0x80, digit(3)];
         [&echo[..], &opening, &vec![0; size]].concat()
     };
-    project.write("large.wasm", grown(16 * MIB + 1));
+    project.write("large.wasm", grown(64 * MIB + 1));
     project.anchorite(&["tool", "add", "large", "large.wasm"]).fails(2, &["large.wasm", "limit"]);
-    project.write("large.wasm", grown(16 * MIB));
+    project.write("large.wasm", grown(64 * MIB));
     project.anchorite(&["tool", "add", "large", "large.wasm"]).ok();
     let _booted = project.boot();
     assert_has(&project.call("agent", "large", json!({ "text": "hello" })).ok(), &["hello"]);

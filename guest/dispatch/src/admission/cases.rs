@@ -25,7 +25,9 @@ pub fn run(manifest: &Manifest, code: &Code, case: &Case) -> Result<(), CaseFail
     };
     match (&case.result, &case.error, outcome) {
         (Some(_), Some(_), _) | (None, None, _) => return Err(CaseFailure::NoExpectation),
-        (Some(result), _, Ok(output)) if result.as_bytes() == output => {}
+        (Some(result), _, Ok(output)) if result.as_bytes() == output => {
+            code.output.result(output).map_err(CaseFailure::Output)?;
+        }
         // A case names the error that it expects by the words that a caller would be shown.
         (_, Some(part), Err(failure)) if failure.to_string().contains(part) => {}
         (.., Ok(output)) => return Err(CaseFailure::WrongOutput(output)),

@@ -8,6 +8,7 @@ pub mod cases;
 mod code;
 mod declassifying;
 pub mod formal;
+mod output;
 mod policy;
 mod preapproval;
 mod rejection;
@@ -17,13 +18,14 @@ mod tool;
 
 use std::rc::Rc;
 
+use anchorite_sandbox::Loader;
 use anchorite_schema::Schema;
 use anchorite_wire::Time;
 use anchorite_wire::manifest::Package;
 use anchorite_wire::policy::Policy;
 
-use self::code::Programs;
 pub use self::code::{Code, check_unsigned};
+pub use self::output::{OutputProblem, OutputRule};
 pub use self::rejection::{
     AdmissionProblem, BundleProblem, CaseFailure, DestinationProblem, PreapprovalProblem,
     Rejection, SignatureProblem, ToolProblem,
@@ -68,9 +70,9 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
         code.insert(place, body);
         Ok(())
     };
-    let mut programs = Programs::default();
+    let mut loader = Loader::default();
     for package in &policy.tools {
-        let (tool, compiled) = tool::admit(policy, &rules.scheme, package, &mut programs)
+        let (tool, compiled) = tool::admit(policy, &rules.scheme, package, &mut loader)
             .map_err(|problem| Rejection::of_tool(package, problem))?;
         add(&mut rules.tools, tool, ToolBody::Local(compiled))?;
     }
@@ -90,9 +92,13 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
 }
 
 /// Checks one tool of a policy and its pre-approvals, whatever the state of the other tools.
-pub fn admit_one(policy: &Policy, package: &Package) -> Result<(Tool, Code), Rejection> {
+pub fn admit_one(
+    policy: &Policy,
+    package: &Package,
+    loader: &mut Loader,
+) -> Result<(Tool, Code), Rejection> {
     let rules = policy::rules_without_tools(policy)?;
-    let (tool, code) = tool::admit(policy, &rules.scheme, package, &mut Programs::default())
+    let (tool, code) = tool::admit(policy, &rules.scheme, package, loader)
         .map_err(|problem| Rejection::of_tool(package, problem))?;
     for rule in policy.preapprovals.iter().filter(|rule| rule.tool == tool.manifest.name) {
         preapproval::check(Some(&tool), rule)?;

@@ -13,6 +13,7 @@ use anchorite_wire::manifest::{Level, Package};
 use anchorite_wire::name::NameError;
 use anchorite_wire::text::quoted;
 
+use super::output::OutputProblem;
 use crate::compose::PathError;
 
 /// A part of a policy that was refused, and why.
@@ -73,6 +74,10 @@ pub enum ToolProblem {
     SchemaSetsHeaders,
     #[error("its schema is not usable: {0}")]
     Schema(SchemaError),
+    #[error("its output schema must have \"type\": \"object\", as MCP requires")]
+    OutputSchemaNotAnObject,
+    #[error("its output schema is not usable: {0}")]
+    OutputSchema(SchemaError),
     #[error("it is for ABI {0}, and this release has ABI {ABI}")]
     Abi(u32),
     #[error(transparent)]
@@ -102,6 +107,8 @@ pub enum CaseFailure {
     WrongOutput(Vec<u8>),
     #[error("the tool failed with {}", quoted(&.0.to_string()))]
     WrongFailure(Failure),
+    #[error(transparent)]
+    Output(OutputProblem),
     #[error("{}, which its manifest does not declare", describe(.0))]
     UndeclaredEffect(Effect),
     #[error("{}, which is not the next of the case's effects", describe(.0))]

@@ -1,12 +1,13 @@
 //! Admits one tool: its code, its targets, its signature, and the evidence for its level.
 
 use anchorite_labels::Scheme;
+use anchorite_sandbox::Loader;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::manifest::{Level, Manifest, Package};
 use anchorite_wire::name::matches;
 use anchorite_wire::policy::{Destination, Policy, Service};
 
-use super::code::{self, Code, Programs};
+use super::code::{Code, check_unsigned};
 use super::rejection::{AdmissionProblem, ToolProblem};
 use super::signature::{self, Vouched};
 use super::{cases, formal};
@@ -17,10 +18,10 @@ pub(super) fn admit(
     policy: &Policy,
     scheme: &Scheme,
     package: &Package,
-    programs: &mut Programs,
+    loader: &mut Loader,
 ) -> Result<(Tool, Code), AdmissionProblem> {
     let manifest = &package.manifest;
-    let code = code::compile(package, programs)?;
+    let code = check_unsigned(package, &policy.bases, loader)?;
     check_targets(policy, manifest)?;
     let Vouched { level, signer } = signature::check_voucher(policy, package, code.digest)?;
     let clearance = signature::check_clearance(scheme, manifest, signer)?;

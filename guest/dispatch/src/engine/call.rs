@@ -29,7 +29,7 @@ pub(super) struct Call {
     pub(super) memory: CallMemory,
     /// How long it has waited for other calls, in all.
     pub(super) time_queued: Cell<Duration>,
-    /// What kind of text its result is. Only a remote tool's can be other than plain text.
+    /// What kind of text its result is.
     pub(super) form: Cell<ResultForm>,
 }
 
@@ -195,9 +195,12 @@ impl Call {
     }
 
     fn finished(&self, ended: Ended, record: Option<Appended>) -> Finished {
-        // A refusal at the very end takes the place of a server's answer.
-        let is_answer = matches!(ended.end, End::Succeeded | End::Failed);
-        let form = if is_answer { self.form.get() } else { ResultForm::Text };
+        let form = match (ended.end, self.form.get()) {
+            (End::Succeeded, form) => form,
+            // A server's answer can be a failure, but a refusal at the very end takes its place.
+            (End::Failed, form) if form != ResultForm::Structured => form,
+            _ => ResultForm::Text,
+        };
         Finished { ended, form, record: record.expect("the end of a call is logged") }
     }
 }

@@ -8,8 +8,8 @@ use anchorite_sandbox::{Environment, Run, Step};
 use super::Dispatcher;
 use super::call::{Call, ClientLink};
 use super::signals::let_requests_advance;
-use crate::admission::Code;
-use crate::gate::{NoResult, Started};
+use crate::admission::{Code, OutputRule};
+use crate::gate::{NoResult, ResultForm, Started};
 use crate::memory::Awaiting;
 use crate::refusal::Refusal;
 
@@ -53,10 +53,15 @@ impl Call {
         };
 
         drop(run);
-        self.memory.holds_output(&output);
+        let result = code.output.result(output).map_err(|problem| failed(&problem))?;
+        self.form.set(match code.output {
+            OutputRule::Text => ResultForm::Text,
+            OutputRule::Structured(_) => ResultForm::Structured,
+            OutputRule::WholeResult(_) => ResultForm::ToolResult,
+        });
+        self.memory.holds_output(result.as_bytes());
         self.release_unused_memory(call, Awaiting::Nothing);
-        String::from_utf8(output)
-            .map_err(|error| failed(&format!("its output is not UTF-8: {error}")))
+        Ok(result)
     }
 
     /// This logs nothing, so it need not go through [`Dispatcher::decide`].

@@ -28,7 +28,9 @@ pub enum ResultForm {
     /// Plain text.
     #[default]
     Text,
-    /// An upstream tool's result, in JSON.
+    /// A JSON object, which a client gets both as text and as structured content.
+    Structured,
+    /// A whole MCP result, in JSON.
     ToolResult,
     /// The body that a model's provider sent with this status.
     Completion(u16),

@@ -73,7 +73,7 @@ fn growth_stops_at_the_limit_and_is_named_as_the_cause() {
     let grow = "(loop (br_if 0 (i32.ge_s (memory.grow (i32.const 1)) (i32.const 0))))";
     for end in ["unreachable", "(call $exit (i32.const 1))"] {
         let outcome = run(&tool("", &format!("{grow} {end}")));
-        assert_eq!(outcome.failure(), "the tool needed more than its memory limit of 16 MiB");
+        assert!(outcome.failure().contains("memory limit of 16 MiB\n  help: raise memory_mib"));
     }
     let own_limit = tool(r#"(memory (export "memory") 1 3)"#, &format!("{grow} unreachable"));
     assert!(run(&own_limit).failure().ends_with("limit of 192 KiB"));

@@ -44,7 +44,7 @@ fn a_bad_import_is_refused_by_name() {
         (import("env", "emscripten_memcpy_big", ""), ["Emscripten", "--target=wasm32-wasi"]),
         (import("env", "_abort_js", ""), ["Emscripten", "--target=wasm32-wasi"]),
         (import("a", "b", ""), ["Emscripten", "--target=wasm32-wasi"]),
-        (import("wasi:cli/exit@0.2.0", "exit", "i32"), ["preview 2", "wasm32-wasip1"]),
+        (import("wasi:cli/exit@0.2.0", "exit", "i32"), ["WASI 0.2", "wasm32-wasip1"]),
         (import("anchorite", "answer_read", "i64"), ["as (i64) -> (i32)", "(i32, i32) -> (i32)"]),
         (r#"(import "env" "t" (table 1 funcref))"#.into(), ["the table \"t\"", "define it"]),
         (r#"(import "env" "g" (global i32))"#.into(), ["the global \"g\"", "define it"]),
@@ -65,11 +65,11 @@ fn a_file_that_is_no_module_is_named_for_what_it_is() {
     assert_refused(b"PK\x03\x04\0\xff", &["compressed", "unpack"]);
     assert_refused(b"version https://git-lfs.github.com/spec/v1\n", &["git lfs pull"]);
     assert_refused(b"\x89PNG\0", &["other kind of file"]);
-    assert_refused(b"\0asm\x0d\0\x01\0", &["component", "preview 1"]);
+    assert_refused(b"\0asm\x0d\0\x01\0", &["component", "tool add"]);
     assert_refused(module(COMMAND).split_last().unwrap().1, &["damaged"]);
     let mut large = module(COMMAND);
     large.resize(MODULE_BYTES + 1, 0);
-    assert_refused(&large, &["limit of 16 MiB"]);
+    assert_refused(&large, &["limit of 64 MiB"]);
 }
 
 #[test]

@@ -35,19 +35,25 @@ pub(crate) fn write_result(
         json
     };
     let is_error = if end == End::Succeeded { "false" } else { "true" };
-    let text_end = [r#""}],"isError":"#, is_error, r#","_meta":{"#];
+    let structured = match form {
+        ResultForm::Structured => [r#","structuredContent":"#, &text],
+        _ => ["", ""],
+    };
+    let text_end =
+        [r#""}]"#, structured[0], structured[1], r#","isError":"#, is_error, r#","_meta":{"#];
     let upstream = if form == ResultForm::ToolResult { ToolResult::parse(&text) } else { None };
 
     // Each branch writes the result's members, and leaves `_meta` open for the receipt.
     let mut chunks = Vec::new();
     let mut json;
+    let mut held_bytes = 0;
     if let Some(upstream) = upstream {
         json = start_result(text.len());
         append(&mut json, &upstream.members());
         append(&mut json, &[r#","_meta":{""#, UPSTREAM_KEY, r#"":true,"#]);
     } else if text.len() <= PIECE_BYTES {
         let length = escaped_length(&text);
-        json = start_result(length);
+        json = start_result(length.saturating_add(structured[1].len()));
         append(&mut json, &[TEXT_START]);
         if length == text.len() {
             append(&mut json, &[&text]);
@@ -60,12 +66,18 @@ pub(crate) fn write_result(
         let mut opening = start_result(0);
         append(&mut opening, &[TEXT_START]);
         chunks.push(Chunk::new(opening));
-        if let Some(lease) = &mut lease {
-            lease.shrink(text.capacity().saturating_add(ESCAPING_BYTES));
-        }
-        chunks.push(Chunk::escaping(text, lease.take()));
-        json = Vec::with_capacity(WRAPPING_BYTES);
+        json = Vec::with_capacity(WRAPPING_BYTES.saturating_add(structured[1].len()));
         append(&mut json, &text_end);
+        // Structured content is a copy of the text, and goes out after it. So the last chunk keeps the lease.
+        if form == ResultForm::Structured {
+            held_bytes = text.capacity().saturating_add(ESCAPING_BYTES);
+            chunks.push(Chunk::escaping(text, None));
+        } else {
+            if let Some(lease) = &mut lease {
+                lease.shrink(text.capacity().saturating_add(ESCAPING_BYTES));
+            }
+            chunks.push(Chunk::escaping(text, lease.take()));
+        }
     }
 
     append(&mut json, &["\"", META_KEY, "\":"]);
@@ -73,7 +85,7 @@ pub(crate) fn write_result(
     // These close `_meta`, the result and the response.
     append(&mut json, &["}}}"]);
     if let Some(lease) = &mut lease {
-        lease.shrink(json.capacity());
+        lease.shrink(json.capacity().saturating_add(held_bytes));
     }
     chunks.push(Chunk::leased(json, lease));
     Ok(chunks)
