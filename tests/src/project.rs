@@ -95,11 +95,11 @@ impl Project {
     /// Adds the puppet, with `grants` such as `fs.read=records`.
     pub fn add_puppet(&self, grants: &[&str]) {
         self.write("puppet.wasm", puppet());
-        let grants = grants.iter().flat_map(|grant| ["--allow", grant]);
-        self.anchorite(
-            &["tool", "add", "puppet", "puppet.wasm"].into_iter().chain(grants).collect::<Vec<_>>(),
-        )
-        .ok();
+        let mut add = vec!["tool", "add", "puppet", "puppet.wasm"];
+        // Tests reach these limits, and boot it in small VMs.
+        add.extend(["--fuel", "200000000", "--memory", "16"]);
+        add.extend(grants.iter().flat_map(|grant| ["--allow", grant]));
+        self.anchorite(&add).ok();
     }
 
     /// Makes a cell, and reads its file.

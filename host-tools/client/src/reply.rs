@@ -53,13 +53,16 @@ impl<'a> Reply<'a> {
     ) -> Result<Option<Called<Cow<'a, str>>>, Error> {
         let (text, receipt, failed) = match (self.result, self.error) {
             (Some(result), _) => {
-                let Outcome { content, meta, failed } =
+                let Outcome { content, structured, meta, failed } =
                     serde_json::from_str(result.get()).map_err(Error::bad_receipt)?;
                 let text = if meta.upstream {
                     ToolResult::parse(result.get()).ok_or_else(Error::unexpected)?.to_json().into()
                 } else {
                     let [Content { text }] =
                         serde_json::from_str(content.get()).map_err(Error::bad_receipt)?;
+                    if structured.is_some_and(|structured| structured.get() != text) {
+                        return Err(Error::bad_receipt("its structured content is not its text"));
+                    }
                     text
                 };
                 // An upstream server's `isError` is part of that text.
@@ -96,6 +99,8 @@ struct Progress {
 struct Outcome<'a> {
     #[serde(borrow)]
     content: &'a RawValue,
+    #[serde(borrow, rename = "structuredContent")]
+    structured: Option<&'a RawValue>,
     #[serde(default, rename = "isError")]
     failed: bool,
     #[serde(rename = "_meta")]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anchorite_dispatch::admission::{self, BundleProblem, Rejection};
+use anchorite_dispatch::admission::{self, BundleProblem, Code, Rejection};
 use anchorite_dispatch::model_check;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::keys::SecretKey;
@@ -10,9 +10,7 @@ use anchorite_wire::manifest::{Bundle, Level, Package};
 use serde_json::json;
 
 /// Runs the model check for a tool, and signs a bundle that reports what the search explored.
-pub fn make_bundle(package: &Package, key: &SecretKey) -> Result<Bundle, Rejection> {
-    let code = admission::check_unsigned(package)
-        .map_err(|problem| Rejection::of_tool(package, problem))?;
+pub fn make_bundle(package: &Package, code: &Code, key: &SecretKey) -> Result<Bundle, Rejection> {
     let model_check::Explored { moves, states, transitions, depth } = explore(package)?;
     let report = json!({
         "method": "explicit-state search until no new state appears; no SMT solver",
@@ -23,7 +21,7 @@ pub fn make_bundle(package: &Package, key: &SecretKey) -> Result<Bundle, Rejecti
         "depth": depth,
         "counterexample": null,
     });
-    Ok(admission::formal::sign(package, &code, report, key))
+    Ok(admission::formal::sign(package, code, report, key))
 }
 
 /// Runs this release's model check for each of the tools that claim level formal. Whichever release

@@ -1,5 +1,6 @@
 //! Reads and writes a project: its configuration, tools and keys.
 
+pub mod bases;
 mod config;
 mod destinations;
 pub mod endpoint;
@@ -85,10 +86,19 @@ impl Project {
         if self.config.tools.iter().any(|listed| listed == name) {
             return Ok(());
         }
+        self.edit_tools(|tools| tools.push(name))
+    }
+
+    /// Takes a name out of `tools`, in the same way.
+    pub fn unlist_tool(&self, name: &str) -> Result<()> {
+        self.edit_tools(|tools| tools.retain(|listed| listed.as_str() != Some(name)))
+    }
+
+    fn edit_tools(&self, edit: impl FnOnce(&mut toml_edit::Array)) -> Result<()> {
         let path = self.root.join(CONFIG);
         let mut document: toml_edit::DocumentMut = files::read_text(&path)?.parse()?;
         let tools = document.entry("tools").or_insert(toml_edit::value(toml_edit::Array::new()));
-        tools.as_array_mut().context("tools is not a list")?.push(name);
+        edit(tools.as_array_mut().context("tools is not a list")?);
         files::write(&path.canonicalize()?, document.to_string())
     }
 }

@@ -2,12 +2,13 @@
 
 use anchorite_labels::{PRESETS, Scheme, SchemeSpec};
 use anchorite_wire::fixed::hash;
+use anchorite_wire::layer::Bases;
 use anchorite_wire::manifest::{Manifest, Package};
 use anchorite_wire::name::check_name;
 use anchorite_wire::policy::{self, Policy, Route, Service, Tee};
 use anyhow::{Context as _, Result, ensure};
 
-use crate::{CONFIG, Project, endpoint, files, pinned, tools};
+use crate::{CONFIG, Project, bases, endpoint, files, pinned, tools};
 
 /// The prefix of the name that a project gets if its file has no `project`.
 pub const UNNAMED: &str = "unnamed-";
@@ -18,6 +19,7 @@ impl Project {
         let names = self.tool_names();
         let tools = names.iter().map(|name| tools::read(&self.root, name));
         let mut policy = self.policy_with(tools.collect::<Result<_>>()?)?;
+        policy.bases = bases::read(&self.root, policy.tools.iter().map(|tool| &*tool.code))?;
         for (name, destination) in &mut policy.destinations {
             if let Some(Route { service: Service::Upstream(upstream), .. }) = &mut destination.route
             {
@@ -45,14 +47,23 @@ impl Project {
     /// A policy against which to check one tool. Of the others it has only the names, so it does not matter
     /// what state they are in.
     pub fn policy_around(&self, tool: &Package) -> Result<Policy> {
-        let names = self.tool_names().into_iter().chain([tool.manifest.name.clone()]);
+        self.policy_beside([tool.manifest.name.clone()], bases::read(&self.root, [&*tool.code])?)
+    }
+
+    /// The same for tools that are not in the project yet, and that lie on `bases`.
+    pub fn policy_beside(
+        &self,
+        new: impl IntoIterator<Item = String>,
+        bases: Bases,
+    ) -> Result<Policy> {
+        let names = self.tool_names().into_iter().chain(new);
         let named = |name| Package {
             manifest: Manifest { name, ..Manifest::default() },
             code: Vec::new(),
             voucher: None,
             bundle: None,
         };
-        self.policy_with(names.map(named).collect())
+        Ok(Policy { bases, ..self.policy_with(names.map(named).collect())? })
     }
 
     fn policy_with(&self, tools: Vec<Package>) -> Result<Policy> {
@@ -78,6 +89,7 @@ impl Project {
             collections: Default::default(),
             destinations: Default::default(),
             tools,
+            bases: Bases::new(),
             preapprovals: config.preapprove.iter().cloned().collect(),
             vault: (config.vault.as_ref().map(|vault| vault.policy(&self.root)).transpose())
                 .with_context(|| format!("{CONFIG}: in [vault]"))?,

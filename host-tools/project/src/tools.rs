@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anchorite_dispatch::admission::{self, Rejection, formal};
+use anchorite_sandbox::Loader;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::keys::{SecretKey, Signature, Signed};
 use anchorite_wire::limits::{Limits, MODULE_BYTES};
-use anchorite_wire::manifest::{BUNDLE_FILES, Bundle, Case, Level, Manifest, Package, Voucher};
+use anchorite_wire::manifest::{
+    Annotations, BUNDLE_FILES, Bundle, Case, Level, Manifest, Package, Presentation, Voucher,
+};
 use anchorite_wire::name::check_name;
 use anchorite_wire::policy::Policy;
 use anchorite_wire::text::minify;
@@ -52,23 +55,40 @@ pub fn level(root: &Path, name: &str) -> Level {
 
 /// The manifest and the code alone.
 pub fn read_unsigned(root: &Path, name: &str) -> Result<Package> {
-    check_name("tool", name)?;
-    let file = path(root, name, "toml");
-    let manifest = parse_manifest(name, &files::read_text(&file)?)
-        .with_context(|| file.display().to_string())?;
     Ok(Package {
-        manifest,
+        manifest: read_manifest(root, name)?,
         code: files::read(&path(root, name, "wasm"), MODULE_BYTES)?,
         voucher: None,
         bundle: None,
     })
 }
 
+pub fn read_manifest(root: &Path, name: &str) -> Result<Manifest> {
+    check_name("tool", name)?;
+    let file = path(root, name, "toml");
+    parse_manifest(name, &files::read_text(&file)?).with_context(|| file.display().to_string())
+}
+
 pub fn parse_manifest(name: &str, text: &str) -> Result<Manifest> {
-    let ManifestFile { version, abi, description, schema, clearance, capabilities, limits, cases } =
-        files::from_toml(text)?;
+    let ManifestFile {
+        version,
+        abi,
+        description,
+        schema,
+        output_schema,
+        whole_result,
+        annotations,
+        clearance,
+        capabilities,
+        limits,
+        cases,
+    } = files::from_toml(text)?;
     check_version(version)?;
     serde_json::from_str::<IgnoredAny>(&schema).context("its schema is not JSON")?;
+    if let Some(schema) = &output_schema {
+        serde_json::from_str::<IgnoredAny>(schema).context("its output_schema is not JSON")?;
+    }
+    let output_schema = output_schema.as_deref().map(minify);
     Ok(Manifest {
         name: name.into(),
         description,
@@ -78,6 +98,7 @@ pub fn parse_manifest(name: &str, text: &str) -> Result<Manifest> {
         capabilities,
         limits,
         cases,
+        presentation: Presentation { output_schema, whole_result, annotations },
     })
 }
 
@@ -106,16 +127,39 @@ pub fn draft_manifest(
 /// Vouches for the tool at `level`, and checks that the project would then admit it. Nothing is written.
 pub fn sign(
     policy: &Policy,
+    package: Package,
+    key: &SecretKey,
+    level: Level,
+) -> Result<Package, Rejection> {
+    sign_with(policy, package, key, level, &mut Loader::default())
+}
+
+/// The same for several tools, whose shared code is compiled once.
+pub fn sign_all(
+    policy: &Policy,
+    tools: Vec<(Package, Level)>,
+    key: &SecretKey,
+) -> Result<Vec<Package>, Rejection> {
+    let mut loader = Loader::default();
+    let sign = |(package, level)| sign_with(policy, package, key, level, &mut loader);
+    tools.into_iter().map(sign).collect()
+}
+
+fn sign_with(
+    policy: &Policy,
     mut package: Package,
     key: &SecretKey,
     level: Level,
+    loader: &mut Loader,
 ) -> Result<Package, Rejection> {
     package.voucher = Some(key.sign(package.voucher_for(key.public(), level)));
     package.bundle = None;
     if level == Level::Formal {
-        package.bundle = Some(crate::formal::make_bundle(&package, key)?);
+        let code = admission::check_unsigned(&package, &policy.bases, loader)
+            .map_err(|problem| Rejection::of_tool(&package, problem))?;
+        package.bundle = Some(crate::formal::make_bundle(&package, &code, key)?);
     }
-    admission::admit_one(policy, &package)?;
+    admission::admit_one(policy, &package, loader)?;
     Ok(package)
 }
 
@@ -132,6 +176,16 @@ pub fn write_signature(root: &Path, package: &Package) -> Result<()> {
     files::write(&path(root, name, "sig"), json + "\n")
 }
 
+/// Removes a tool's code and signature. Its manifest is its author's, and stays.
+pub fn remove_code(root: &Path, name: &str) -> Result<()> {
+    for file in
+        ["wasm", "sig"].map(|extension| path(root, name, extension)).iter().filter(|it| it.exists())
+    {
+        std::fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))?;
+    }
+    Ok(())
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ManifestFile {
@@ -139,6 +193,11 @@ struct ManifestFile {
     abi: u32,
     description: String,
     schema: String,
+    output_schema: Option<String>,
+    #[serde(default)]
+    whole_result: bool,
+    #[serde(default)]
+    annotations: Annotations,
     clearance: Option<String>,
     #[serde(default)]
     capabilities: BTreeMap<Capability, BTreeSet<String>>,

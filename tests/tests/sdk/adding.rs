@@ -66,13 +66,13 @@ fn the_manifest_follows_the_code_and_keeps_what_its_author_changed() {
 fn a_module_that_does_not_describe_itself_is_added_with_limits_that_suit_it() {
     let project = Project::starter();
     for (name, source, memory_mib) in [
-        ("spins", "int main(void) { for (volatile int a = 1; a;) {} }", 16),
-        ("chats", "int puts(const char *); int main(void) { puts(\"{\\\"version\\\":2}\"); }", 16),
-        ("large", "volatile char a[20 << 20]; int main(void) { return a[5]; }", 37),
+        ("spins", "int main(void) { for (volatile int a = 1; a;) {} }", 32),
+        ("chats", "int puts(const char *); int main(void) { puts(\"{\\\"version\\\":2}\"); }", 32),
+        ("large", "volatile char a[20 << 20]; int main(void) { return a[5]; }", 53),
     ] {
         project.write("a.c", source);
         run(&project.root, "clang --target=wasm32-wasi -O1 a.c -o a.wasm");
-        let limits = json!({ "fuel": 200_000_000, "memory_mib": memory_mib });
+        let limits = json!({ "fuel": 2_000_000_000, "memory_mib": memory_mib });
         assert_eq!(project.json(&["tool", "add", name, "a.wasm"])["limits"], limits);
         let manifest = tools::read(&project.root, name).unwrap().manifest;
         assert_eq!(manifest.schema, r#"{"type":"object"}"#);

@@ -1,13 +1,17 @@
 //! `tool`: the tool author's loop, with no VM.
 
-mod add;
+pub mod add;
+mod added;
+pub mod made;
+mod manifest;
 mod module;
 mod new;
 
 use std::path::PathBuf;
 
 use anchorite_dispatch::admission::{self, Rejection, cases};
-use anchorite_project::{Project, keys, tools};
+use anchorite_project::{Project, bases, keys, tools};
+use anchorite_sandbox::Loader;
 use anchorite_wire::keys::SecretKey;
 use anchorite_wire::manifest::Level;
 use anchorite_wire::policy::Policy;
@@ -20,7 +24,7 @@ use crate::output::{Failure, Output, Status, table};
 pub enum Tool {
     /// Write a tool's source and its SDK to tools/NAME, and say how to build it
     New(new::New),
-    /// Write a manifest for a wasm module, sign it, and list it in the project
+    /// Build a tool's source, or take its wasm; write its manifest, sign it, and list it in the project
     Add(add::Add),
     /// Check tools as the guest will at boot
     Check {
@@ -43,7 +47,7 @@ pub enum Tool {
     },
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Signer {
     /// The signer's private key [default: .anchorite/keys/signer.key]
     #[arg(long, value_name = "FILE")]
@@ -85,10 +89,11 @@ impl Signer {
 
 fn check(project: &Project, names: Vec<String>, output: Output) -> Result<()> {
     let (mut rows, mut fields) = (Vec::new(), Vec::new());
+    let mut loader = Loader::default();
     for name in &or_all(project, names) {
         let package = tools::read(&project.root, name)?;
         let policy = project.policy_around(&package)?;
-        let (tool, _) = admission::admit_one(&policy, &package)?;
+        let (tool, _) = admission::admit_one(&policy, &package, &mut loader)?;
         anchorite_project::formal::check(std::slice::from_ref(&package))?;
         admission::check_expiry(
             &Policy { tools: vec![package], ..policy },
@@ -104,9 +109,11 @@ fn check(project: &Project, names: Vec<String>, output: Output) -> Result<()> {
 
 fn test(project: &Project, names: Vec<String>, output: Output) -> Result<()> {
     let (mut lines, mut fields, mut failed) = (String::new(), Vec::new(), 0);
+    let mut loader = Loader::default();
     for name in &or_all(project, names) {
         let package = tools::read_unsigned(&project.root, name)?;
-        let code = admission::check_unsigned(&package)
+        let bases = bases::read(&project.root, [&*package.code])?;
+        let code = admission::check_unsigned(&package, &bases, &mut loader)
             .map_err(|problem| Rejection::of_tool(&package, problem))?;
         for case in &package.manifest.cases {
             let problem = cases::run(&package.manifest, &code, case).err().map(|it| it.to_string());

@@ -1,89 +1,196 @@
-//! `tool add`: writes or updates the manifest of a module, signs it, and lists it in the project.
+//! `tool add`: writes or updates the manifests of a file's tools, signs them, and lists them in the project.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anchorite_project::{Project, files, tools};
+use anchorite_engine::{Account, Context, Origin};
+use anchorite_project::{Project, bases, files, tools};
 use anchorite_wire::effect::Capability;
+use anchorite_wire::layer::Bases;
 use anchorite_wire::limits::MODULE_BYTES;
-use anchorite_wire::manifest::{Level, Manifest, Package};
+use anchorite_wire::manifest::{Level, Package};
 use anchorite_wire::name::check_name;
-use anyhow::{Context as _, Error, Result, ensure};
-use serde_json::json;
-use toml_edit::{Array, DocumentMut, Item, Value};
+use anyhow::{Context as _, Result, ensure};
+use toml_edit::{Array, DocumentMut};
 
-use super::module::{Account, Module};
+use super::added::Added;
+use super::made::{self, Made, MadeTool};
+use super::manifest::{self, set};
+use super::module::Module;
 use super::{Signer, word};
 use crate::output::Output;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Add {
     name: String,
-    /// A WASI preview 1 command
-    #[arg(value_name = "FILE.wasm")]
+    /// Source in Python, TypeScript, JavaScript or SQL; a WASI component; or a WASI preview 1 command.
+    /// One function becomes NAME, and several become NAME_FUNCTION
     file: PathBuf,
-    /// What the agent is told about the tool [default: what the module says]
+    /// What the agent is told about the tool [default: what its code says]
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
-    /// A JSON Schema for its arguments [default: what the module says, or any object]
+    /// A JSON Schema for its arguments [default: what its code says, or any object]
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
     /// Give a capability its targets, as in fs.read=records,notes
     #[arg(long, value_name = "CAPABILITY=TARGETS", value_parser = grant)]
     allow: Vec<(Capability, Vec<String>)>,
-    /// Put new code under the manifest that the tool already has
+    /// The fuel for one call, about one for each wasm instruction [default: what suits its language]
+    #[arg(long, value_parser = clap::value_parser!(i64).range(1..))]
+    fuel: Option<i64>,
+    /// The memory for one call [default: what suits its language]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(i64).range(1..=4096))]
+    memory: Option<i64>,
+    /// Put new code under the manifests that the tools already have
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
     signer: Signer,
 }
 
+/// What `tool add` would write. None of it is signed.
+pub struct Draft {
+    pub tools: Vec<DraftTool>,
+    pub bases: Bases,
+    /// The user's files that were read.
+    pub inputs: Vec<PathBuf>,
+    /// The tools that were made from this file before, and whose functions are gone.
+    pub gone: Vec<String>,
+}
+
+pub struct DraftTool {
+    pub package: Package,
+    pub level: Level,
+    /// The manifest's text, unless the file already says that.
+    text: Option<String>,
+    /// The fields that its author has changed, and that the code describes otherwise.
+    pub kept: Vec<&'static str>,
+}
+
 impl Add {
-    /// Nothing is written unless the project would admit the tool.
+    /// As `tool add NAME FILE --replace`.
+    pub fn again(name: &str, file: &Path) -> Self {
+        Self { name: name.into(), file: file.into(), replace: true, ..Self::default() }
+    }
+
     pub fn run(self, project: &Project, output: Output) -> Result<()> {
-        let (root, name) = (&project.root, &self.name);
-        check_name("tool", name).map_err(Error::msg)?;
-        let code = files::read(&self.file, MODULE_BYTES)?;
-        let module = Module::examine(&code).with_context(|| self.file.display().to_string())?;
+        let draft = self.draft(project)?;
+        self.save(project, &draft)?;
+        Added::of(&project.root, &draft).report(output)
+    }
+
+    /// Builds the file. It writes nothing, and needs no key.
+    pub fn draft(&self, project: &Project) -> Result<Draft> {
+        check_name("tool", &self.name)?;
+        let earlier = self.earlier_tools(project);
+        ensure!(self.replace || earlier.is_empty(), taken(&self.name));
+        let context = self.context(project, &earlier)?;
+        let Made { tools, bases, inputs } =
+            Made::of(&project.root, &self.name, &self.file, context)?;
+        ensure!(
+            tools.len() == 1 || (self.description.is_none() && self.schema.is_none()),
+            "--description and --schema are for one tool, and {} has {}\n  help: edit their manifests",
+            self.file.display(),
+            tools.len()
+        );
+        let is_gone = |name: &String| tools.iter().all(|tool| tool.name != *name);
+        let gone = earlier.iter().cloned().filter(is_gone).collect();
+        let draft = |tool: MadeTool| {
+            // A function must not take the place of a tool that was made from another file.
+            let is_ours = tool.name == self.name || earlier.contains(&tool.name);
+            ensure!(
+                is_ours || !tools::path(&project.root, &tool.name, "wasm").exists(),
+                "there is already a tool {}, from another file\n  help: choose another name",
+                tool.name
+            );
+            self.draft_tool(&project.root, tool)
+        };
+        let tools = tools.into_iter().map(draft).collect::<Result<_>>()?;
+        Ok(Draft { tools, bases, inputs, gone })
+    }
+
+    /// Signs and writes a draft. Nothing is written unless the project would admit all of its tools.
+    pub fn save(&self, project: &Project, draft: &Draft) -> Result<()> {
+        let root = &project.root;
+        let unsigned = Vec::from_iter(draft.tools.iter().map(|it| (it.package.clone(), it.level)));
+        let names = unsigned.iter().map(|(package, _)| package.manifest.name.clone());
+        let policy = project.policy_beside(names, draft.bases.clone())?;
+        let signed = tools::sign_all(&policy, unsigned, &self.signer.read(project)?)?;
+
+        // Another command must not take these bases for unused before the tools on them are written.
+        let folder = File::open(root.join(".")).context("cannot open the project's folder")?;
+        folder.lock().context("cannot lock the project's folder")?;
+        bases::write(root, &draft.bases)?;
+        for (package, tool) in signed.iter().zip(&draft.tools) {
+            let name = &package.manifest.name;
+            files::write(&tools::path(root, name, "wasm"), &package.code)?;
+            if let Some(text) = &tool.text {
+                files::write(&tools::path(root, name, "toml"), text)?;
+            }
+            tools::write_signature(root, package)?;
+            project.list_tool(name)?;
+        }
+        for name in &draft.gone {
+            project.unlist_tool(name)?;
+            tools::remove_code(root, name)?;
+        }
+        bases::remove_unused(root)
+    }
+
+    /// The project's tools that were built under this name before.
+    fn earlier_tools(&self, project: &Project) -> Vec<String> {
+        let mut names = project.tool_names();
+        names.retain(|name| name.starts_with(&self.name));
+        names.retain(|name| origin(&project.root, name).is_some_and(|it| it.name == self.name));
+        names
+    }
+
+    fn context(&self, project: &Project, earlier: &[String]) -> Result<Context> {
+        let allowed = self.allow.iter().filter(|(capability, _)| *capability == Capability::Read);
+        let mut collections = BTreeSet::from_iter(allowed.flat_map(|(_, targets)| targets.clone()));
+        for name in earlier {
+            let mut manifest = tools::read_manifest(&project.root, name)?;
+            collections.extend(manifest.capabilities.remove(&Capability::Read).unwrap_or_default());
+        }
+        let destinations = made::destinations(project)?;
+        Ok(Context { destinations, collections: collections.into_iter().collect(), afresh: false })
+    }
+
+    fn draft_tool(&self, root: &Path, tool: MadeTool) -> Result<DraftTool> {
+        let name = &tool.name;
         let [manifest_path, code_path] =
             ["toml", "wasm"].map(|extension| tools::path(root, name, extension));
-
         let mut kept = Vec::new();
         let (before, mut document, level) = if self.replace && manifest_path.exists() {
             let text = files::read_text(&manifest_path)?;
-            let manifest = tools::parse_manifest(name, &text)
-                .with_context(|| manifest_path.display().to_string())?;
+            let current = tools::read_manifest(root, name)?;
             let mut document = text.parse()?;
-            if let Some(account) = &module.account {
-                kept = follow(&mut document, &manifest, account, &code_path);
+            if let Some(account) = &tool.account {
+                kept =
+                    manifest::follow(&mut document, &current, account, || old_account(root, name))?;
+            }
+            // Limits that suited a compiled module are too low for an engine.
+            if Origin::of(&tool.code)?.is_some() && origin(root, name).is_none() {
+                manifest::raise_limits(&mut document, current.limits, tool.limits)?;
             }
             (text, document, tools::level(root, name))
         } else {
-            let other_code = code_path.exists() && files::read(&code_path, MODULE_BYTES)? != code;
-            ensure!(
-                self.replace || !(manifest_path.exists() || other_code),
-                "there is already a tool {name}\n  help: --replace gives it new code"
-            );
-            (String::new(), draft(name, &module)?, Level::Declared)
+            let other_code =
+                code_path.exists() && files::read(&code_path, MODULE_BYTES)? != tool.code;
+            ensure!(self.replace || !(manifest_path.exists() || other_code), taken(name));
+            (String::new(), manifest::draft(&tool)?, Level::Declared)
         };
         self.apply_options(&mut document)?;
-        let text = document.to_string();
-        let manifest = tools::parse_manifest(name, &text)?;
-        let package = Package { manifest, code, voucher: None, bundle: None };
-        let (policy, key) = (project.policy_around(&package)?, self.signer.read(project)?);
-        let package = tools::sign(&policy, package, &key, level)?;
-
-        files::write(&code_path, &package.code)?;
-        if text != before {
-            files::write(&manifest_path, text)?;
-        }
-        tools::write_signature(root, &package)?;
-        project.list_tool(name)?;
         kept.retain(|field| match *field {
             "schema" => self.schema.is_none(),
-            _ => self.description.is_none(),
+            "description" => self.description.is_none(),
+            _ => true,
         });
-        report(&package.manifest, level, &manifest_path, &kept, output)
+        let text = document.to_string();
+        let manifest = tools::parse_manifest(name, &text)?;
+        let package = Package { manifest, code: tool.code, voucher: None, bundle: None };
+        Ok(DraftTool { package, level, text: (text != before).then_some(text), kept })
     }
 
     fn apply_options(&self, document: &mut DocumentMut) -> Result<()> {
@@ -92,6 +199,11 @@ impl Add {
         }
         if let Some(file) = &self.schema {
             set(&mut document["schema"], files::read_text(file)?.into());
+        }
+        for (limit, value) in [("fuel", self.fuel), ("memory_mib", self.memory)] {
+            if let Some(value) = value {
+                set(&mut document["limits"].or_insert(toml_edit::table())[limit], value.into());
+            }
         }
         for (capability, targets) in &self.allow {
             let table = document["capabilities"].or_insert(toml_edit::table());
@@ -107,144 +219,25 @@ impl Add {
     }
 }
 
-/// The capabilities that the code imports are proposed with no target, so they reach nothing unasked.
-fn draft(name: &str, module: &Module) -> Result<DocumentMut> {
-    let capabilities =
-        BTreeMap::from_iter(module.capabilities.iter().map(|it| (*it, Default::default())));
-    let (description, schema) = match &module.account {
-        Some(account) => (account.description.clone(), lay_out(&account.schema)),
-        None => (format!("Runs {name}."), r#"{"type": "object"}"#.into()),
-    };
-    let mut document: DocumentMut =
-        tools::draft_manifest(&description, &schema, &capabilities, anchorite_sandbox::ABI)
-            .parse()?;
-    set(&mut document["limits"]["fuel"], i64::try_from(module.limits.fuel)?.into());
-    set(&mut document["limits"]["memory_mib"], i64::from(module.limits.memory_mib).into());
-    Ok(document)
+/// What the tool was built from, if it was built here and its file can be read.
+pub fn origin(root: &Path, name: &str) -> Option<Origin> {
+    Origin::of(&files::read(&tools::path(root, name, "wasm"), MODULE_BYTES).ok()?).ok()?
 }
 
-/// Takes the new code's description and schema where the manifest still has the old code's. Returns
-/// the fields that someone has made their own, which stay.
-fn follow(
-    document: &mut DocumentMut,
-    manifest: &Manifest,
-    new: &Account,
-    old_code: &Path,
-) -> Vec<&'static str> {
-    if (&manifest.description, &manifest.schema) == (&new.description, &new.schema) {
-        return Vec::new();
-    }
-    let old = files::read(old_code, MODULE_BYTES).and_then(|code| Module::examine(&code));
-    let old = old.ok().and_then(|module| module.account);
-    let (description, schema) = old.map(|old| (old.description, old.schema)).unzip();
-    let fields = [
-        ("description", &manifest.description, description, &new.description, None),
-        ("schema", &manifest.schema, schema, &new.schema, Some(lay_out(&new.schema))),
-    ];
-    let mut kept = Vec::new();
-    for (field, current, old, new, laid_out) in fields {
-        if current != new && old.as_ref() == Some(current) {
-            set(&mut document[field], laid_out.as_ref().unwrap_or(new).into());
-        } else if current != new {
-            kept.push(field);
-        }
-    }
-    kept
+/// What the tool's present code says of itself.
+fn old_account(root: &Path, name: &str) -> Option<Account> {
+    origin(root, name).map(|origin| origin.account).or_else(|| {
+        let code = files::read(&tools::path(root, name, "wasm"), MODULE_BYTES).ok()?;
+        Module::examine(&code).ok()?.account
+    })
 }
 
-/// Replaces a value, and keeps the comment after it.
-fn set(item: &mut Item, mut value: Value) {
-    if let Some(old) = item.as_value() {
-        *value.decor_mut() = old.decor().clone();
-    }
-    *item = value.into();
-}
-
-/// Gives each member of the outer two objects a line. To parse the schema would reorder its properties.
-fn lay_out(minified: &str) -> String {
-    let (mut text, mut open, mut quoted, mut escaped) = (String::new(), Vec::new(), false, false);
-    let spread = |open: &[char]| matches!(open, ['{'] | ['{', '{']);
-    let line = |depth| format!("\n{}", "  ".repeat(depth));
-    for c in minified.chars() {
-        if !quoted && matches!(c, '}' | ']') {
-            if spread(&open) {
-                text.truncate(text.trim_end().len());
-                text += &line(open.len() - 1);
-            }
-            open.pop();
-        }
-        text.push(c);
-        if !quoted && matches!(c, '{' | '[') {
-            open.push(c);
-        }
-        match c {
-            '{' | ',' if !quoted && spread(&open) => text += &line(open.len()),
-            ',' | ':' if !quoted => text.push(' '),
-            _ => {}
-        }
-        quoted ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-    }
-    text + "\n"
-}
-
-fn report(
-    Manifest { name, capabilities, limits, .. }: &Manifest,
-    level: Level,
-    path: &Path,
-    kept: &[&str],
-    output: Output,
-) -> Result<()> {
-    let path = path.to_string_lossy();
-    let mut text = format!("Added {name} at level {level}. Its manifest is {path}.");
-    for (capability, targets) in capabilities {
-        text += &match Vec::from_iter(targets.iter().map(String::as_str)).join(", ") {
-            none if none.is_empty() => format!(
-                "\n  {capability} has no target yet: name some there, then `anchorite tool sign {name}`"
-            ),
-            targets => format!("\n  {capability} on {targets}"),
-        };
-    }
-    if *limits != Default::default() {
-        text += &format!("\n  a call may use {} fuel and {} MiB", limits.fuel, limits.memory_mib);
-    }
-    for field in kept {
-        text +=
-            &format!("\n  its {field} there is not the module's, and stays; --{field} changes it");
-    }
-    let fields = json!({
-        "tool": name, "level": level, "manifest": path, "capabilities": capabilities, "limits": limits,
-        "kept": kept,
-    });
-    output.report(fields, text)
+fn taken(name: &str) -> String {
+    format!("there is already a tool {name}\n  help: --replace gives it new code")
 }
 
 fn grant(text: &str) -> Result<(Capability, Vec<String>)> {
     let (capability, targets) =
         text.split_once('=').context("expected CAPABILITY=TARGET,TARGET")?;
     Ok((word(capability)?, targets.split(',').map(|target| target.trim().to_owned()).collect()))
-}
-
-#[cfg(test)]
-mod tests {
-    use anchorite_wire::text::minify;
-
-    use super::*;
-
-    #[test]
-    fn a_schema_is_laid_out_and_keeps_its_order_and_its_strings() {
-        let schema = r#"{"properties":{"z":{"enum":["{,:\"\\",1]},"a":{}},"required":["z","a"]}"#;
-        assert_eq!(minify(&lay_out(schema)), schema);
-        assert_eq!(
-            lay_out(schema),
-            r#"{
-  "properties": {
-    "z": {"enum": ["{,:\"\\", 1]},
-    "a": {}
-  },
-  "required": ["z", "a"]
-}
-"#
-        );
-    }
 }

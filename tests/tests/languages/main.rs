@@ -1,0 +1,9 @@
+//! Tools that `tool add` builds from source or from a component, and the results that they can give.
+
+mod component;
+mod javascript;
+mod python;
+mod results;
+mod sql;
+mod trying;
+mod wassette;
