@@ -75,21 +75,36 @@ fn demo() -> Result<()> {
     Ok(())
 }
 
+/// Begins the name of a test that needs the machine to itself.
+const ALONE: &str = "::alone_";
+
 fn test(full: bool) -> Result<()> {
-    setup::for_testing()?;
+    // This can ask for a password, which the compiler's output would bury.
+    setup::packages_for_testing()?;
+    std::thread::scope(|scope| {
+        // The tests start the platform model, which Cargo would not build for them.
+        let build = || run(&mut cargo(&["build", "--locked", "--workspace", "--bins", "--tests"]));
+        let building = scope.spawn(build);
+        setup::for_testing()?;
+        building.join().expect("running Cargo does not panic")
+    })?;
     if full {
         programs::linux()?;
         setup::for_enclave_machine()?;
         setup::for_slow_tests()?;
     }
-    // The tests start the platform model, which Cargo would not build for them.
-    run(&mut cargo(&["build", "--locked", "--workspace", "--bins", "--tests"]))?;
     let vectors = std::env::var_os("ANCHORITE_VECTORS").is_some_and(|folder| !folder.is_empty());
+    let tests = |arguments: &[&str]| {
+        let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]);
+        tests.args(arguments).env("ANCHORITE_ACCEL", "tcg");
+        run(tests.envs(full.then_some(("ANCHORITE_FULL", "1"))))
+    };
+    // Many tests spend their time waiting, so one more runs than there are cores.
+    let threads = format!("--test-threads={}", std::thread::available_parallelism()?.get() + 1);
     for selection in selections(full, vectors) {
-        let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--"]);
-        tests.args(*selection).env("ANCHORITE_ACCEL", "tcg");
-        run(tests.envs(full.then_some(("ANCHORITE_FULL", "1"))))?;
+        tests(&[&["--", &threads, "--skip", ALONE], *selection].concat())?;
     }
+    tests(&["--tests", "--", "--test-threads=1", ALONE])?;
     if !vectors {
         eprintln!("warning: ANCHORITE_VECTORS is not set, so the tests that need it were ignored");
     }

@@ -48,8 +48,13 @@ pub fn for_packing() -> Result<()> {
     packages(&[TO_PACK])
 }
 
+/// The part of [`for_testing`] that needs root.
+pub fn packages_for_testing() -> Result<()> {
+    packages(&[TO_RUN, TO_TEST, TO_PACK, TO_RELEASE, TO_CHECK, TO_READ_EIF])
+}
+
 pub fn for_testing() -> Result<()> {
-    packages(&[TO_RUN, TO_TEST, TO_PACK, TO_RELEASE, TO_CHECK, TO_READ_EIF])?;
+    packages_for_testing()?;
     programs::unpack("registry", &["docker-registry"])?;
     programs::unpack("cloud-init", &["cloud-init"])?;
     backports::qemu()?;

@@ -14,7 +14,7 @@ use crate::{Owner, agent};
 const HELLO: &str = r#"{"text":"hello"}"#;
 
 #[test]
-fn no_crowd_without_a_key_locks_out_an_agent_or_a_principal() {
+fn alone_no_crowd_without_a_key_locks_out_an_agent_or_a_principal() {
     let project = Project::starter();
     let (booted, cell) = (project.boot(), project.new_cell("agent"));
     block_on(async {
