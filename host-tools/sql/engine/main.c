@@ -1,0 +1,150 @@
+/* The engine's two entry points: `_prepare` keeps a tool's settings, and `_start` serves a call.
+ *
+ * The settings are JSON, which SQLite itself parses:
+ *   {"collection", "sql", "place", "max_rows", "parameters": [{"name", "type", "default"}]}
+ * Without "sql", the call's arguments bring "sql", "parameters" and "max_rows".
+ */
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine.h"
+
+#define EXPORT(name) __attribute__((export_name(#name))) void name(void)
+
+/* What `_prepare` leaves for every call. */
+static struct {
+  const char *json;
+  const char *collection;
+  const char *sql;
+  /* The file and line of the statement, with which every message begins. */
+  const char *place;
+  int max_rows;
+} settings;
+
+/* Each declared parameter's name, and its value: the argument or else the default, in the declared
+ * type, since JSON does not tell 5 from 5.0. */
+static const char NAMED_VALUES[] =
+    "SELECT ':' || name, CASE type WHEN 'integer' THEN CAST(given AS INTEGER)"
+    "                              WHEN 'real' THEN CAST(given AS REAL) ELSE given END"
+    " FROM (SELECT value ->> 'name' AS name, value ->> 'type' AS type,"
+    "              coalesce(?2 ->> (value ->> 'name'), value ->> 'default') AS given"
+    "       FROM json_each(?1, '$.parameters'))";
+
+static void write_all(int stream, const char *bytes, size_t length) {
+  /* The sandbox never makes a partial write. */
+  if (write(stream, bytes, length) < 0) _Exit(1);
+}
+
+void fail(const char *format, ...) {
+  char message[2048];
+  va_list values;
+  va_start(values, format);
+  sqlite3_vsnprintf(sizeof message, message, format, values);
+  va_end(values);
+  if (settings.place) write_all(STDERR_FILENO, settings.place, strlen(settings.place));
+  write_all(STDERR_FILENO, message, strlen(message));
+  _Exit(1);
+}
+
+void *resize(void *memory, size_t bytes) {
+  void *resized = realloc(memory, bytes);
+  if (!resized) fail("out of memory");
+  return resized;
+}
+
+static char *read_input(void) {
+  size_t room = 4096;
+  size_t length = 0;
+  char *text = resize(NULL, room);
+  for (ssize_t got; (got = read(STDIN_FILENO, text + length, room - length - 1)) > 0;) {
+    length += (size_t)got;
+    if (length + 1 == room) text = resize(text, room *= 2);
+  }
+  text[length] = '\0';
+  return text;
+}
+
+static void check(sqlite3 *database, int status) {
+  if (status != SQLITE_OK) fail("%s", sqlite3_errmsg(database));
+}
+
+/* Prepares one of the engine's own statements, which read the JSON texts ?1 and ?2. */
+static sqlite3_stmt *parse(const char *sql, const char *first, const char *second) {
+  static sqlite3 *parser;
+  if (!parser && sqlite3_open(":memory:", &parser) != SQLITE_OK) fail("out of memory");
+  sqlite3_stmt *statement;
+  check(parser, sqlite3_prepare_v2(parser, sql, -1, &statement, NULL));
+  check(parser, sqlite3_bind_text(statement, 1, first, -1, SQLITE_STATIC));
+  if (second) check(parser, sqlite3_bind_text(statement, 2, second, -1, SQLITE_STATIC));
+  return statement;
+}
+
+static int next_row(sqlite3_stmt *statement) {
+  int status = sqlite3_step(statement);
+  if (status == SQLITE_ROW) return 1;
+  if (status != SQLITE_DONE) check(sqlite3_db_handle(statement), status);
+  return 0;
+}
+
+static const char *text_at(sqlite3_stmt *row, int column) {
+  return (const char *)sqlite3_column_text(row, column);
+}
+
+/* Binds the second column of `row` to the parameter at `index`. */
+static void bind(sqlite3_stmt *query, int index, sqlite3_stmt *row) {
+  check(sqlite3_db_handle(query), sqlite3_bind_value(query, index, sqlite3_column_value(row, 1)));
+}
+
+static sqlite3_str *run_declared(const char *arguments) {
+  sqlite3_stmt *query = prepare_query(open_collection(settings.collection), settings.sql, -1);
+  sqlite3_stmt *values = parse(NAMED_VALUES, settings.json, arguments);
+  while (next_row(values)) {
+    bind(query, sqlite3_bind_parameter_index(query, text_at(values, 0)), values);
+  }
+  return run_query(query, settings.max_rows);
+}
+
+static sqlite3_str *run_given(const char *arguments) {
+  sqlite3_stmt *given = parse("SELECT ?1 ->> 'sql', ?1 ->> 'max_rows',"
+                              " json_array_length(?1, '$.parameters')",
+                              arguments, NULL);
+  if (!next_row(given) || !text_at(given, 0)) fail("the argument \"sql\" is missing");
+  sqlite3 *database = open_collection(settings.collection);
+  sqlite3_stmt *query = prepare_query(database, text_at(given, 0), sqlite3_column_bytes(given, 0));
+
+  /* SQLite would take a parameter that has no value for NULL. */
+  int wanted = sqlite3_bind_parameter_count(query);
+  int count = sqlite3_column_int(given, 2);
+  if (wanted != count) fail("the query takes %d parameters, and %d were given", wanted, count);
+  sqlite3_stmt *values =
+      parse("SELECT key, value FROM json_each(?1, '$.parameters')", arguments, NULL);
+  for (int index = 1; index <= count && next_row(values); index++) bind(query, index, values);
+
+  int max_rows = sqlite3_column_int(given, 1);
+  return run_query(query, max_rows > 0 ? max_rows : settings.max_rows);
+}
+
+EXPORT(_prepare) {
+  settings.json = read_input();
+  /* The statement is never finalised, so its texts stay in memory. */
+  sqlite3_stmt *row =
+      parse("SELECT ?1 ->> 'collection', ?1 ->> 'sql', ?1 ->> 'place', ?1 ->> 'max_rows'",
+            settings.json, NULL);
+  if (!next_row(row) || !text_at(row, 0)) fail("the settings name no collection");
+  settings.collection = text_at(row, 0);
+  settings.sql = text_at(row, 1);
+  settings.place = text_at(row, 2);
+  settings.max_rows = sqlite3_column_int(row, 3);
+}
+
+EXPORT(_start) {
+  if (!settings.json) fail("this is the SQL engine alone; `anchorite tool add` makes tools of it");
+  /* `_prepare` had fixed random bytes, so SQLite must ask for new ones. */
+  sqlite3_randomness(0, NULL);
+  char *arguments = read_input();
+  sqlite3_str *result = settings.sql ? run_declared(arguments) : run_given(arguments);
+  write_all(STDOUT_FILENO, sqlite3_str_value(result), (size_t)sqlite3_str_length(result));
+  free(arguments);
+}
