@@ -55,12 +55,12 @@ impl Disk {
 /// Refuses an address that the guest could never reach, since it would say so only on a cloud's console.
 fn parse_peer(text: &str, scheme: &'static str) -> Result<HostAndPort> {
     let Address(authority) = Address::parse(text, scheme)?;
-    let host = authority.rsplit_once(':').map_or(&*authority, |(host, _)| host);
-    ensure!(!host.starts_with('['), "the guest has only IPv4");
+    let peer: HostAndPort = authority.parse()?;
+    let host = &peer.host;
     let is_local = |ip: std::net::Ipv4Addr| ip.is_loopback() || ip.is_unspecified();
     ensure!(
-        !host.eq_ignore_ascii_case("localhost") && !host.parse().is_ok_and(is_local),
+        host != "localhost" && !host.parse().is_ok_and(is_local),
         "a VM in a cloud cannot reach {host}; give an address on its network"
     );
-    Ok(authority.parse()?)
+    Ok(peer)
 }
