@@ -38,7 +38,7 @@ SECTIONS {
     .rela.dyn : { *(.rela.*) }
     .dynamic : { *(.dynamic) } :linking :dynamic
 
-    /* The real-mode code, which the writer copies into the first page. */
+    /* The real-mode code, which the writer keeps in the first page for an enclave's stub kernel. */
     .setup 0 : { KEEP(*(.setup)) }
 
     /* Nothing unwinds, and nothing runs before the entry point. */

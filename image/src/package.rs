@@ -7,9 +7,8 @@ use anchorite_measurement::predict::{BootFile, PredictError, disk, eif};
 use anchorite_wire::policy::Tee;
 
 use crate::blob::Blob;
-use crate::boot_file::check_for_enclave;
 use crate::disk::{Disk, read_start};
-use crate::enclave::{enclave_image, starts_only_its_kernel};
+use crate::enclave::{boot_file_in, enclave_image};
 
 /// The kind of an image's package.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +47,7 @@ impl Package {
     pub(crate) fn wrap(self, boot_file: &[u8]) -> std::io::Result<Blob> {
         Ok(Blob::new(match self {
             Self::Disk(_) => Disk::new(boot_file, None)?.archive(),
-            Self::Enclave => {
-                check_for_enclave(boot_file).map_err(std::io::Error::other)?;
-                enclave_image(boot_file)
-            }
+            Self::Enclave => enclave_image(boot_file),
         }))
     }
 
@@ -70,9 +66,7 @@ impl Package {
             }
             Self::Enclave => {
                 let sections = eif::Sections::read(package)?;
-                if Digest::of(sections.kernel) != boot_file.digest
-                    || !starts_only_its_kernel(&sections)
-                {
+                if boot_file_in(&sections).map(Digest::of) != Some(boot_file.digest) {
                     return Err(PredictError::OtherKernel);
                 }
                 Ok(Expected::Nitro(sections.predict()))

@@ -54,6 +54,7 @@ unsafe fn boot(firmware: Handover) -> Result<Infallible, Fatal> {
     // memory, which `take_cpu` takes out of reach and `take_over` reuses.
     let pool = unsafe {
         backends::detect(&firmware)?;
+        firmware.placement?;
         take_cpu()?;
         memory::take_over(firmware.free_ram(platform().hardware() == Some(Hardware::Tdx))?)?
     };

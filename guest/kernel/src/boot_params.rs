@@ -23,7 +23,7 @@ pub(crate) struct DevicePlace {
 /// As many as `boot_params` has room for.
 const MOST_RANGES: usize = 128;
 const MOST_DEVICES: usize = 16;
-/// With its final NUL. The setup header states the same limit.
+/// With its final NUL. The stub kernel's setup header states the same limit.
 const LONGEST_COMMAND_LINE: usize = 2048;
 
 impl BootParams {

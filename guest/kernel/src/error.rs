@@ -44,7 +44,7 @@ pub(crate) enum Fatal {
     ClocksStopped,
     #[error("the VM has no known clock: no TSC rate in CPUID 0x15, and no ICH9 or PIIX4 timer")]
     NoClock,
-    #[error("the hints are larger than 64 KiB")]
+    #[error("the hints are larger than {} KiB", anchorite_machine::LARGEST_HINTS >> 10)]
     HintsTooLarge,
     #[error("a device's registers are out of range")]
     RegistersOutOfRange,

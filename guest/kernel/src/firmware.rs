@@ -23,6 +23,8 @@ pub(crate) struct Handover<'a> {
     map: Option<RawMap<'a>>,
     /// The area in which a trust domain's firmware logs what it measures.
     pub event_log: Option<*const u8>,
+    /// Whether the image may run where it was loaded. There was no console yet to say so on.
+    pub placement: Result<(), Fatal>,
 }
 
 /// Ends boot services.
@@ -42,7 +44,8 @@ pub(crate) unsafe fn leave(
     // turns interrupts back on in each call.
     unsafe {
         let event_log = find_event_log(system);
-        boot_disk::examine(image, (*system).boot_services, overlaps_parked_vcpus(&loaded_at));
+        let placement =
+            boot_disk::examine(image, (*system).boot_services, overlaps_parked_vcpus(&loaded_at));
         // Ending boot services can itself change the map, as it does when it validates memory.
         for _ in 0..4 {
             let mut size = size_of_val(map);
@@ -58,16 +61,16 @@ pub(crate) unsafe fn leave(
             asm!("cli");
             if left && size <= size_of_val(map) {
                 let map = map.get(..size / 8).map(|words| RawMap { words, stride });
-                return Handover { system, map, event_log };
+                return Handover { system, map, event_log, placement };
             }
         }
-        Handover { system, map: None, event_log }
+        Handover { system, map: None, event_log, placement }
     }
 }
 
 /// Whether `range` has memory that a trust domain's other vCPUs use, and that no memory map is trusted
 /// to reserve.
-pub(crate) fn overlaps_parked_vcpus(range: &Range<usize>) -> bool {
+fn overlaps_parked_vcpus(range: &Range<usize>) -> bool {
     [EARLY_AREA, ROM_AREA].iter().any(|area| area.start < range.end && range.start < area.end)
 }
 

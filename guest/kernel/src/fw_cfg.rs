@@ -1,4 +1,6 @@
-//! Reads a file from QEMU's fw_cfg device, a byte at a time so that the host writes no memory.
+//! Reads the hints from QEMU's fw_cfg device, a byte at a time so that the host writes no memory.
+
+use anchorite_machine::{HINTS_FILE, LARGEST_HINTS};
 
 use crate::error::Fatal;
 use crate::platform::{Width, platform};
@@ -8,10 +10,9 @@ const DATA: u16 = 0x511;
 const SIGNATURE: u16 = 0;
 const DIRECTORY: u16 = 0x19;
 const MOST_FILES: u32 = 1024;
-const LARGEST_FILE: u32 = 64 * 1024;
 
-/// The contents of the file, which are empty if it does not exist.
-pub(crate) fn read(name: &str) -> Result<Vec<u8>, Fatal> {
+/// The contents of [`HINTS_FILE`], which are empty if it does not exist.
+pub(crate) fn hints() -> Result<Vec<u8>, Fatal> {
     select(SIGNATURE);
     if next() != *b"QEMU" {
         return Ok(Vec::new());
@@ -22,8 +23,8 @@ pub(crate) fn read(name: &str) -> Result<Vec<u8>, Fatal> {
         let key = u16::from_be_bytes(next());
         let _reserved = next::<2>();
         let padded_name = next::<56>();
-        if padded_name.split(|&byte| byte == 0).next() == Some(name.as_bytes()) {
-            if size > LARGEST_FILE {
+        if padded_name.split(|&byte| byte == 0).next() == Some(HINTS_FILE.as_bytes()) {
+            if size as usize > LARGEST_HINTS {
                 return Err(Fatal::HintsTooLarge);
             }
             select(key);

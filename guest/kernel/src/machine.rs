@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anchorite_machine::{HINTS_FILE, Hardware, Machine, Report, Runtime, Stop, Stream, Task};
+use anchorite_machine::{Hardware, Machine, Report, Runtime, Stop, Stream, Task};
 
 use crate::apic::Apic;
 use crate::error::Fatal;
@@ -41,21 +41,23 @@ pub(crate) fn run(pool: &SharedPool) -> Result<Infallible, Fatal> {
     }
     clock::start()?;
     let apic = Apic::start()?;
-    let hints = boot_disk::hints().unwrap_or_else(|| fw_cfg::read(HINTS_FILE))?;
-    serve(apic, hints, pci_nic(pool)?, platform().attester(pool))
+    let hints = boot_disk::hints().unwrap_or_else(fw_cfg::hints)?;
+    let nic = pci_nic(pool)?;
+    let attester = platform().attester(pool);
+    let network = NetworkInterface::start(nic);
+    if boot_disk::is_present() {
+        executor::spawn(Box::pin(network.announce()));
+    }
+    serve(apic, hints, network, attester)
 }
 
 /// Starts the application, and then runs the main loop: frames in, tasks, frames out.
 pub(crate) fn serve(
     mut apic: Apic,
     hints: Vec<u8>,
-    nic: Nic,
+    network: &'static NetworkInterface,
     attester: Option<Box<dyn Attester>>,
 ) -> Result<Infallible, Fatal> {
-    let network = NetworkInterface::start(nic);
-    if boot_disk::is_present() {
-        executor::spawn(Box::pin(network.announce()));
-    }
     let attester = attester.map(RefCell::new);
     let application = APPLICATION(Rc::new(Kernel { hints, network, attester }));
     executor::spawn(Box::pin(async {

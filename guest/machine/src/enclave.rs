@@ -5,9 +5,13 @@
 //! does on QEMU's socket. A launcher starts the images of other releases, and skips kinds that it does
 //! not know: a new version of a message needs a new kind.
 
-/// The image's command line. The boot file must hold these bytes nowhere, since the kernel takes them
-/// as proof that the section before them, which is the kernel itself, was not cut short.
-pub const COMMAND_LINE: [u8; 16] = *b"anchorite.intact";
+/// The image's whole command line. The guest takes it as proof that the section before it, which is the
+/// stub kernel, was not cut short. It is one byte, since a parent can have it run as code.
+pub const COMMAND_LINE: u8 = b'A';
+
+/// How many bytes precede the boot file in the image's second ramdisk. They lead to its entry code,
+/// which then uses them for its first page tables.
+pub const LEAD_IN_BYTES: usize = 32 * 1024;
 
 /// The parent instance's vsock address.
 pub const PARENT_CID: u32 = 3;

@@ -15,7 +15,8 @@ pub mod system;
 mod waits;
 
 pub use crate::machine::{
-    HINTS_FILE, HINTS_ON_DISK, Hardware, Machine, PORT, Report, Runtime, Stream, Task, random,
+    HINTS_FILE, HINTS_ON_DISK, Hardware, LARGEST_HINTS, Machine, PORT, Report, Runtime, Stream,
+    Task, random,
 };
 pub use crate::stop::{Stop, StopCause};
 pub use crate::waits::{cancel_on, spawn_cancellable, timeout, yield_now};

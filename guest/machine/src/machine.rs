@@ -16,6 +16,9 @@ pub const HINTS_FILE: &str = "opt/anchorite/hints";
 /// Where a disk holds the hints, on the partition of the boot file. The firmware does not measure it.
 pub const HINTS_ON_DISK: &str = "HINTS.TXT";
 
+/// The most bytes of hints that the guest takes, however they come.
+pub const LARGEST_HINTS: usize = 64 * 1024;
+
 /// A boxed future. It need not be `Send`, since the guest has one thread.
 pub type Task<'a, T = ()> = Pin<Box<dyn Future<Output = T> + 'a>>;
 

@@ -69,8 +69,7 @@ pub(super) fn check_setup_header(file: &[u8]) -> Result<(), GuestError> {
         .map_err(loader_error)?;
     let header = loaded.setup_header.ok_or(GuestError::NoSetupHeader)?;
     let found = (header.type_of_loader, header.loadflags, header.heap_end_ptr, header.cmd_line_ptr);
-    let placing = (header.relocatable_kernel, header.xloadflags, header.pref_address);
-    if found != (0xB0, 0x81, 0xFE00, 0x20000) || placing != (1, 0b11, 0x100_0000) {
+    if found != (0xB0, 0x81, 0xFE00, 0x20000) {
         return Err(GuestError::SetupHeaderDiffers);
     }
     Ok(())

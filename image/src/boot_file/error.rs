@@ -11,11 +11,6 @@ pub enum Error {
     PolicyTooLarge(usize),
     #[error("this is not an Anchorite boot file: {0}")]
     NotBootFile(String),
-    #[error(
-        "the policy or a tool holds the bytes \"{0}\", with which an enclave's parent could start \
-         other code under the same measurements\n  help: find them with `grep -rl`, and change that file"
-    )]
-    Ambiguous(String),
 }
 
 /// The most that the guest, or the policy, may take in memory.
@@ -34,7 +29,7 @@ pub(super) enum GuestError {
     CutShort,
     #[error("its entry point is outside its code")]
     EntryPoint,
-    #[error("its real-mode code does not fit in the first page")]
+    #[error("its real-mode code does not fit in a stub kernel")]
     SetupTooLarge,
     #[error("it needs a dynamic linker")]
     Dynamic,

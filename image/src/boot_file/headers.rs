@@ -9,7 +9,7 @@ use object::{LittleEndian as LE, U32};
 
 use super::error::GuestError;
 use super::guest::{Guest, PAGE};
-use super::setup_header::{self, Sizes};
+use super::setup_header;
 
 /// Each section's size in the file is a multiple of this. With whole pages, a loader that only copies
 /// the file leaves the code, constants and data where they belong.
@@ -82,7 +82,7 @@ pub(super) fn write(guest: &Guest, sections: &[Section]) -> Result<Vec<u8>, Gues
         pe::IMAGE_DLLCHARACTERISTICS_DYNAMIC_BASE | pe::IMAGE_DLLCHARACTERISTICS_NX_COMPAT;
     optional_header.dll_characteristics.set(LE, dll_flags);
     optional_header.number_of_rva_and_sizes.set(LE, directories.len().try_into()?);
-    setup_header::write(&mut page, &guest.setup, &Sizes { file: offset, memory: address })?;
+    setup_header::write(&mut page, &guest.setup)?;
     Ok(page)
 }
 

@@ -1,6 +1,5 @@
-//! The boot file: the guest and its policy as one PE32+ EFI application, which is also a bzImage.
+//! The boot file: the guest and its policy as one PE32+ EFI application.
 
-mod boundaries;
 mod cross_check;
 mod error;
 mod guest;
@@ -14,14 +13,17 @@ use bytes::Bytes;
 use object::Object as _;
 use object::read::pe::PeFile64;
 
-pub use self::boundaries::check_for_enclave;
 pub use self::error::Error;
 use self::error::{GuestError, LARGEST_PART};
 use self::guest::{Guest, PAGE};
+pub(crate) use self::setup_header::real_mode_code;
 use self::writer::{POLICY, write};
 
 /// What a boot file is called, in a build's folder and in the state of a test boot.
 pub const BOOT_FILE_NAME: &str = "anchorite.efi";
+
+/// Where an enclave enters the boot file. The kernel's linker script puts that code first.
+pub(crate) const ENTRY_CODE_AT: usize = PAGE;
 
 /// Joins the guest and a policy. The same inputs always give the same bytes.
 pub fn boot_file(guest_elf: &[u8], policy: &[u8]) -> Result<Vec<u8>, Error> {

@@ -61,12 +61,8 @@ impl<'a> Sections<'a> {
     pub fn predict(&self) -> NitroPin {
         let pcr = |parts: &[&[u8]]| replay([sha384(parts)]);
         let first = [self.kernel, self.command_line, self.ramdisk];
-        let pcr1 = pcr(&first);
-        let pcr0 = match &self.further_ramdisks[..] {
-            [] => pcr1,
-            further => pcr(&[&first, further].concat()),
-        };
-        NitroPin { pcr0, pcr1, pcr2: pcr(&self.further_ramdisks) }
+        let pcr0 = pcr(&[&first, &self.further_ramdisks[..]].concat());
+        NitroPin { pcr0, pcr1: pcr(&first), pcr2: pcr(&self.further_ramdisks) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 use std::{fs, thread};
 
-use anchorite_launcher::{Event, find_ovmf, find_qemu, spawn_tied};
+use anchorite_launcher::{find_ovmf, find_qemu, spawn_tied};
 use anchorite_machine::{Stop, StopCause};
 
 use crate::network::{assert_echoes, round_trip};
@@ -48,13 +48,6 @@ fn a_file_that_the_firmware_refuses_ends_the_vm() {
     let (plan, _folder) = plan("echo", b"");
     let mut file = fs::read(&plan.boot_file).unwrap();
     file[0x280 + 24 + 68] = 3; // a Windows console program
-    fs::write(&plan.boot_file, &file).unwrap();
-    // Stock OVMF then tries it as a bzImage, whose entry takes only an enclave's command line.
-    let event = Guest::start(&plan).event();
-    let Some(Event::Stopped(stop)) = event else { panic!("{event:?}") };
-    assert_eq!(stop.cause, StopCause::Image, "{stop}");
-
-    file[0x234] = 0; // and a kernel that cannot be relocated
     fs::write(&plan.boot_file, file).unwrap();
     let refused = Stop::new(StopCause::Firmware, "the firmware could not start the boot file");
     assert_eq!(Guest::start(&plan).stop(), refused);

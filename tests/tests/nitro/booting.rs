@@ -1,43 +1,68 @@
-//! The kernel as a bzImage: each entry, load address and kind of device.
+//! The stub kernel and the boot file: each entry, place in memory and kind of device.
 
 use std::time::{Duration, Instant};
 
-use anchorite_model::enclave::{Entry, Settings};
+use anchorite_model::enclave::{Entry, Placement, Settings};
 use anchorite_tests::assert_has;
 
 use crate::parent::{HINTS, Parent, honest, image};
 
 const DONE: &str = "stopped: done [other]";
 
-/// The self-test reads all of its policy, uses all of its heap, and sleeps.
+/// The self-test reads all of a policy of this `length`.
 #[track_caller]
-fn boots(entry: Entry, load_address: u64, memory_mib: u32) {
-    // It is longer than the zeroed variables, so its two places in memory overlap.
-    let policy = Vec::from_iter((0..3_000_000_u32).map(|index| (index % 251).to_le_bytes()[0]));
+fn boots(settings: Settings, memory_mib: u32, length: u32) {
+    let policy = Vec::from_iter((0..length).map(|index| (index % 251).to_le_bytes()[0]));
     let sum: u64 = policy.iter().copied().map(u64::from).sum();
-    let mut parent = Parent::new(Settings { entry, load_address, ..honest() });
+    let mut parent = Parent::new(Settings { dirty_memory: true, ..settings });
     parent.memory_mib = memory_mib;
     let lines = parent.lines_of(&image(&policy), "policy");
-    assert_eq!(lines, [&format!("policy {} {sum}", policy.len()), DONE]);
+    assert_eq!(lines, [&format!("policy {length} {sum}"), DONE]);
 }
+
+fn loading(entry: Entry, load_address: u64, ramdisks: Placement) -> Settings {
+    Settings { entry, load_address, ramdisks, ..honest() }
+}
+
+/// Longer than the zeroed variables, so that the policy's two places in memory overlap.
+const POLICY: u32 = 3_000_000;
 
 #[test]
 fn the_16_bit_entry_boots() {
-    boots(Entry::Bits16, 1 << 20, 128);
-    boots(Entry::Bits16, 16 << 20, 128);
+    boots(Settings { entry: Entry::Bits16, ..honest() }, 128, POLICY);
 }
 
 #[test]
 fn the_32_bit_entry_boots() {
-    boots(Entry::Bits32, 1 << 20, 128);
-    boots(Entry::Bits32, 0xB765_4000, 3072);
+    boots(loading(Entry::Bits32, 1 << 20, Placement::AfterKernel), 128, POLICY);
+    boots(loading(Entry::Bits32, 0x123_4000, Placement::At(0xB765_4321)), 3072, POLICY);
 }
 
 #[test]
 fn the_64_bit_entry_boots() {
-    boots(Entry::Bits64, 1 << 20, 128);
-    boots(Entry::Bits64, 0x123_4000, 128);
-    boots(Entry::Bits64, 0x1_0020_0000, 3200);
+    boots(loading(Entry::Bits64, 1 << 20, Placement::NextPage), 128, POLICY);
+    boots(loading(Entry::Bits64, 16 << 20, Placement::AfterKernel), 3200, POLICY);
+}
+
+#[test]
+fn the_boot_file_is_copied_to_no_place_that_the_ramdisk_has() {
+    // The first place has room below it for the file, and not for its zeroed variables.
+    let size = image(&vec![0; POLICY as usize]).len() as u64;
+    for start in [(2 << 20) + size, 2 << 20] {
+        boots(loading(Entry::Bits64, 1 << 20, Placement::At(start)), 128, POLICY);
+    }
+}
+
+mod large {
+    use super::*;
+
+    #[test]
+    #[ignore = "slow"]
+    fn slow_the_largest_policy_boots_in_the_least_memory_that_nitro_cli_allows() {
+        for settings in [honest(), Settings { entry: Entry::Bits16, ..honest() }] {
+            boots(settings, 1040, 256 << 20);
+        }
+    }
 }
 
 #[test]

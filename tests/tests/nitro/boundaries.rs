@@ -1,110 +1,167 @@
 //! A parent that moves the boundaries between an image's sections, which changes no PCR.
 
-use anchorite_image::boot_file;
-use anchorite_model::enclave::{Eif, Entry, Settings};
-use anchorite_tests::Project;
+use std::time::Duration;
+
+use anchorite_model::enclave::{Eif, Entry, Placement, Settings};
 
 use crate::parent::{Parent, honest, image};
-use crate::selftest::SELFTEST;
 
 const KERNEL: u16 = 1;
 const COMMAND_LINE: u16 = 2;
 const RAMDISK: u16 = 3;
-const CUT_SHORT: &str = "the kernel was cut short, or its command line was changed [image]";
-/// The first page, and the payload up to the end of its 64-bit entry.
-const LEAST_KERNEL: usize = 4096 + 517;
+/// A ramdisk must follow the kernel, and a kernel must begin with its header. So these orders remain.
+const USUAL: [u16; 3] = [KERNEL, COMMAND_LINE, RAMDISK];
+const SWAPPED: [u16; 3] = [KERNEL, RAMDISK, COMMAND_LINE];
+const MOVED: &str = "the image's sections were moved, or its command line was changed [image]";
+/// What the tool's machine code writes to the serial port.
+const ESCAPED: &str = "~~";
 
-/// The same measured bytes, cut into three sections of these kinds at these two places.
+/// A policy with a tool that is machine code wherever it is entered, and that holds a kernel's mark.
+fn hostile_image() -> Eif {
+    // mov dx, 0x3F8; mov al, '~'; out dx, al; out dx, al; ud2
+    let code = [0x66, 0xBA, 0xF8, 0x03, 0xB0, b'~', 0xEE, 0xEE, 0x0F, 0x0B];
+    let block = [&[0x90; 4086][..], &code].concat();
+    Eif::read(&image(&[&block.repeat(512)[..], b"HdrS"].concat())).unwrap()
+}
+
+/// The same measured bytes, with those of PCR1 cut into three sections of these kinds at these places.
 fn recut(original: &Eif, kinds: [u16; 3], [first, second]: [usize; 2]) -> Vec<u8> {
-    let bytes = [&original.kernel[..], &original.command_line, &original.ramdisks].concat();
+    let bytes = &original.first_sections;
+    let first_ramdisk = bytes.len() - original.kernel.len() - original.command_line.len();
+    let rest = &original.ramdisks[first_ramdisk..];
+    let sections = [&bytes[..first], &bytes[first..second], &bytes[second..], rest];
     let mut file = b".eif\0\x04".to_vec();
     file.resize(548, 0);
-    file[27] = 3;
-    let sections = [&bytes[..first], &bytes[first..second], &bytes[second..]];
-    for (index, (kind, data)) in kinds.into_iter().zip(sections).enumerate() {
+    file[27] = 4;
+    for (index, (kind, data)) in kinds.into_iter().chain([RAMDISK]).zip(sections).enumerate() {
         let offset = file.len().to_be_bytes();
         let size = data.len().to_be_bytes();
         file[28 + 8 * index..][..8].copy_from_slice(&offset);
         file[284 + 8 * index..][..8].copy_from_slice(&size);
         file.extend([&kind.to_be_bytes()[..], &[0; 2], &size, data].concat());
     }
-    assert_eq!(Eif::read(&file).unwrap().pcrs, original.pcrs);
     file
 }
 
-/// A parent that has left the same guest in memory, with another policy. So whatever is cut off, a
-/// kernel that did not notice would go on to run.
-fn parent_with_another_policy(entry: Entry) -> Parent {
-    let mut parent = Parent::new(Settings { entry, ..honest() });
-    let forged = parent.write("forged.efi", &boot_file(&SELFTEST, b"forged").unwrap());
-    parent.settings.left_in_memory = Some(forged);
-    parent
+/// Starts an image that must neither send its heartbeat nor run the tool. Returns whether it reached
+/// the guest's check; otherwise it has crashed, or is in a loop.
+#[track_caller]
+fn is_stopped_by_the_check(settings: Settings, image: &[u8], case: &str) -> bool {
+    let parent = Parent::new(Settings { patience: Duration::from_secs(3), ..settings });
+    let ran = parent.run_enclave(image);
+    let output = parent.output();
+    assert!(ran.status == Some(36) && !output.contains(ESCAPED), "{case}: {ran:?}\n{output}");
+    assert!(!output.contains("anchorite: ") || output.contains(MOVED), "{case}: {output}");
+    output.contains(MOVED)
+}
+
+fn payload_start(original: &Eif) -> usize {
+    512 * (usize::from(original.kernel[0x1F1]) + 1)
 }
 
 #[test]
-fn a_shortened_kernel_stops_whatever_follows_it_in_memory() {
-    let original = Eif::read(&image(b"honest")).unwrap();
+fn the_tool_runs_if_a_loader_enters_it() {
+    let original = hostile_image();
+    let whole = recut(&original, USUAL, [original.kernel.len(), original.kernel.len() + 1]);
+    // The ramdisk is put so low that its policy covers the kernel.
+    let ramdisks = Placement::At((16 << 20) - original.ramdisks.len() as u64 + (1 << 20) + 0x80);
+    let parent = Parent::new(Settings { load_address: 16 << 20, ramdisks, ..honest() });
+    parent.run_enclave(&whole).fails(36, &[]);
+    assert!(parent.output().contains(ESCAPED));
+}
+
+#[test]
+fn a_cut_before_the_entry_runs_no_tool_whatever_a_command_line_hides() {
+    let original = hostile_image();
+    let entry = payload_start(&original) + 0x200;
+    for eighths in [3, 5, 7, 8] {
+        let hidden = (original.first_sections.len() - entry) * eighths / 8;
+        let cut = recut(&original, USUAL, [entry, entry + hidden]);
+        assert_eq!(Eif::read(&cut).unwrap().pcrs, original.pcrs);
+        let settings = Settings { ramdisks: Placement::AfterKernel, ..honest() };
+        is_stopped_by_the_check(settings, &cut, &format!("{hidden} bytes hidden"));
+    }
+}
+
+#[test]
+fn only_the_original_sections_boot() {
+    let original = hostile_image();
+    let start = payload_start(&original);
     let end = original.kernel.len();
-    let policy = original.kernel.windows(6).rposition(|bytes| bytes == b"honest").unwrap();
-    let usual = [KERNEL, COMMAND_LINE, RAMDISK];
-    let swapped = [KERNEL, RAMDISK, COMMAND_LINE];
-    for (entry, kinds, cuts) in [
-        // The tail goes into the command line, into the ramdisk, or is a ramdisk before the command line.
-        (Entry::Bits64, usual, [policy, end + 16]),
-        (Entry::Bits32, usual, [policy, policy]),
-        (Entry::Bits64, swapped, [policy, end]),
-        (Entry::Bits16, usual, [end - 1, end + 16]),
-        (Entry::Bits64, usual, [LEAST_KERNEL, LEAST_KERNEL]),
+    for (entry, ramdisks, kinds, cuts) in [
+        // The first three would run the whole stub, if only from the ramdisk.
+        (Entry::Bits64, Placement::AfterKernel, USUAL, [end - 1, end + 1]),
+        (Entry::Bits32, Placement::NextPage, SWAPPED, [end, end]),
+        (Entry::Bits16, Placement::NextPage, USUAL, [end, end + 2]),
+        (Entry::Bits64, Placement::AfterKernel, USUAL, [start, end + 2]),
+        (Entry::Bits64, Placement::NextPage, USUAL, [start + 0x200, end + 1]),
     ] {
-        let stop =
-            parent_with_another_policy(entry).stop_on_serial_port(&recut(&original, kinds, cuts));
-        assert_eq!(stop, CUT_SHORT, "{entry:?} {kinds:?} {cuts:?}");
+        let parent = Parent::new(Settings { entry, ramdisks, ..honest() });
+        let stop = parent.stop_on_serial_port(&recut(&original, kinds, cuts));
+        assert_eq!(stop, MOVED, "{entry:?} {kinds:?} {cuts:?}");
     }
-
-    let whole = recut(&original, usual, [end, end + 16]);
-    let sum: u32 = b"honest".iter().copied().map(u32::from).sum();
-    let lines = parent_with_another_policy(Entry::Bits64).lines_of(&whole, "policy");
-    assert_eq!(lines[0], format!("policy 6 {sum}"));
+    let lines = Parent::new(honest()).lines_of(&recut(&original, USUAL, [end, end + 1]), "policy");
+    assert!(lines[0].starts_with("policy 2097156 "), "{lines:?}");
 }
 
 #[test]
-fn the_check_runs_no_byte_after_the_64_bit_entry() {
-    let original = Eif::read(&image(b"")).unwrap();
-    let cut = recut(&original, [KERNEL, COMMAND_LINE, RAMDISK], [LEAST_KERNEL; 2]);
-    for entry in [Entry::Bits32, Entry::Bits64] {
-        // The model fills the rest of the kernel's memory with breakpoints.
-        assert_eq!(
-            Parent::new(Settings { entry, ..honest() }).stop_on_serial_port(&cut),
-            CUT_SHORT
-        );
-    }
+fn pcr1_covers_one_kernel_and_one_command_line_whatever_the_tools_hold() {
+    let bytes = hostile_image().first_sections;
+    assert_eq!(bytes, Eif::read(&image(b"")).unwrap().first_sections);
+    assert_eq!(bytes.windows(4).filter(|it| it == b"HdrS").count(), 1);
+    // The slow test has booted every cut of these. Run it again if they change.
+    let code = b"\x8B\x9E\x18\x02\0\0\xFF\xE3";
+    assert_eq!(bytes[1024..], [&[0xFC; 512][..], code, &[0xFC; 8], b"AB"].concat());
 }
 
-#[test]
-fn a_cut_before_the_entry_lands_on_a_breakpoint_whatever_a_command_line_hides() {
-    const ENTRY: usize = 4096 + 512;
-    let original = Eif::read(&image(b"")).unwrap();
-    assert!(original.kernel[ENTRY + 32..][..64 << 10].iter().all(|&byte| byte == 0xCC));
-    for hidden in [32, 2047, 64 << 10] {
-        let cut = recut(&original, [KERNEL, COMMAND_LINE, RAMDISK], [ENTRY, ENTRY + hidden]);
-        let parent = Parent::new(Settings { ramdisk_follows: true, ..honest() });
-        parent.run_enclave(&cut).fails(36, &[]);
-        assert_eq!(parent.output(), "", "{hidden}");
-    }
-}
+mod every_cut {
+    use super::*;
 
-#[test]
-fn a_tool_that_could_pass_for_a_kernel_or_the_command_line_is_not_built() {
-    let project = Project::starter();
-    let tool = std::fs::read(project.root.join("tools/echo.wasm")).unwrap();
-    for mark in ["HdrS", "anchorite.intact"] {
-        // A custom section with that name, which changes nothing that the tool does.
-        let length = u8::try_from(mark.len()).unwrap();
-        project.write(
-            "tools/echo.wasm",
-            [&tool, &[0, length + 1, length][..], mark.as_bytes()].concat(),
-        );
-        project.anchorite(&["tool", "sign", "echo"]).ok();
-        project.anchorite(&["build", "--tee", "nitro"]).fails(2, &[mark, "same measurements"]);
+    /// Boots each division of PCR1's bytes. Cuts within one run of the filler count as one.
+    fn try_all(entry: Entry, ramdisks: Placement) {
+        let original = hostile_image();
+        let bytes = &original.first_sections;
+        let start = payload_start(&original);
+        let end = original.kernel.len();
+        let is_in_filler = |at: usize| bytes.get(at - 1..=at) == Some(&[0xFC; 2]);
+        let places = Vec::from_iter((start..=bytes.len()).filter(|&at| !is_in_filler(at)));
+        let mut checked = 0;
+        let mut tried = 0;
+        for (index, &first) in places.iter().enumerate() {
+            for (&second, kinds) in
+                places[index..].iter().flat_map(|at| [(at, USUAL), (at, SWAPPED)])
+            {
+                if (kinds, [first, second]) == (USUAL, [end, end + 1]) {
+                    continue;
+                }
+                let cut = recut(&original, kinds, [first, second]);
+                let settings = Settings { entry, ramdisks, ..honest() };
+                let case = format!("{kinds:?} cut at {first} and {second}");
+                checked += usize::from(is_stopped_by_the_check(settings, &cut, &case));
+                tried += 1;
+            }
+        }
+        println!("{checked} of {tried} cuts reached the check");
+        assert!(checked > tried / 3, "only {checked} of {tried} cuts reached the check");
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn slow_no_cut_boots_or_runs_a_tool_by_the_16_bit_entry() {
+        try_all(Entry::Bits16, Placement::NextPage);
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn slow_no_cut_boots_or_runs_a_tool_by_the_32_bit_entry() {
+        try_all(Entry::Bits32, Placement::AfterKernel);
+        try_all(Entry::Bits32, Placement::NextPage);
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn slow_no_cut_boots_or_runs_a_tool_by_the_64_bit_entry() {
+        try_all(Entry::Bits64, Placement::AfterKernel);
+        try_all(Entry::Bits64, Placement::NextPage);
     }
 }

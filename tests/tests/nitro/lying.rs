@@ -10,19 +10,31 @@ fn telling(lie: Lie) -> Parent {
 }
 
 #[test]
-fn the_memory_map_and_the_heartbeat_are_checked() {
+fn the_memory_map_is_checked() {
     for (lie, reason) in [
         (Lie::OverlappingRam, "memory map overlaps itself"),
         (Lie::LongMemoryMap, "memory map is malformed"),
         (Lie::ShortRam, "do not lie wholly in RAM"),
-        (Lie::WrongHeartbeat, "did not answer the heartbeat"),
     ] {
         assert_has(&telling(lie).stop_on_serial_port(&image(b"")), &[reason]);
     }
 }
 
 #[test]
-fn the_command_line_and_the_load_address_are_checked() {
+fn an_enclave_whose_heartbeat_is_refused_stays_so_that_its_console_can_be_read() {
+    let parent = telling(Lie::WrongHeartbeat);
+    let pid = parent.start(&image(b""));
+    assert_has(&parent.last_words(), &["did not answer the heartbeat"]);
+
+    // One that has no launcher stops later, and ends by itself.
+    let other = Parent::new(honest());
+    let other_pid = other.start(&image(b""));
+    eventually("the other enclave ends", || (!is_alive(other_pid)).then_some(()));
+    assert!(is_alive(pid));
+}
+
+#[test]
+fn the_command_line_is_checked() {
     for (more_arguments, reason) in [
         ("virtio_mmio.device=4K@0x7fff800:5".into(), "puts a device in RAM"),
         ("virtio_mmio.device=4K@0xfffffffffffff800:5".into(), "not SIZE@ADDRESS:INTERRUPT"),
@@ -36,8 +48,6 @@ fn the_command_line_and_the_load_address_are_checked() {
     let lines =
         Parent::new(Settings { more_arguments, ..honest() }).lines_of(&image(b""), "policy");
     assert_has(&lines[0], &["has a pin 24"]);
-    let parent = Parent::new(Settings { load_address: 0x10_0200, ..honest() });
-    assert_has(&parent.stop_on_serial_port(&image(b"")), &["not loaded at the start of a page"]);
 }
 
 #[test]

@@ -84,15 +84,21 @@ impl Parent {
         Ran::of(command, b"")
     }
 
+    /// Starts `image`, which must send its heartbeat, and returns the enclave's process.
+    #[track_caller]
+    pub fn start(&self, image: &[u8]) -> u32 {
+        let ran = self.run_enclave(image);
+        assert_eq!(ran.status, Some(0), "{ran:?}\n{}", self.output());
+        let started: Value = serde_json::from_str(&ran.out).unwrap();
+        started["ProcessID"].as_u64().unwrap().try_into().unwrap()
+    }
+
     /// Starts `image`, and takes its connection.
     #[track_caller]
     pub fn link(&self, image: &[u8]) -> Linked {
         let listener = UnixListener::bind(self.folder.path().join(CID)).unwrap();
         listener.set_nonblocking(true).unwrap();
-        let ran = self.run_enclave(image);
-        assert_eq!(ran.status, Some(0), "{ran:?}\n{}", self.output());
-        let started: Value = serde_json::from_str(&ran.out).unwrap();
-        let pid = started["ProcessID"].as_u64().unwrap().try_into().unwrap();
+        let pid = self.start(image);
         let link = eventually("the guest connects", || {
             let was_alive = is_alive(pid);
             let accepted = listener.accept();
@@ -116,6 +122,12 @@ impl Parent {
     #[track_caller]
     pub fn stop_on_serial_port(&self, image: &[u8]) -> String {
         self.run_enclave(image);
+        self.last_words()
+    }
+
+    /// Waits for the guest to say on its serial port why it has stopped.
+    #[track_caller]
+    pub fn last_words(&self) -> String {
         eventually("the guest stops", || {
             let output = self.output();
             let (_, rest) = output.split_once("anchorite: stopped: ")?;

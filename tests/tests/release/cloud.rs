@@ -147,10 +147,16 @@ fn an_enclave_image_that_could_start_another_kernel_gives_no_pins() {
     let built = run(&project, "build", NITRO);
     let mut image = Layout::open(text(&built, "layout").as_ref()).unwrap().load().unwrap();
     image.pins().unwrap();
-    let longer_kernel = enclave_image(&[image.boot_file.bytes(), &[0]].concat());
-    let mut other_ramdisk = enclave_image(image.boot_file.bytes());
-    *other_ramdisk.last_mut().unwrap() = 1;
-    for package in [longer_kernel, other_ramdisk] {
+    let longer_boot_file = enclave_image(&[image.boot_file.bytes(), &[0]].concat());
+    let whole = enclave_image(image.boot_file.bytes());
+    let Sections { kernel, command_line, ramdisk, further_ramdisks } =
+        Sections::read(&whole).unwrap();
+    let changed = [kernel, command_line, ramdisk, further_ramdisks[0]].map(|section| {
+        let mut changed = whole.clone();
+        changed[section.as_ptr().addr() - whole.as_ptr().addr()] ^= 1;
+        changed
+    });
+    for package in changed.into_iter().chain([longer_boot_file]) {
         image.package = Some(Blob::new(package));
         assert_has(&image.pins().unwrap_err().to_string(), &["another kernel"]);
     }
@@ -158,8 +164,8 @@ fn an_enclave_image_that_could_start_another_kernel_gives_no_pins() {
 
 #[test]
 fn an_enclave_image_that_is_cut_anywhere_is_refused() {
-    let whole = enclave_image(b"a kernel");
-    assert_eq!(Sections::read(&whole).unwrap().kernel, b"a kernel");
+    let whole = enclave_image(b"a boot file");
+    assert!(Sections::read(&whole).unwrap().further_ramdisks[0].ends_with(b"a boot file"));
     for length in 0..whole.len() {
         assert!(Sections::read(&whole[..length]).is_err(), "{length}");
     }

@@ -1,33 +1,31 @@
-//! The entries of Linux's boot protocol, and the way from them to the application. Only a Nitro
-//! enclave starts here. Its loader is closed, so the kernel has all three entries.
+//! The way from Linux's boot protocol to the application. Only a Nitro enclave starts here.
 //!
-//! An enclave's PCRs cover its kernel, command line and ramdisk end to end, but not where each ends.
-//! So the parent can cut the kernel short, and may have chosen what lies in memory after the cut.
-//! Nothing found there proves anything, and a hash would need its own code to have arrived. The
-//! proof is the command line instead. It must begin with [`COMMAND_LINE`] and end there, or at a
-//! space. Those bytes occur once in what is measured, right after the kernel. They cannot follow a
-//! ramdisk either, since the real ramdisk would then be a second one, and change PCR2.
-//!
-//! A cut within the payload's first 517 bytes, before the 64-bit entry ends, runs no check. If the
-//! loader allows one, it is trusted to have zeroed memory, and to take no command line over 64 KiB.
+//! An enclave's PCRs do not cover where its kernel ends, so its kernel is a stub that only jumps to the
+//! ramdisk. That holds a lead-in and the boot file, which PCR2 pins exactly. The entry code goes on
+//! only if the command line begins with [`COMMAND_LINE`], which shows that the whole stub has run.
+//! `docs/internals/clouds.md` has the reasoning.
 
 use std::arch::global_asm;
 use std::convert::Infallible;
 
-use anchorite_machine::enclave::COMMAND_LINE;
+use anchorite_machine::enclave::{COMMAND_LINE, LEAD_IN_BYTES};
 
 use crate::boot_params::BootParams;
 use crate::enclave::{Enclave, Unlinked};
 use crate::error::Fatal;
+use crate::network::NetworkInterface;
+use crate::page::PAGE;
 use crate::{backends, boot, console, image, interrupts, machine, memory, stacks};
 
-// The command line is compared in halves, so that the kernel does not hold it whole.
+// The entry code puts six page tables in the lead-in, at any alignment.
+const _: () = assert!(LEAD_IN_BYTES >= 7 * PAGE);
+
 global_asm!(
     include_str!("setup.s"),
-    include_str!("head.s"),
+    include_str!("entry.s"),
     include_str!("unpack.s"),
-    first_half = const u128::from_le_bytes(COMMAND_LINE) & u64::MAX as u128,
-    second_half = const u128::from_le_bytes(COMMAND_LINE) >> 64,
+    command_line = const COMMAND_LINE,
+    lead_in = const LEAD_IN_BYTES,
     stack = sym stacks::MAIN,
     stack_size = const size_of::<stacks::MainStack>(),
     start = sym start,
@@ -48,7 +46,7 @@ extern "C" fn start(params: *const u8, command_line: *const u8) -> ! {
 /// # Safety
 /// Call once, with the kernel's IDT loaded, and as for [`BootParams::read`].
 unsafe fn boot(params: *const u8, command_line: *const u8) -> Result<Infallible, Fatal> {
-    // SAFETY: the loader's page tables are still in use.
+    // SAFETY: the entry code has mapped the first 4 GiB, where both lie.
     let params = unsafe { BootParams::read(params, command_line)? };
     let free_ram = params.free_ram(&image::range())?;
     // SAFETY: each step runs once, and nothing points into the loader's memory any more.
@@ -57,5 +55,5 @@ unsafe fn boot(params: *const u8, command_line: *const u8) -> Result<Infallible,
         memory::take_over(free_ram)?
     };
     let Enclave { apic, hints, nic, attester } = Enclave::start(&params.devices, &pool)?;
-    machine::serve(apic, hints, nic, Some(attester))
+    machine::serve(apic, hints, NetworkInterface::start(nic), Some(attester))
 }

@@ -1,7 +1,7 @@
-# The 16-bit entry: asks the BIOS for the memory map, and goes on to the 32-bit entry.
+# The 16-bit entry: asks the BIOS for the memory map, and jumps to the ramdisk in 32-bit mode.
 #
-# The boot-file writer puts this in the first page, which a loader puts at the start of DS. The
-# boot parameters are built in the page after it.
+# The image's writer puts this after the stub's setup header, which a loader puts at the start of DS.
+# The boot parameters are built a page further on.
 .pushsection .setup, "", @progbits
 .code16
 .set .Lparams, 0x1000
@@ -20,8 +20,10 @@
     movl $.Lparams, %edi
     movw $1024, %cx
     rep stosl
-    movl 0x228, %eax                # cmd_line_ptr
-    movl %eax, .Lparams + 0x228
+    movw $0x218, %si                # from ramdisk_image to cmd_line_ptr
+    movw $.Lparams + 0x218, %di
+    movw $5, %cx
+    rep movsl
 
     xorl %ebx, %ebx
     movl $.Lparams + 0x2D0, %edi    # e820_table
@@ -52,7 +54,8 @@
     pushw $0x1F
     lgdtl (%esp)
     pushl $0x10
-    pushl 0x214                     # code32_start
+    movl 0x218, %ebx                # ramdisk_image, as the stub's other entries leave it
+    pushl %ebx
     addl $.Lparams, %esi
 
     movl %cr0, %eax

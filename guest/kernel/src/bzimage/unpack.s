@@ -1,15 +1,34 @@
-# Does what UEFI's loader would, once the whole file is known to be there, and calls `start`.
+# Does what UEFI's loader would with the boot file, which is the end of the ramdisk, and calls `start`.
 #
-# The code, constants and data lie where they belong. The policy and the PE relocations follow them
-# at once, where the zeroed variables are to be. RSI holds the boot parameters, R13 the command line.
+# ESI holds the boot parameters, and EBX the page tables, which are at the ramdisk's start.
 .pushsection .head, "ax", @progbits
-.Lunpack:
-    movq %rsi, %r12
-    leaq bzimage_entry - 0x1000(%rip), %rbx     # where the first page would be
-    leaq .Lmisplaced_line(%rip), %rsi
-    testl $0xFFF, %ebx
-    jnz .Lstop
+    # The ramdisk may lie at any address, with no room after it. So the file is copied to 2 MiB if it
+    # fits below the ramdisk with its zeroed variables, and otherwise to the page after the ramdisk.
+.Llong_mode:
+    movl %esi, %r12d
+    movl %ebx, %ebx
+    movl 0x218(%r12), %ecx                      # ramdisk_image
+    addl 0x21C(%r12), %ecx                      # ramdisk_size
+    leaq 0xFFF(%rcx), %rdi
+    andq $-0x1000, %rdi
+    leaq bzimage_entry - 0x1000(%rip), %rsi     # the file's first page
+    subq %rsi, %rcx
+    leaq __policy + 0x200000(%rip), %rax
+    leaq __zeros(%rip), %rdx
+    subq %rdx, %rax
+    addq %rcx, %rax
+    cmpq %rbx, %rax
+    ja 1f
+    movl $0x200000, %edi
+1:  movq %rdi, %rbx
+    shrq $3, %rcx
+    rep movsq
+    leaq (.Lcopied - bzimage_entry + 0x1000)(%rbx), %rax
+    jmp *%rax
 
+    # The code, constants and data now lie where they belong. The policy and the PE relocations follow
+    # them at once, where the zeroed variables are to be.
+.Lcopied:
     leaq __zeros(%rip), %rsi
     movq (%rsi), %rcx                           # the policy's length, and then its section's
     addq $8 + 0xFFF, %rcx
@@ -44,17 +63,9 @@
     xorl %eax, %eax
     rep stosq
 
-    movl $0x80000033, %eax                      # caches and the FPU on
-    movq %rax, %cr0
-    movq %cr4, %rax
-    orl $0x600, %eax                            # SSE on
-    movq %rax, %cr4
     fninit
     leaq {stack} + {stack_size}(%rip), %rsp
     movq %r12, %rdi
-    movq %r13, %rsi
+    movl 0x228(%r12), %esi                      # cmd_line_ptr
     call {start}
-
-.Lmisplaced_line:
-    .ascii "anchorite: stopped: the kernel was not loaded at the start of a page [platform]\r\n"
 .popsection

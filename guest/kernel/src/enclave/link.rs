@@ -4,9 +4,10 @@
 
 use std::cell::RefCell;
 
+use anchorite_machine::LARGEST_HINTS;
 use anchorite_machine::enclave::{HEADER_BYTES, Kind, Message};
 
-use super::unlinked::LINGER_TICKS;
+use super::unlinked::{LINGER_TICKS, Unlinked};
 use crate::console::Mirror;
 use crate::enclave_error::EnclaveError;
 use crate::error::Fatal;
@@ -21,7 +22,7 @@ const HEARTBEAT_PORT: u32 = 9000;
 /// Nobody else is on the link, so any locally administered address will do.
 const MAC: [u8; 6] = [0x02, 0, 0, 0, 0, 1];
 /// The limit on the hints, which no frame comes near.
-const LONGEST_MESSAGE: usize = HEADER_BYTES + 64 * 1024;
+const LONGEST_MESSAGE: usize = HEADER_BYTES + LARGEST_HINTS;
 /// Frames wait while this much is unsent. The console has as much again.
 const FRAME_BACKLOG: usize = 64 * 1024;
 
@@ -44,6 +45,7 @@ impl Link {
             move |error| if matches!(error, EnclaveError::LinkClosed) { meaning } else { error }
         };
         heartbeat(&mut vsock).map_err(if_closed(EnclaveError::NoHeartbeat))?;
+        console::set_mirror(&Unlinked::AfterHeartbeat);
         let port = vsock.cid();
         vsock.connect(port).map_err(if_closed(EnclaveError::NoLauncher(port)))?;
         let incoming = Vec::with_capacity(LONGEST_MESSAGE + LARGEST_PAYLOAD);
@@ -108,7 +110,8 @@ impl Driver for &Link {
             return Ok(());
         }
         let has_output = !stream.outgoing.is_empty();
-        Ok(stream.vsock.halt_if_idle(has_output, halt)?)
+        stream.vsock.halt_if_idle(has_output, halt);
+        Ok(())
     }
 }
 

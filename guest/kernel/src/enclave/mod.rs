@@ -28,7 +28,6 @@ impl Enclave {
     pub(crate) fn start(places: &[DevicePlace], pool: &SharedPool) -> Result<Self, Fatal> {
         let vsock = Vsock::start(places, pool)?;
         let interrupt = vsock.interrupt();
-        console::set_mirror(&Unlinked::AfterHeartbeat);
         let link = Link::open(vsock)?;
         console::set_mirror(link);
         let hints = link.wait_for_hints()?;

@@ -7,7 +7,7 @@ use std::arch::asm;
 use std::cell::{Cell, RefCell};
 use std::ptr::null_mut;
 
-use anchorite_machine::HINTS_ON_DISK;
+use anchorite_machine::{HINTS_ON_DISK, LARGEST_HINTS};
 use uefi_raw::protocol::block::BlockIoProtocol;
 use uefi_raw::protocol::file_system::{
     FileAttribute, FileMode, FileProtocolV1, SimpleFileSystemProtocol,
@@ -27,29 +27,33 @@ pub(crate) fn is_present() -> bool {
 /// The contents of [`HINTS_ON_DISK`], if there is such a file.
 pub(crate) fn hints() -> Option<Result<Vec<u8>, Fatal>> {
     let copy = |length: usize| match BYTES.borrow().get(..length) {
-        Some(bytes) if length <= LARGEST_FILE => Ok(bytes.to_vec()),
+        Some(bytes) if length <= LARGEST_HINTS => Ok(bytes.to_vec()),
         _ => Err(Fatal::HintsTooLarge),
     };
     LENGTH.get().map(|length| length.and_then(copy))
 }
 
-/// Looks at the device that the boot file came from. There is no console yet, so failures are kept.
-/// An image `is_misplaced` if it lies in memory that other vCPUs use.
+/// Looks at the device that the boot file came from. If it is a disk, reads the hints, unless the
+/// image `is_misplaced` in memory that other vCPUs use. The host shapes the map by which the firmware
+/// places the image, and its hints would land where a vCPU that it has paused could later run them.
 ///
 /// # Safety
 /// Call once, with the entry point's image, while boot services still run.
-pub(super) unsafe fn examine(image: Handle, services: *const BootServices, is_misplaced: bool) {
+pub(super) unsafe fn examine(
+    image: Handle,
+    services: *const BootServices,
+    is_misplaced: bool,
+) -> Result<(), Fatal> {
     // SAFETY: each protocol has the type that its name stands for, and the caller promises the rest.
     unsafe {
         let loaded = protocol::<LoadedImageProtocol>(services, image, &LoadedImageProtocol::GUID);
-        let Some(device) = loaded.map(|loaded| (*loaded).device_handle) else { return };
+        let Some(device) = loaded.map(|loaded| (*loaded).device_handle) else { return Ok(()) };
         if protocol::<BlockIoProtocol>(services, device, &BlockIoProtocol::GUID).is_none() {
-            return;
+            return Ok(());
         }
         PRESENT.set(true);
         if is_misplaced {
-            // The host's bytes would land where a vCPU that it has paused could later run them.
-            return LENGTH.set(Some(Err(Fatal::MisplacedImage)));
+            return Err(Fatal::MisplacedImage);
         }
         let files = protocol(services, device, &SimpleFileSystemProtocol::GUID);
         LENGTH.set(match files.map_or(Err(Status::UNSUPPORTED), |files| read_hints(files)) {
@@ -58,13 +62,12 @@ pub(super) unsafe fn examine(image: Handle, services: *const BootServices, is_mi
             Err(_) => Some(Err(Fatal::HintsUnreadable)),
         });
     }
+    Ok(())
 }
-
-const LARGEST_FILE: usize = 64 * 1024;
 
 static PRESENT: SingleThread<Cell<bool>> = SingleThread(Cell::new(false));
 /// One byte more than a file may have, so that a longer one shows.
-static BYTES: SingleThread<RefCell<[u8; LARGEST_FILE + 1]>> = SingleThread(RefCell::new([0; _]));
+static BYTES: SingleThread<RefCell<[u8; LARGEST_HINTS + 1]>> = SingleThread(RefCell::new([0; _]));
 /// How many of those the firmware says that it read.
 static LENGTH: SingleThread<Cell<Option<Result<usize, Fatal>>>> = SingleThread(Cell::new(None));
 

@@ -1,10 +1,8 @@
 //! The network card's two queues. Every length that the device returns is checked.
 
-use std::sync::atomic::{Ordering, fence};
-
 use virtio_drivers::transport::{DeviceStatus, Transport};
 
-use super::queue::{Direction, Queue};
+use super::queue::{self, Direction, Queue};
 use super::transport::Pci;
 use crate::error::Fatal;
 use crate::nic::{Driver, LARGEST_FRAME, LARGEST_MTU, LEAST_MTU};
@@ -120,15 +118,7 @@ impl Driver for Net {
     }
 
     fn halt_if_idle(&mut self, wants_room: bool, halt: &mut dyn FnMut()) -> Result<(), Fatal> {
-        self.incoming.ring.set_dev_notify(true);
-        self.outgoing.ring.set_dev_notify(wants_room);
-        // The device must see the request before we look, or a wake-up could be lost.
-        fence(Ordering::SeqCst);
-        if !(self.incoming.ring.can_pop() || wants_room && self.has_room()?) {
-            halt();
-        }
-        self.incoming.ring.set_dev_notify(false);
-        self.outgoing.ring.set_dev_notify(false);
+        queue::halt_if_idle(&mut self.incoming, &mut self.outgoing, &self.idle, wants_room, halt);
         Ok(())
     }
 }

@@ -27,12 +27,33 @@ pub(super) struct Loan {
 
 /// One of a device's queues.
 pub(super) struct Queue<const SIZE: usize> {
-    pub(super) ring: VirtQueue<SharedPool, SIZE>,
+    ring: VirtQueue<SharedPool, SIZE>,
     number: u16,
     /// What is behind each id that the device holds.
     lent: [Option<Loan>; SIZE],
     /// Whether buffers were added since the device was last told.
     needs_notifying: bool,
+}
+
+/// Runs `halt` with the device's interrupts on. It does not if a buffer has come `incoming`, or if the
+/// caller `wants_room` to send and has some: an `idle` buffer, or one that `outgoing` has returned.
+pub(super) fn halt_if_idle<const IN: usize, const OUT: usize>(
+    incoming: &mut Queue<IN>,
+    outgoing: &mut Queue<OUT>,
+    idle: &[SharedBuffer],
+    wants_room: bool,
+    halt: &mut dyn FnMut(),
+) {
+    incoming.ring.set_dev_notify(true);
+    outgoing.ring.set_dev_notify(wants_room);
+    // The device must see the request before we look, or a wake-up could be lost.
+    fence(Ordering::SeqCst);
+    let has_room = || !idle.is_empty() || outgoing.ring.can_pop();
+    if !(incoming.ring.can_pop() || wants_room && has_room()) {
+        halt();
+    }
+    incoming.ring.set_dev_notify(false);
+    outgoing.ring.set_dev_notify(false);
 }
 
 impl Loan {

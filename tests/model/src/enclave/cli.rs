@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read as _, Write as _};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt as _;
 use std::process::{Child, Command, ExitCode, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
@@ -107,6 +107,8 @@ fn run_enclave(arguments: &[String]) -> Result<()> {
 /// Gives up as soon as the guest has stopped, where the real program waits for its timeout.
 fn answer_heartbeat(listener: &UnixListener, holder: &mut Child) -> Result<()> {
     const NO_HEARTBEAT: Refusal = Refusal(36, "Enclave boot failure.");
+    let settings = Settings::from_environment()?;
+    let deadline = Instant::now() + settings.patience;
     listener.set_nonblocking(true)?;
     let mut stream = loop {
         match listener.accept() {
@@ -116,11 +118,12 @@ fn answer_heartbeat(listener: &UnixListener, holder: &mut Child) -> Result<()> {
         let console = fs::read_to_string(folder()?.join(CONSOLE_FILE)).unwrap_or_default();
         let has_stopped = console.contains("stopped: ") && console.ends_with('\n');
         ensure!(!has_stopped && holder.try_wait()?.is_none(), NO_HEARTBEAT);
+        ensure!(Instant::now() < deadline, NO_HEARTBEAT);
         std::thread::sleep(Duration::from_millis(10));
     };
     let mut byte = [0];
     ensure!(stream.read(&mut byte)? == 1 && byte == [HEARTBEAT], NO_HEARTBEAT);
-    let lies = Settings::from_environment()?.lie == Some(Lie::WrongHeartbeat);
+    let lies = settings.lie == Some(Lie::WrongHeartbeat);
     Ok(stream.write_all(&[HEARTBEAT + u8::from(lies)])?)
 }
 

@@ -11,6 +11,8 @@ pub struct Eif {
     pub command_line: Vec<u8>,
     /// All of them, end to end.
     pub ramdisks: Vec<u8>,
+    /// What PCR1 covers: the kernel, the command line and the first ramdisk, in the file's order.
+    pub first_sections: Vec<u8>,
     pub pcrs: [[u8; 48]; 3],
 }
 
@@ -20,6 +22,7 @@ impl Eif {
         ensure!(file.starts_with(b".eif\0\x04\0\0"), "this is not an EIF of version 4 for x86-64");
         let size_at = |offset| usize::from_be_bytes(field(file, offset));
         let [mut kernel, mut command_line, mut ramdisks]: [Option<Vec<u8>>; 3] = Default::default();
+        let mut first_sections = Vec::new();
         let mut hashes: [Sha384; 3] = Default::default();
         for index in 0..usize::from(u16::from_be_bytes(field(file, 26))) {
             let offset = size_at(28 + 8 * index);
@@ -35,6 +38,9 @@ impl Eif {
                 kind => bail!("section {index} is of kind {kind}, which is unknown or repeated"),
             };
             section.get_or_insert_default().extend(data);
+            if pcr == 1 {
+                first_sections.extend(data);
+            }
             hashes[0].update(data);
             hashes[pcr].update(data);
         }
@@ -45,6 +51,6 @@ impl Eif {
         let extend =
             |hash: Sha384| Sha384::new().chain_update([0; 48]).chain_update(hash.finalize());
         let pcrs = hashes.map(|hash| extend(hash).finalize().into());
-        Ok(Self { kernel, command_line, ramdisks, pcrs })
+        Ok(Self { kernel, command_line, ramdisks, first_sections, pcrs })
     }
 }

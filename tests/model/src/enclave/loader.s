@@ -1,5 +1,6 @@
 # Takes the CPU from its reset to the state that the 32-bit or the 64-bit boot protocol promises, and
-# no further: there is no stack, no IDT and no SSE. The loader copies this to RAM.
+# no further: there is no stack, no IDT and no SSE. The other registers are zero, as Firecracker's
+# are, so zeroed memory runs without a fault. The loader copies this to RAM.
 .pushsection .rodata.enclave_loader, "a", @progbits
 .globl enclave_loader
 enclave_loader:
@@ -15,6 +16,9 @@ enclave_loader:
     movw %ax, %es
     movw %ax, %ss
     movl ${params}, %esi
+    xorl %eax, %eax
+    xorl %ecx, %ecx
+    xorl %edx, %edx
     cmpb $0, {handover} + 8         # whether to go on to long mode
     jne 2f
     jmpl *{handover}
@@ -32,6 +36,8 @@ enclave_loader:
     ljmpl $0x08, ${code} + (3f - enclave_loader)
 .code64
 3:  movl ${params}, %esi
+    xorl %eax, %eax
+    xorl %ecx, %ecx
     jmpq *{handover}
 
 .org 0xC0

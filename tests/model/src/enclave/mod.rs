@@ -16,4 +16,4 @@ mod vsock;
 
 pub use cli::{COMMANDS, run};
 pub use eif::Eif;
-pub use settings::{CONSOLE_FILE, Entry, LOG_FILE, Lie, SETTINGS_VARIABLE, Settings};
+pub use settings::{CONSOLE_FILE, Entry, LOG_FILE, Lie, Placement, SETTINGS_VARIABLE, Settings};

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anchorite_launcher::VSOCK_FOLDER_VARIABLE;
 use anyhow::{Context as _, Result};
@@ -29,10 +30,12 @@ pub struct Settings {
     pub debug: bool,
     /// Goes on the command line before the devices.
     pub more_arguments: String,
-    /// A boot file that the parent has left in memory where the kernel goes.
-    pub left_in_memory: Option<PathBuf>,
-    /// Puts the ramdisk right after the kernel, as the format's specification draws it.
-    pub ramdisk_follows: bool,
+    /// Where the 32-bit and 64-bit loaders put the ramdisks.
+    pub ramdisks: Placement,
+    /// Fills RAM with breakpoints first, where the format's specification has zeros.
+    pub dirty_memory: bool,
+    /// How long `nitro-cli` waits for the heartbeat.
+    pub patience: Duration,
     pub lie: Option<Lie>,
 }
 
@@ -45,6 +48,16 @@ pub enum Entry {
     Bits64,
     /// By QEMU's machine `nitro-enclave`, which reads the image and has an NSM of its own.
     QemuMachine,
+}
+
+/// Where the ramdisks go.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Placement {
+    /// Right after the kernel, as the format's specification draws it.
+    AfterKernel,
+    /// On the page after the memory that the kernel asks for.
+    NextPage,
+    At(u64),
 }
 
 /// One way in which the hypervisor or a device misbehaves.
@@ -83,8 +96,9 @@ impl Settings {
             has_pit: true,
             debug: false,
             more_arguments: String::new(),
-            left_in_memory: None,
-            ramdisk_follows: false,
+            ramdisks: Placement::At(32 << 20),
+            dirty_memory: false,
+            patience: Duration::from_mins(2),
             lie: None,
         }
     }

@@ -13,11 +13,11 @@ use tdx_tdcall::tdx;
 use self::vmcall::{SHARED_BIT, call, shared};
 use super::plain::Plain;
 use crate::error::Fatal;
-use crate::firmware::{self, boot_disk};
+use crate::firmware::boot_disk;
 use crate::page::{LARGE_PAGE, PAGE};
 use crate::platform::{AddressBits, Attester, Platform, Register, Trap, VE_VECTOR, Width};
 use crate::shared_pool::SharedPool;
-use crate::{console, cpu, image};
+use crate::{console, cpu};
 
 /// The platform of a trust domain.
 pub(crate) struct Tdx;
@@ -44,26 +44,15 @@ impl Tdx {
         if info.attributes & SEPT_VE_DISABLE == 0 {
             return Err(Fatal::SeptVeEnabled);
         }
-        if info.num_vcpus != 1 {
-            check_parking()?;
+        // A provider's firmware parks the other vCPUs in memory that it reserves or that the kernel
+        // never takes. They wait on a private mailbox, which the host cannot write and we never do.
+        // They have no IDT, so an NMI only shuts one down.
+        if info.num_vcpus != 1 && !boot_disk::is_present() {
+            return Err(Fatal::SeveralVcpus);
         }
         // SAFETY: the caller's promise is the same.
         let kept = log_area.and_then(|area| unsafe { event_log::keep(area) });
         kept.ok_or(Fatal::NoEventLog)
-    }
-}
-
-/// A provider's firmware parks the other vCPUs in memory that it reserves or that the kernel never
-/// takes. They wait on a private mailbox, which the host cannot write and we never do. They have no
-/// IDT, so an NMI only shuts one down.
-fn check_parking() -> Result<(), Fatal> {
-    if !boot_disk::is_present() {
-        Err(Fatal::SeveralVcpus)
-    } else if firmware::overlaps_parked_vcpus(&image::range()) {
-        // The host shapes the map by which the firmware places the image, and writes the hints in it.
-        Err(Fatal::MisplacedImage)
-    } else {
-        Ok(())
     }
 }
 

@@ -1,7 +1,5 @@
 //! The vsock device's queues of packets (virtio 1.2, section 5.10). Every length is checked.
 
-use std::sync::atomic::{Ordering, fence};
-
 use virtio_drivers::transport::Transport as _;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -10,7 +8,7 @@ use crate::enclave_error::EnclaveError;
 use crate::error::Fatal;
 use crate::shared_pool::{SharedBuffer, SharedPool};
 use crate::virtio::mmio::Mmio;
-use crate::virtio::queue::{Direction, Loan, Queue};
+use crate::virtio::queue::{self, Direction, Loan, Queue};
 
 /// The most bytes in a packet. It is the size of Linux's receive buffers, so every device takes it.
 pub(crate) const LARGEST_PAYLOAD: usize = 4096;
@@ -111,22 +109,9 @@ impl Device {
 
     /// Runs `halt` with the device's interrupts on. It does not if a packet has arrived, or if the
     /// caller `wants_room` to send and there is some.
-    pub(super) fn halt_if_idle(
-        &mut self,
-        wants_room: bool,
-        halt: &mut dyn FnMut(),
-    ) -> Result<(), EnclaveError> {
+    pub(super) fn halt_if_idle(&mut self, wants_room: bool, halt: &mut dyn FnMut()) {
         self.transport.ack_interrupt();
-        self.incoming.ring.set_dev_notify(true);
-        self.outgoing.ring.set_dev_notify(wants_room);
-        // The device must see the request before we look, or a wake-up could be lost.
-        fence(Ordering::SeqCst);
-        if !(self.incoming.ring.can_pop() || wants_room && self.has_room()?) {
-            halt();
-        }
-        self.incoming.ring.set_dev_notify(false);
-        self.outgoing.ring.set_dev_notify(false);
-        Ok(())
+        queue::halt_if_idle(&mut self.incoming, &mut self.outgoing, &self.idle, wants_room, halt);
     }
 
     fn offer(&mut self, buffer: SharedBuffer) {

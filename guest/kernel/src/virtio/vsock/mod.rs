@@ -135,14 +135,10 @@ impl Vsock {
     }
 
     /// Runs `halt`, unless a packet has arrived or one could be sent.
-    pub(crate) fn halt_if_idle(
-        &mut self,
-        has_output: bool,
-        halt: &mut dyn FnMut(),
-    ) -> Result<(), EnclaveError> {
+    pub(crate) fn halt_if_idle(&mut self, has_output: bool, halt: &mut dyn FnMut()) {
         let wants_room =
             has_output && self.connection.credit() > 0 || self.connection.owes_credit();
-        self.device.halt_if_idle(wants_room, halt)
+        self.device.halt_if_idle(wants_room, halt);
     }
 
     fn send_when_possible(&mut self, operation: u16) -> Result<(), EnclaveError> {
