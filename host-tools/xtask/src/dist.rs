@@ -76,6 +76,14 @@ fn lay_out(anchorite: &Path, prefix: &Path) -> Result<()> {
         eprintln!("warning: firmware/known.json does not list this toolchain's firmware");
     }
 
+    let engines = output(tool(anchorite).args(["engine", "build", "--json"]))?;
+    let engines: Value = serde_json::from_str(&engines)?;
+    for file in engines["files"].as_array().context("the command named no engines")? {
+        let file = Path::new(file.as_str().context("an engine's path is not text")?);
+        let name = file.file_name().context("an engine's path has no name")?;
+        copy(file, Path::new("share/anchorite/engines").join(name))?;
+    }
+
     for pattern in
         ["LICENSE-*", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md", "docs"]
     {
@@ -88,7 +96,7 @@ fn lay_out(anchorite: &Path, prefix: &Path) -> Result<()> {
         copy(&root().join(file), to)?;
     }
     let edk2 = Path::new(built["source"].as_str().context("the command named no edk2 source")?);
-    fs::write(prefix.join(DOCS).join("THIRD-PARTY.txt"), notices::collect(edk2)?)?;
+    fs::write(prefix.join(DOCS).join("THIRD-PARTY.txt"), notices::collect(edk2, anchorite)?)?;
     let standard_library = remap::sysroot()?.join("share/doc/rust/COPYRIGHT-library.html");
     copy(&standard_library, Path::new(DOCS).join("THIRD-PARTY-rust.html"))
 }

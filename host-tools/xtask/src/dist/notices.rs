@@ -1,4 +1,4 @@
-//! The licences of other people's code in the command, its guest and its firmware.
+//! The licences of other people's code in the command, its guest, its firmware and its engines.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
@@ -18,7 +18,7 @@ const EDK2: [&str; 3] = [
 ];
 
 /// Each crate with its licence, then each licence text once, under the names of all that carry it.
-pub fn collect(edk2: &Path) -> Result<String> {
+pub fn collect(edk2: &Path, anchorite: &Path) -> Result<String> {
     let mut notices = String::from("Anchorite's command and guest contain these crates.\n\n");
     let mut texts = BTreeMap::<String, BTreeSet<String>>::new();
     for (name, package) in crates()? {
@@ -33,6 +33,15 @@ pub fn collect(edk2: &Path) -> Result<String> {
     let firmware = output(tar.arg(edk2).args(EDK2))
         .context("cannot read the firmware's licences from its source")?;
     texts.entry(firmware).or_default().insert("The firmware: edk2, with part of OpenSSL".into());
+    let engines = output(tool(anchorite).args(["engine", "licences"]))?;
+    texts.entry(engines).or_default().insert("The engines".into());
+    for package in linked_into_engines()? {
+        let path = Path::new("/usr/share/doc").join(&package).join("copyright");
+        let text = fs::read_to_string(&path).with_context(|| {
+            format!("cannot read {}; install Debian's {package} with its documents", path.display())
+        })?;
+        texts.entry(text).or_default().insert(format!("In the engines: {package}"));
+    }
 
     let sections = texts.into_iter().map(|(text, names)| (Vec::from_iter(names).join("\n"), text));
     for (names, text) in BTreeSet::from_iter(sections) {
@@ -40,6 +49,13 @@ pub fn collect(edk2: &Path) -> Result<String> {
         write!(notices, "\n{rule}\n{names}\n{rule}\n\n{}\n", text.replace('\r', "").trim_end())?;
     }
     Ok(notices)
+}
+
+/// Debian's packages of the C library and of the compiler's runtime.
+fn linked_into_engines() -> Result<[String; 2]> {
+    let version = output(tool("clang").arg("-dumpversion"))?;
+    let major = version.split('.').next().unwrap_or_default();
+    Ok(["wasi-libc".into(), format!("libclang-rt-{major}-dev-wasm32")])
 }
 
 /// Cargo's description of each linked crate that is not ours, by name and version.

@@ -1,12 +1,13 @@
 //! `cargo xtask dist`, packing the command under test.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt as _, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use anchorite_tests::{anchorite, assert_has};
+use anchorite_tests::{Ran, anchorite, assert_has};
+use serde_json::Value;
 
 use crate::{Newcomer, patiently, unpack};
 
@@ -47,9 +48,13 @@ fn unpacked_anywhere_it_runs_and_builds_on_its_own_firmware() {
     assert_has(&doctor.err, &["tdx.fd is not what was built"]);
     assert!(!doctor.out.contains("tdx.fd"), "{doctor:#?}");
 
+    uses_its_engines_and_no_others(&newcomer, &prefix.join("share/anchorite/engines"));
+
     let read = |path| fs::read_to_string(prefix.join("share").join(path)).unwrap();
     let notices = ["\nwasmi v", "\nvirtio-drivers v", "\nclap v", "TianoCore", "Apache License"];
     assert_has(&read("doc/anchorite/THIRD-PARTY.txt"), &notices);
+    let engines = ["Fabrice Bellard", "PYTHON SOFTWARE FOUNDATION", "SQLite", "wasi-libc"];
+    assert_has(&read("doc/anchorite/THIRD-PARTY.txt"), &engines);
     assert_has(&read("doc/anchorite/LICENSE-MIT"), &["Permission"]);
     assert_has(&read("anchorite/deploy/systemd/anchorite-broker.service"), &["ExecStart"]);
     assert_has(&read("zsh/site-functions/_anchorite"), &["#compdef anchorite", "rollback"]);
@@ -59,4 +64,26 @@ fn unpacked_anywhere_it_runs_and_builds_on_its_own_firmware() {
         COMP_CWORD=2; _anchorite anchorite ro cell; echo \"${COMPREPLY[@]}\"";
     let completed = patiently(Command::new("bash").args(["-c", complete]).current_dir(&prefix));
     assert_eq!(completed, "rollback\n");
+}
+
+/// The newcomer has no compiler and no Cargo here, so an engine can only come from the archive.
+fn uses_its_engines_and_no_others(newcomer: &Newcomer, folder: &Path) {
+    let build = || {
+        let mut command = newcomer.command(&["engine", "build", "--json"]);
+        command.env("PATH", newcomer.home.path());
+        Ran::of(command, b"")
+    };
+    let built = build().fails(0, &[]).json();
+    let files = Vec::from_iter(built["files"].as_array().unwrap().iter().flat_map(Value::as_str));
+    assert_eq!(files.len(), fs::read_dir(folder).unwrap().count());
+    assert!(files.iter().all(|file| Path::new(file).starts_with(folder)), "{files:?}");
+
+    let [engine, record, ..] = files[..] else { panic!("{files:?}") };
+    // Only root can give a file away.
+    if chown(record, Some(fs::metadata(record).unwrap().uid() + 1), None).is_ok() {
+        build().fails(3, &["is ignored: another user put it there", "apt-get install"]);
+        chown(record, Some(fs::metadata(engine).unwrap().uid()), None).unwrap();
+    }
+    fs::write(engine, "something else").unwrap();
+    build().fails(3, &["is ignored: it is not what was built", "apt-get install"]);
 }
