@@ -51,7 +51,8 @@ fn image_of(project: &Project, elf: &[u8], rustc: &str, memory_mib: u32) -> Imag
 
 /// One test, since each of its steps would otherwise compile the guest again.
 #[test]
-fn another_folder_cargo_home_time_zone_and_umask_give_the_same_guest_and_image() {
+#[ignore = "slow"]
+fn slow_another_folder_cargo_home_time_zone_and_umask_give_the_same_guest_and_image() {
     let (project, scratch) = (Project::starter(), tempfile::tempdir().unwrap());
     let [checkout, home, target] =
         ["other source", "cargo", "objects"].map(|name| scratch.path().join(name));
@@ -66,8 +67,14 @@ fn another_folder_cargo_home_time_zone_and_umask_give_the_same_guest_and_image()
     let built = project.json(&["build"]);
     let (layout, digest) = (text(&built, "layout"), text(&built, "digest"));
     fs::remove_dir_all(project.root.join(".anchorite")).unwrap();
-    let same =
-        json!({ "reproduced": true, "signed": false, "digest": digest, "published": digest });
+    let why = "it came as a module, with no record of its source";
+    let tools = ["echo", "post_note", "read_record"].map(|tool| {
+        let code = json!({ "result": "not_rebuilt", "why": why });
+        json!({ "tool": tool, "language": null, "engine": null, "code": code })
+    });
+    let same = json!({
+        "reproduced": true, "signed": false, "digest": digest, "published": digest, "tools": tools,
+    });
     assert_eq!(reproduce(&[layout]).fails(0, &[]).json(), same);
     assert_eq!(reproduce(&["--digest", digest]).json(), same);
 

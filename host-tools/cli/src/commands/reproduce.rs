@@ -1,5 +1,7 @@
 //! `reproduce`: builds everything again from source, and compares with what was published.
 
+mod tools;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -56,7 +58,25 @@ impl Reproduce {
             self.signature.verify(digest)?;
         }
         let published = layout.as_ref().map(load).transpose()?;
-        let (image, elf) = self.rebuild(published.as_ref())?;
+        let (project, checkout) = (Project::here()?, self.checkout()?);
+        // The image is made of the project's files, so this is what ties its tools to their source.
+        let tools = tools::check(&project, &project.policy()?)?;
+        let lines = |all: bool| {
+            let shown = tools.iter().filter(|tool| all || tool.differs().is_some());
+            String::from_iter(shown.map(|tool| format!("\n  {tool}")))
+        };
+        let mut fields =
+            json!({ "reproduced": false, "signed": signed, "published": digest, "tools": tools });
+        if let Some(part) = tools.iter().find_map(tools::Checked::differs) {
+            fields["differs"] = part.into();
+            let message = format!("a tool is not what its source gives{}", lines(false));
+            bail!(Failure::new(Status::Refused, message).with(fields));
+        }
+        // The guest takes minutes, so what is known by now is said now.
+        for tool in tools.iter().filter(|tool| tool.is_built()) {
+            note(tool);
+        }
+        let (image, elf) = self.rebuild(&project, &checkout, published.as_ref())?;
 
         let difference = match &published {
             Some(published) => first_difference(published, &image, &elf),
@@ -65,12 +85,8 @@ impl Reproduce {
                 detail: "give the published layout in place of --digest to learn why".into(),
             }),
         };
-        let mut fields = json!({
-            "reproduced": difference.is_none(),
-            "signed": signed,
-            "published": digest,
-            "digest": image.digest(),
-        });
+        fields["reproduced"] = difference.is_none().into();
+        fields["digest"] = json!(image.digest());
         if let Some(difference) = difference {
             fields["differs"] = json!(difference.part);
             let message =
@@ -78,11 +94,17 @@ impl Reproduce {
             bail!(Failure::new(Status::Refused, message).with(fields));
         }
         let signature = if signed { "Its signature holds." } else { "No signature was checked." };
-        output.report(fields, format_args!("Reproduced {digest} from source. {signature}"))
+        let tools = lines(true);
+        output.report(fields, format_args!("Reproduced {digest} from source. {signature}{tools}"))
     }
 
     /// The image and its guest. It needs no private key, and no signer needs to be current.
-    fn rebuild(&self, published: Option<&Image>) -> Result<(Image, Vec<u8>)> {
+    fn rebuild(
+        &self,
+        project: &Project,
+        checkout: &Path,
+        published: Option<&Image>,
+    ) -> Result<(Image, Vec<u8>)> {
         let build = match published.map(|image| &image.description) {
             Some(&Description { launch, cloud, .. }) => {
                 let cpu = if let Launch::Snp { cpu, .. } = launch { Some(cpu) } else { None };
@@ -90,10 +112,8 @@ impl Reproduce {
             }
             None => Build { ..self.build },
         };
-        let project = Project::here()?;
-        let policy = build.policy(&project)?;
-        let memory_mib = admit(&project, &policy)?;
-        let checkout = self.checkout()?;
+        let policy = build.policy(project)?;
+        let memory_mib = admit(project, &policy)?;
 
         let firmware =
             build.needs_firmware(&policy).then(|| firmware::rebuilt(self.source.source.as_deref()));
@@ -101,8 +121,8 @@ impl Reproduce {
         note(format_args!("guest: compiling {}", checkout.display()));
         let scratch = tempfile::tempdir()?;
         let target = std::path::absolute(self.target_dir.as_deref().unwrap_or(scratch.path()))?;
-        let elf = compile_guest(&checkout, &target.join(fingerprint(&checkout)?))?;
-        let rustc = run(tool("RUSTC", "rustc", &checkout).arg("--version"))?;
+        let elf = compile_guest(checkout, &target.join(fingerprint(checkout)?))?;
+        let rustc = run(tool("RUSTC", "rustc", checkout).arg("--version"))?;
 
         let guest = GuestBinary { elf: elf.clone().into(), rustc: rustc.trim() };
         Ok((build.image(Contents::new(guest, &policy)?, memory_mib, firmware)?, elf))

@@ -1,12 +1,16 @@
 //! `run`: the test boot, with its local broker.
 
+mod following;
+mod image;
+mod stamps;
+mod watcher;
+
 use std::fs::{self, File};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anchorite_client::{Endpoint, Principal};
-use anchorite_dispatch::admission;
 use anchorite_image::{BOOT_FILE_NAME, Disk};
 use anchorite_launcher::{
     Accelerator, BROKER_IN_GUEST, Ending, PROXY_IN_GUEST, Supervisor, TestBoot,
@@ -19,14 +23,15 @@ use anchorite_project::{Project, files};
 use anchorite_wire::attestation::Hints;
 use anchorite_wire::fixed::Hex;
 use anchorite_wire::keys::Secret;
-use anchorite_wire::limits::PAYLOAD_BYTES;
-use anchorite_wire::owner::Request;
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::image::TestImage;
+use self::watcher::Watcher;
+use super::data::seed;
 use super::launch::serving::{failure, supervise, until_signal};
-use super::{build, firmware, test_broker};
+use super::{firmware, test_broker};
 use crate::output::{Failure, Output, Status, note};
 use crate::target::{SERVING, warn};
 
@@ -47,6 +52,12 @@ pub struct Run {
     /// Boot from a disk as this provider, gcp or other, would: on stock OVMF, with four vCPUs
     #[arg(long, value_name = "NAME")]
     cloud: Option<Cloud>,
+    /// When the project or a tool's files change, build and sign the tool, and boot again
+    #[arg(long)]
+    watch: bool,
+    /// The key with which --watch signs [default: .anchorite/keys/signer.key]
+    #[arg(long, value_name = "FILE", requires = "watch")]
+    key: Option<PathBuf>,
 }
 
 /// The processes of a test boot. Dropping it ends them.
@@ -61,35 +72,41 @@ impl Run {
         let state = TestState::of(&project.root);
         let _lock = state.lock()?;
         _ = fs::remove_file(state.path(SERVING));
-        let result = until_signal(self.serve(&project, &state, output)).await;
+        let result = until_signal(self.serve(project, &state, output)).await;
         _ = fs::remove_file(state.path(SERVING));
         result
     }
 
-    async fn serve(&self, project: &Project, state: &TestState, output: Output) -> Result<()> {
+    async fn serve(&self, project: Project, state: &TestState, output: Output) -> Result<()> {
         let started = Instant::now();
+        let mut watcher = self.watch.then(|| Watcher::new(self.key.clone()));
+        let project = match &mut watcher {
+            Some(watcher) => watcher.update().await?,
+            None => project,
+        };
         let policy = project.policy()?;
         if let Some(old) = self.fresh.then(|| state.set_aside()).transpose()?.flatten() {
             note(format_args!("moved the earlier state to {}", old.display()));
         }
         state.prepare()?;
-        let policy = state.policy(policy)?;
-        let write = || {
-            let boot_file = build::contents(&policy)?.boot_file;
-            let path = state.path(BOOT_FILE_NAME);
-            if boot_file.is_at(&path) {
-                Ok(())
-            } else {
-                files::write_private(&path, boot_file.bytes())
-            }
-        };
-        let (written, memory_mib) = anchorite_image::both(write, || build::admit(project, &policy));
-        let memory_mib = memory_mib?;
-        admission::check_expiry(&policy, system::now())?;
-        written?;
+        let image = TestImage::write(project, policy, state, started)?;
+        let mut running = self.boot(&image, self.port, state, output).await?;
+        match watcher {
+            Some(watcher) => self.follow(watcher, running, image, state, output).await,
+            None => Err(running.until_ended(state).await),
+        }
+    }
 
+    /// Starts the broker and the VM, and says where they serve.
+    async fn boot(
+        &self,
+        TestImage { project, policy, memory_mib, started }: &TestImage,
+        port: Option<u16>,
+        state: &TestState,
+        output: Output,
+    ) -> Result<Running> {
         let (mut running, accelerator) =
-            self.start(state, memory_mib, anchorite_image::hosts(&policy))?;
+            self.start(state, port, *memory_mib, anchorite_image::hosts(policy))?;
         let late = || Failure::new(Status::Unreachable, "the VM did not start serving in time");
         tokio::time::timeout(BOOT_TIMEOUT, running.until_serving(state))
             .await
@@ -97,7 +114,8 @@ impl Run {
 
         let vm = running.supervisor.vm();
         let endpoint = Endpoint { url: vm.url(), pins: Pins::test_boot(policy.broker) };
-        seed(project, state, &mut Principal::connect(&endpoint, state.owner_key()?).await?).await?;
+        let mut owner = Principal::connect(&endpoint, state.owner_key()?).await?;
+        seed::plant(project, state, &mut owner).await?;
         files::write_private(&state.path("pins.json"), endpoint.pins.to_json())?;
         files::write_private(&state.path("port"), vm.address().port().to_string())?;
         files::write_private(&state.path(SERVING), &endpoint.url)?;
@@ -119,12 +137,13 @@ impl Run {
             "pins": std::path::absolute(state.path("pins.json"))?.to_string_lossy(),
         });
         output.report(fields, text)?;
-        running.until_ended(state).await
+        Ok(running)
     }
 
     fn start(
         &self,
         state: &TestState,
+        port: Option<u16>,
         memory_mib: u32,
         hosts: Vec<String>,
     ) -> Result<(Running, Accelerator)> {
@@ -138,7 +157,7 @@ impl Run {
         })?;
         // Cell files hold the URL, so they go on working if the port stays.
         let last_port = || files::read_text(&state.path("port")).ok()?.parse().ok();
-        let listen = SocketAddr::new(self.bind, self.port.or_else(last_port).unwrap_or(0));
+        let listen = SocketAddr::new(self.bind, port.or_else(last_port).unwrap_or(0));
         let firmware = match self.cloud {
             Some(_) => anchorite_launcher::find_ovmf()?,
             None => firmware::for_test_boot()?,
@@ -162,7 +181,7 @@ impl Run {
             None => boot.start_reaching(&accelerator, hosts.clone()),
         };
         let vm = match start(&boot) {
-            Err(anchorite_launcher::Error::Listen { .. }) if self.port.is_none() => {
+            Err(anchorite_launcher::Error::Listen { .. }) if port.is_none() => {
                 boot.listen.set_port(0);
                 start(&boot)?
             }
@@ -180,10 +199,10 @@ impl Running {
         }
     }
 
-    async fn until_ended(&mut self, state: &TestState) -> Result<()> {
+    async fn until_ended(&mut self, state: &TestState) -> anyhow::Error {
         tokio::select! {
-            ending = self.supervisor.until_ended() => Err(explain(&ending, state)),
-            error = ended(&mut self.broker) => Err(error?),
+            ending = self.supervisor.until_ended() => explain(&ending, state),
+            error = ended(&mut self.broker) => error.unwrap_or_else(|error| error),
         }
     }
 }
@@ -226,36 +245,4 @@ fn explain(ending: &Ending, state: &TestState) -> anyhow::Error {
         _ => "",
     };
     failure(ending, help).into()
-}
-
-/// Stores each seed once, so that what has happened to its objects since is not undone.
-async fn seed(project: &Project, state: &TestState, owner: &mut Principal) -> Result<()> {
-    for (collection, folder) in project.seeds() {
-        let done = state.path("seeded").join(collection);
-        if done.exists() {
-            continue;
-        }
-        for entry in fs::read_dir(&folder)
-            .with_context(|| format!("cannot read the seed {}", folder.display()))?
-        {
-            let path = entry?.path();
-            let key = path
-                .file_name()
-                .and_then(|name| name.to_str())
-                .context("a seed's file names must be UTF-8")?;
-            if !key.starts_with('.') {
-                put(owner, collection, key, &path)
-                    .await
-                    .with_context(|| format!("cannot seed {collection}"))?;
-            }
-        }
-        files::write_private(&done, "")?;
-    }
-    Ok(())
-}
-
-async fn put(owner: &mut Principal, collection: &str, key: &str, file: &Path) -> Result<()> {
-    let value = files::read(file, PAYLOAD_BYTES)?.into();
-    owner.ask(&Request::Put { collection: collection.into(), key: key.into(), value }).await?;
-    Ok(())
 }
