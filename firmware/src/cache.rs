@@ -1,10 +1,11 @@
 //! The per-user store of the edk2 source and of firmware built from it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{BufReader, ErrorKind, Write as _};
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
+use anchorite_files::building::{self, Shipped};
 use anchorite_measurement::digest::Digest;
 
 use crate::provenance::{Records, VERSION};
@@ -27,10 +28,7 @@ const RECORD: &str = "provenance.json";
 impl Cache {
     /// The cache in `$XDG_CACHE_HOME/anchorite`, or else `~/.cache/anchorite`.
     pub fn for_user() -> Result<Self, FirmwareError> {
-        let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-        let base = chosen.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let root = base.ok_or(FirmwareError::NoCache)?.join("anchorite/firmware");
-        Ok(Self { root: std::path::absolute(&root).map_err(at(&root))? })
+        Ok(Self { root: building::cache_folder().ok_or(FirmwareError::NoCache)?.join("firmware") })
     }
 
     /// The firmware of this program's recipe, if it has been built.
@@ -110,13 +108,8 @@ impl Cache {
     /// Held until the file is dropped or the process dies. Readers need none.
     fn lock(&self, progress: Progress<'_>) -> Result<File, FirmwareError> {
         let path = self.root.join("lock");
-        fs::create_dir_all(&self.root).map_err(at(&self.root))?;
-        let file = File::create(&path).map_err(at(&path))?;
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            progress("waiting for another build of the firmware");
-        }
-        file.lock().map_err(at(&path))?;
-        Ok(file)
+        let waiting = || progress("waiting for another build of the firmware");
+        building::lock(&path, waiting).map_err(at(&path))
     }
 
     fn folder(&self) -> PathBuf {
@@ -128,10 +121,10 @@ impl Firmware {
     /// The firmware that a release archive has beside this program, if it came in one. Others may be able to
     /// write there, so unless it is a known build, its record must belong to the program's owner.
     pub fn shipped() -> Result<Option<Self>, FirmwareError> {
-        let program = std::env::current_exe().unwrap_or_default();
-        let Some(prefix) = program.ancestors().nth(2) else { return Ok(None) };
-        let owner = fs::metadata(&program).map_err(at(&program))?.uid();
-        Self::read(prefix.join("share/anchorite/firmware"), Some(owner))
+        let Some(Shipped { folder, owner }) = Shipped::beside_this_program() else {
+            return Ok(None);
+        };
+        Self::read(folder.join("firmware"), Some(owner))
     }
 
     /// Where it is kept.

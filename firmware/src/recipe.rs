@@ -5,9 +5,10 @@ use std::io::{BufRead as _, BufReader, Write as _};
 use std::path::Path;
 use std::process::Stdio;
 
+use anchorite_files::building::isolated;
 use anchorite_measurement::digest::Digest;
 
-use crate::{FirmwareError, Progress, Variant, at, tool};
+use crate::{FirmwareError, Progress, Variant, at};
 
 macro_rules! recipe_files {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../recipe/", $name)))),*] };
@@ -76,7 +77,7 @@ pub fn run(
     fs::create_dir(&tree).map_err(at(&tree))?;
 
     let mut transcript = File::create(log).map_err(at(log))?;
-    let mut shell = tool::isolated("sh")
+    let mut shell = isolated("sh")
         .args([recipe.join("build.sh"), archive])
         .current_dir(&tree)
         .stdout(Stdio::piped())

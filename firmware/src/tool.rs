@@ -1,7 +1,8 @@
 //! The programs that a build runs, and their versions.
 
 use std::collections::BTreeMap;
-use std::process::{Command, Stdio};
+
+use anchorite_files::building::isolated;
 
 use crate::FirmwareError;
 
@@ -15,16 +16,6 @@ pub fn toolchain() -> Result<BTreeMap<String, String>, FirmwareError> {
     let header = ["-E", "-include", "uuid/uuid.h", "-x", "c", "/dev/null"];
     first_line("gcc", &header).ok_or(FirmwareError::MissingTool("the headers of libuuid"))?;
     Ok(versions)
-}
-
-/// A command that sees none of the caller's settings, such as `CFLAGS` or `MAKEFLAGS`.
-pub fn isolated(program: &str) -> Command {
-    let mut command = Command::new(program);
-    // HOME lets version managers, such as pyenv, find the interpreter that PATH leads to.
-    let kept =
-        ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command.env_clear().envs(kept).stdin(Stdio::null());
-    command
 }
 
 fn version(program: &'static str) -> Result<String, FirmwareError> {

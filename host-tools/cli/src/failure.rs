@@ -9,6 +9,7 @@ use anchorite_auditor::export::Error as ExportError;
 use anchorite_broker::Error as BrokerError;
 use anchorite_client::Error as ClientError;
 use anchorite_dispatch::admission::Rejection;
+use anchorite_engine::recipe::BuildError;
 use anchorite_firmware::FirmwareError;
 use anchorite_image::LayoutError;
 use anchorite_launcher::Error as LaunchError;
@@ -69,6 +70,7 @@ fn of_type(error: &(dyn StdError + 'static)) -> Option<Status> {
         .or(error.downcast_ref().map(of_broker))
         .or(error.downcast_ref().map(of_launch))
         .or(error.downcast_ref().map(of_firmware))
+        .or(error.downcast_ref().map(of_engine))
         .or(error.downcast_ref().map(of_export))
         .or(error.downcast_ref().map(of_air_gap))
         .or(error.downcast_ref().map(of_advice))
@@ -138,6 +140,15 @@ fn of_firmware(error: &FirmwareError) -> Status {
         FirmwareError::Io { cause, .. } => of_io(cause),
         FirmwareError::NoCache => Status::BadInput,
         _ => Status::Refused,
+    }
+}
+
+fn of_engine(error: &BuildError) -> Status {
+    match error {
+        BuildError::Io { cause, .. } => of_io(cause),
+        BuildError::NoCache => Status::BadInput,
+        BuildError::WrongSource { .. } => Status::Refused,
+        _ => Status::Unreachable,
     }
 }
 

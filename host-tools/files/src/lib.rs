@@ -1,5 +1,6 @@
 //! Reads files within a limit, and replaces them whole or not at all.
 
+pub mod building;
 mod git;
 mod help;
 mod parse;

@@ -10,8 +10,9 @@ use crate::{apt, backports, nitro_qemu, programs};
 
 const TO_RUN: &str = "qemu-system-x86 ovmf";
 const TO_TEST: &str = "clang lld wasi-libc libclang-rt-dev-wasm32 curl python3-venv";
-/// The firmware's toolchain, and what lists the archive's files.
-const TO_PACK: &str = "gcc make nasm patch python3 uuid-dev xz-utils git";
+/// The toolchains of the firmware and of the engines, and what lists the archive's files.
+const TO_PACK: &str =
+    "gcc make nasm patch python3 uuid-dev xz-utils clang lld wasi-libc libclang-rt-dev-wasm32 git";
 /// The independent tools that images are checked against.
 const TO_RELEASE: &str = "openssl osslsigncode skopeo fdisk dosfstools mtools";
 /// The independent tools that QR frames, the console and deployment files are checked with.

@@ -25,17 +25,7 @@ pub struct Call {
 
 impl Call {
     pub async fn run(self, output: Output) -> Result<()> {
-        let arguments = if self.arguments == "-" {
-            let bytes = files::read_from(std::io::stdin(), PAYLOAD_BYTES)
-                .context("cannot read the arguments")?;
-            String::from_utf8(bytes).context("the arguments are not UTF-8")?
-        } else {
-            self.arguments
-        };
-        let arguments = arguments.trim_start_matches('\u{feff}');
-        serde_json::from_str::<&serde_json::value::RawValue>(arguments)
-            .context("the arguments are not JSON")?;
-
+        let arguments = &read_arguments(self.arguments)?;
         let mut last = String::new();
         let progress = |message: &str| {
             if std::mem::replace(&mut last, message.into()) != message {
@@ -56,4 +46,19 @@ impl Call {
         let ending = if text.ends_with('\n') { "" } else { "\n" };
         output.data(|| json!({ "result": text, "receipt": receipt }), text.as_bytes(), ending)
     }
+}
+
+/// The JSON that was given on the command line, or with `-` on standard input.
+pub fn read_arguments(given: String) -> Result<String> {
+    let arguments = if given == "-" {
+        let bytes = files::read_from(std::io::stdin(), PAYLOAD_BYTES)
+            .context("cannot read the arguments")?;
+        String::from_utf8(bytes).context("the arguments are not UTF-8")?
+    } else {
+        given
+    };
+    let arguments = arguments.trim_start_matches('\u{feff}');
+    serde_json::from_str::<&serde_json::value::RawValue>(arguments)
+        .context("the arguments are not JSON")?;
+    Ok(arguments.into())
 }

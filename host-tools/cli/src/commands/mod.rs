@@ -12,6 +12,7 @@ mod console;
 mod data;
 mod disk;
 mod doctor;
+mod engine;
 mod evidence;
 mod firmware;
 mod init;
@@ -70,6 +71,9 @@ pub enum Command {
     /// Build the firmware that starts only the measured kernel
     #[command(subcommand)]
     Firmware(firmware::Firmware),
+    /// Build the engines that run Python, TypeScript, SQL and components
+    #[command(subcommand)]
+    Engine(engine::Engine),
     /// Predict what the hardware will report for an image, as pins
     Measure(measure::Measure),
     /// Build an image again from source, and compare it with the published one
@@ -110,6 +114,7 @@ impl Command {
             Self::Deny(command) => command.run(output, false).await,
             Self::Audit(command) => command.run(output).await,
             Self::Firmware(command) => command.run(output),
+            Self::Engine(command) => command.run(output),
             Self::Measure(command) => command.run(output),
             Self::Reproduce(command) => command.run(output),
             Self::Evidence(command) => command.run(output).await,

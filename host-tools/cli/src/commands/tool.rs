@@ -6,6 +6,8 @@ pub mod made;
 mod manifest;
 mod module;
 mod new;
+pub mod sources;
+mod trying;
 
 use std::path::PathBuf;
 
@@ -26,6 +28,8 @@ pub enum Tool {
     New(new::New),
     /// Build a tool's source, or take its wasm; write its manifest, sign it, and list it in the project
     Add(add::Add),
+    /// Make one call with no VM, and show its prints, its effects and what it used
+    Try(trying::Try),
     /// Check tools as the guest will at boot
     Check {
         /// [default: every tool in the project]
@@ -51,7 +55,7 @@ pub enum Tool {
 pub struct Signer {
     /// The signer's private key [default: .anchorite/keys/signer.key]
     #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
+    pub key: Option<PathBuf>,
 }
 
 impl Tool {
@@ -59,6 +63,7 @@ impl Tool {
         match self {
             Self::New(new) => new.run(output),
             Self::Add(add) => add.run(&Project::here()?, output),
+            Self::Try(call) => call.run(&Project::here()?, output),
             Self::Check { names } => check(&Project::here()?, names, output),
             Self::Test { names } => test(&Project::here()?, names, output),
             Self::Sign { name, level, signer } => {
@@ -82,7 +87,7 @@ impl Tool {
 }
 
 impl Signer {
-    fn read(&self, project: &Project) -> Result<SecretKey> {
+    pub fn read(&self, project: &Project) -> Result<SecretKey> {
         keys::read(&self.key.clone().unwrap_or_else(|| keys::path(&project.root, "signer")))
     }
 }

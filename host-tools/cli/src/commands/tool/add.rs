@@ -46,7 +46,7 @@ pub struct Add {
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
-    signer: Signer,
+    pub signer: Signer,
 }
 
 /// What `tool add` would write. None of it is signed.
