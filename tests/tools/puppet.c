@@ -4,6 +4,7 @@
  * last answer, and "@N" for N letters. Each effect prints its answer on a line; "-" means missing.
  *
  *   get|delete|erase C K    put|overwrite|release C K V    list C    create|drop C
+ *   scan C FROM BEFORE      answers [KEY=VALUE,KEY=VALUE,]REST, with 64 bytes of each value
  *   fetch|publish D BODY    pay D AMOUNT                   say WORD
  *   invoke|spawn TOOL S     S is a script with "," for " " and "|" for ";", or "again" for this one
  *   if WORD                 skips the next command unless the last answer is WORD
@@ -37,6 +38,7 @@ static const char *arguments_for(const char *inner) {
 static int32_t effect(const char *verb, const char *a, const char *b, const char *c) {
   if (strcmp(verb, "get") == 0) return anchorite_store_get(TEXT(a), TEXT(b));
   if (strcmp(verb, "list") == 0) return anchorite_store_list(TEXT(a), TEXT(b));
+  if (strcmp(verb, "scan") == 0) return anchorite_store_scan(TEXT(a), TEXT(b), TEXT(c));
   if (strcmp(verb, "put") == 0) return anchorite_store_put(TEXT(a), TEXT(b), TEXT(c));
   if (strcmp(verb, "delete") == 0) return anchorite_store_delete(TEXT(a), TEXT(b));
   if (strcmp(verb, "overwrite") == 0) return anchorite_store_overwrite(TEXT(a), TEXT(b), TEXT(c));
@@ -62,6 +64,21 @@ static int recurse(int depth) {
   return self(depth + 1) + 1;
 }
 
+/* Leaves a scan's answer in `answer`, as [KEY=VALUE,KEY=VALUE,]REST. */
+static void describe_page(void) {
+  anchorite_scan scan = {.page = anchorite_answer()};
+  memcpy(&scan.field_length, scan.page.data, sizeof scan.field_length);
+  const char *rest = anchorite_scan_field(&scan).data;
+  FILE *out = fmemopen(answer, sizeof answer - 1, "w");
+  fputc('[', out);
+  while (scan.offset < scan.page.length) {
+    fprintf(out, "%s=", anchorite_scan_field(&scan).data);
+    fprintf(out, "%.64s,", anchorite_scan_field(&scan).data);
+  }
+  fprintf(out, "]%s", rest);
+  fclose(out);
+}
+
 static void obey(const char *verb, const char *a, const char *b, const char *c) {
   if (strcmp(verb, "say") == 0) puts(a);
   else if (strcmp(verb, "spin") == 0) spin(strtoull(a, NULL, 10));
@@ -78,6 +95,7 @@ static void obey(const char *verb, const char *a, const char *b, const char *c) 
     int32_t status = effect(verb, a, b, c);
     memset(answer, 0, sizeof answer);
     if (status == -1) answer[0] = '-';
+    else if (strcmp(verb, "scan") == 0) describe_page();
     else anchorite_answer_read(answer, sizeof answer - 1);
     if (answer[0] != 0) puts(answer);
   }

@@ -127,6 +127,7 @@ impl Selection {
                 self.intents.contains(intent) || passes(None, None)
             }
             Event::Data { .. }
+            | Event::Import { .. }
             | Event::Renew { .. }
             | Event::Denied { .. }
             | Event::Snapshot { .. }

@@ -273,6 +273,17 @@ pub enum Event {
         /// The object's key.
         key: String,
     },
+    /// A principal stored many objects at once.
+    Import {
+        /// The principal's name.
+        by: String,
+        /// The collection's name.
+        collection: String,
+        /// The number of objects stored.
+        objects: u64,
+        /// Whether all that the collection held before was deleted.
+        replaced: bool,
+    },
 }
 
 /// How a call ended.

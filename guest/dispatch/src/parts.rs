@@ -4,17 +4,17 @@
 //! whether one call must wait for another.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::Bound::{Included, Unbounded};
 use std::rc::Rc;
 
 use anchorite_wire::limits::KEY_BYTES;
 
-/// What naming a key or an end of a page takes, besides its text.
+/// What naming a key or an end of a range takes, besides its text.
 const NAME_BYTES: usize = 96;
-/// What each collection in a set takes, besides its keys and pages.
+/// What each collection in a set takes, besides its keys and ranges.
 const COLLECTION_BYTES: usize = 1024;
-/// What a page takes, with the longest keys at both its ends.
-const PAGE_BYTES: usize = 2 * (NAME_BYTES + KEY_BYTES);
+/// What a range takes, with the longest keys at both its ends.
+const RANGE_BYTES: usize = 2 * (NAME_BYTES + KEY_BYTES);
 
 /// One part of a collection.
 #[derive(Clone, Copy)]
@@ -25,8 +25,17 @@ pub(crate) enum StorePart<'a> {
     Whole,
     /// An object, or its absence.
     Key(&'a str),
-    /// Which keys there are after `after`, up to `last` or else to the end.
-    Page { after: &'a str, last: Option<&'a str> },
+    /// Which keys there are in a range.
+    Keys(KeyRange<'a>),
+    /// Which keys there are in a range, and their values.
+    Objects(KeyRange<'a>),
+}
+
+/// The keys from `from` on, and below `before` if that is given.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyRange<'a> {
+    pub(crate) from: &'a str,
+    pub(crate) before: Option<&'a str>,
 }
 
 /// A set of parts of any collections.
@@ -41,9 +50,24 @@ pub(crate) struct StoreParts {
 struct CollectionParts {
     whole: bool,
     keys: BTreeSet<Rc<str>>,
-    /// Each page, from the key that it starts after to its last key, or to none if it runs to the end.
-    /// No two pages overlap.
-    pages: BTreeMap<Rc<str>, Option<Rc<str>>>,
+    listed: Ranges,
+    scanned: Ranges,
+}
+
+/// The start of each range, with its end. None is empty, and no two overlap.
+#[derive(Clone, Default)]
+struct Ranges(BTreeMap<Rc<str>, Option<Rc<str>>>);
+
+/// The least key that sorts after this one.
+pub(crate) fn key_after(key: &str) -> String {
+    [key, "\0"].concat()
+}
+
+impl KeyRange<'_> {
+    /// Whether the key sorts before the range's end.
+    pub(crate) fn reaches(self, key: &str) -> bool {
+        self.before.is_none_or(|before| key < before)
+    }
 }
 
 impl StoreParts {
@@ -74,10 +98,11 @@ impl StoreParts {
         all.flat_map(|(name, within)| within.keys.iter().map(move |key| (name, key)))
     }
 
-    /// The collections of which it has a page, or the whole.
+    /// The collections of which it has a range, or the whole.
     pub(crate) fn listed(&self) -> impl Iterator<Item = &str> {
         let all = self.collections.iter();
-        all.filter(|(_, within)| within.whole || !within.pages.is_empty()).map(|(name, _)| &**name)
+        all.filter(|(_, within)| within.whole || within.ranges().next().is_some())
+            .map(|(name, _)| &**name)
     }
 
     /// If the set takes more than `bytes`, replaces its parts with their whole collections, and keeps only
@@ -103,27 +128,23 @@ impl StoreParts {
                 self.bytes += NAME_BYTES + key.len();
                 within.keys.insert(key.into());
             }
-            StorePart::Page { after, last } => {
-                self.bytes -= within.pages.len() * PAGE_BYTES;
-                within.add_page(after.into(), last.map(Into::into));
-                self.bytes += within.pages.len() * PAGE_BYTES;
-            }
+            StorePart::Keys(range) => within.listed.add(range, &mut self.bytes),
+            StorePart::Objects(range) => within.scanned.add(range, &mut self.bytes),
         }
     }
 
     /// Adds all the parts of `other`.
     pub(crate) fn extend(&mut self, other: &Self) {
-        for (name, CollectionParts { whole, keys, pages }) in &other.collections {
+        for (name, CollectionParts { whole, keys, listed, scanned }) in &other.collections {
             self.add(name, if *whole { StorePart::Whole } else { StorePart::Existence });
             keys.iter().for_each(|key| self.add(name, StorePart::Key(key)));
-            for (after, last) in pages {
-                self.add(name, StorePart::Page { after, last: last.as_deref() });
-            }
+            listed.iter().for_each(|range| self.add(name, StorePart::Keys(range)));
+            scanned.iter().for_each(|range| self.add(name, StorePart::Objects(range)));
         }
     }
 
     /// Whether one of these parts is changed by a new value for `key`, or with no key by the collection's
-    /// being made or dropped. A page changes only if the key `comes_or_goes`.
+    /// being made or dropped. A listing changes only if the key `comes_or_goes`.
     pub(crate) fn is_changed_by(
         &self,
         collection: &str,
@@ -132,9 +153,17 @@ impl StoreParts {
     ) -> bool {
         self.collections.get(collection).is_some_and(|within| {
             key.is_none_or(|key| {
-                within.whole || within.keys.contains(key) || (comes_or_goes && within.lists(key))
+                within.whole
+                    || within.keys.contains(key)
+                    || within.scanned.hold(key)
+                    || (comes_or_goes && within.listed.hold(key))
             })
         })
+    }
+
+    /// Whether it has the objects of any range in the collection.
+    pub(crate) fn has_scanned(&self, collection: &str) -> bool {
+        self.collections.get(collection).is_some_and(|within| !within.scanned.0.is_empty())
     }
 
     /// Whether the two have a part in common, in a collection that `counts`.
@@ -152,40 +181,57 @@ impl CollectionParts {
         self.whole
             || other.whole
             || few.keys.iter().any(|key| many.keys.contains(key))
-            || self.has_a_page_over(other)
-            || other.has_a_page_over(self)
+            || self.has_a_range_over(other)
+            || other.has_a_range_over(self)
     }
 
-    /// Whether one of the pages holds a key of `other`, or the start of one of its pages.
-    fn has_a_page_over(&self, other: &Self) -> bool {
-        self.pages.iter().any(|(after, last)| {
-            let mut keys = other.keys.range::<str, _>((Excluded(&**after), Unbounded));
-            let mut starts = other.pages.range::<str, _>((Included(&**after), Unbounded));
-            keys.next().is_some_and(|key| last.as_ref().is_none_or(|last| key <= last))
-                || starts.next().is_some_and(|(at, _)| last.as_ref().is_none_or(|last| at < last))
+    /// Whether one of the ranges holds a key of `other`, or the start of one of its ranges.
+    fn has_a_range_over(&self, other: &Self) -> bool {
+        self.ranges().any(|range| {
+            let onwards = (Included(range.from), Unbounded);
+            let starts = [&other.listed, &other.scanned]
+                .map(|ranges| ranges.0.range::<str, _>(onwards).next().map(|(from, _)| from));
+            let key = other.keys.range::<str, _>(onwards).next();
+            starts.into_iter().chain([key]).flatten().any(|key| range.reaches(key))
         })
     }
 
-    /// Whether one of the pages holds `key`.
-    fn lists(&self, key: &str) -> bool {
-        let mut before = self.pages.range::<str, _>((Unbounded, Excluded(key)));
-        before.next_back().is_some_and(|(_, last)| last.as_deref().is_none_or(|last| key <= last))
+    fn ranges(&self) -> impl Iterator<Item = KeyRange<'_>> {
+        self.listed.iter().chain(self.scanned.iter())
+    }
+}
+
+impl Ranges {
+    fn iter(&self) -> impl Iterator<Item = KeyRange<'_>> {
+        self.0.iter().map(|(from, before)| KeyRange { from, before: before.as_deref() })
     }
 
-    /// Adds a page, joined with every page that it overlaps or touches.
-    fn add_page(&mut self, mut after: Rc<str>, mut last: Option<Rc<str>>) {
+    fn hold(&self, key: &str) -> bool {
+        let nearest = self.0.range::<str, _>((Unbounded, Included(key))).next_back();
+        nearest.is_some_and(|(_, before)| before.as_deref().is_none_or(|before| key < before))
+    }
+
+    /// Adds a range, joined with every range that it overlaps or touches, and keeps `bytes` in step.
+    fn add(&mut self, range: KeyRange<'_>, bytes: &mut usize) {
+        if !range.reaches(range.from) {
+            return;
+        }
+        let mut from = Rc::<str>::from(range.from);
+        let mut before = range.before.map(Rc::<str>::from);
         loop {
-            let end = last.as_deref().map_or(Unbounded, Included);
-            let nearest = self.pages.range::<str, _>((Unbounded, end)).next_back();
-            let meets = nearest.filter(|(_, end)| end.as_ref().is_none_or(|end| *end >= after));
+            let end = before.as_deref().map_or(Unbounded, Included);
+            let nearest = self.0.range::<str, _>((Unbounded, end)).next_back();
+            let meets = nearest.filter(|(_, end)| end.as_ref().is_none_or(|end| *end >= from));
             let Some((start, end)) = meets.map(|(start, end)| (start.clone(), end.clone())) else {
                 break;
             };
-            self.pages.remove(&start);
-            after = after.min(start);
-            last = last.zip(end).map(|(last, end)| last.max(end));
+            self.0.remove(&start);
+            *bytes -= RANGE_BYTES;
+            from = from.min(start);
+            before = before.zip(end).map(|(before, end)| before.max(end));
         }
-        self.pages.insert(after, last);
+        self.0.insert(from, before);
+        *bytes += RANGE_BYTES;
     }
 }
 
@@ -196,24 +242,34 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pages_cover_exactly_the_keys_that_were_listed() {
+    fn ranges_cover_exactly_the_keys_that_were_listed_or_scanned() {
         let name = |key: u8| format!("{key:02}");
         for seed in 0..300_u32 {
             let dice = hash(&[&seed.to_be_bytes()]).0;
             let mut parts = StoreParts::default();
-            let pages = dice.chunks(2).take(1 + seed as usize % 5);
-            let pages = Vec::from_iter(pages.map(|it| (it[0] % 30, 1 + it[0] % 30 + it[1] % 8)));
-            for &(after, last) in &pages {
-                let last = (last < 32).then(|| name(last));
-                parts.add("c", StorePart::Page { after: &name(after), last: last.as_deref() });
+            let ranges = dice.chunks(3).take(1 + seed as usize % 6);
+            let ranges = Vec::from_iter(
+                ranges.map(|it| (1 + it[0] % 30, it[0] % 30 + it[1] % 9, it[2] % 2 == 0)),
+            );
+            for &(from, before, is_scan) in &ranges {
+                let (from, before) = (name(from), (before < 33).then(|| name(before)));
+                let range = KeyRange { from: &from, before: before.as_deref() };
+                parts.add(
+                    "c",
+                    if is_scan { StorePart::Objects(range) } else { StorePart::Keys(range) },
+                );
             }
             for key in 0..50 {
-                let listed =
-                    pages.iter().any(|&(after, last)| after < key && (key <= last || last >= 32));
-                let written = StoreParts::of("c", StorePart::Key(&name(key)));
-                assert_eq!(parts.is_changed_by("c", Some(&name(key)), true), listed, "{seed}");
-                assert_eq!(written.overlaps(&parts, &|_| true), listed, "{seed}");
-                assert!(!parts.is_changed_by("c", Some(&name(key)), false));
+                let over = ranges.iter().filter(|it| it.0 <= key && (key < it.1 || it.1 >= 33));
+                let (is_read, is_scanned) = (over.clone().count() > 0, over.clone().any(|it| it.2));
+                let (key, next) = (name(key), name(key + 1));
+                assert_eq!(parts.is_changed_by("c", Some(&key), true), is_read, "{seed}");
+                assert_eq!(parts.is_changed_by("c", Some(&key), false), is_scanned, "{seed}");
+                let around = KeyRange { from: &key, before: Some(&next) };
+                for other in [StorePart::Key(&key), StorePart::Objects(around)] {
+                    let other = StoreParts::of("c", other);
+                    assert_eq!(other.overlaps(&parts, &|_| true), is_read, "{seed}");
+                }
             }
         }
     }

@@ -14,9 +14,11 @@ pub(crate) struct Walk {
     /// The areas that are left, the current one last.
     areas: Vec<AreaWalk>,
     backlog: Rc<Backlog>,
+    /// A boot reads only the log after its snapshot, and so would miss the first parts of such an import.
+    began_within_an_import: bool,
 }
 
-/// A snapshot was given up because its backlog overflowed.
+/// A snapshot was given up because its backlog overflowed, or because it began within an import.
 #[derive(Debug, thiserror::Error)]
 #[error("the store changed faster than it could be read")]
 pub struct Overtaken;
@@ -42,7 +44,7 @@ impl Walk {
             let cursor = Rc::make_mut(contents).begin_walk(pattern, &backlog, &mut out);
             areas.push(AreaWalk { pattern: pattern.clone(), cursor });
         }
-        Self { areas, backlog }
+        Self { areas, backlog, began_within_an_import: !state.imports.is_empty() }
     }
 
     /// Hands out at most one change, and says whether there may be more.
@@ -51,7 +53,7 @@ impl Walk {
         state: &State,
         out: &mut dyn FnMut(Change),
     ) -> Result<bool, Overtaken> {
-        if self.backlog.has_overflowed() {
+        if self.backlog.has_overflowed() || self.began_within_an_import {
             return Err(Overtaken);
         }
         // The backlog goes first. It has a changed write as it was, and the first copy of a write counts.

@@ -1,13 +1,12 @@
 //! The writes that one call has staged, until it commits.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
 use std::rc::Rc;
 
 use anchorite_wire::fixed::Digest;
 
 use crate::parts::{StorePart, StoreParts};
-use crate::store::{AreaView, PAGE, Value, cost};
+use crate::store::{AreaView, Value, cost, overlay};
 
 /// The most that one call may stage and observe, in bytes.
 pub(crate) const TRANSACTION_BYTES: usize = 4 << 20;
@@ -49,30 +48,17 @@ impl Transaction {
         self.writes.get(&(collection.into(), key.into()))
     }
 
-    /// A page of keys, with the staged writes taken into account.
-    pub(crate) fn list<'a>(
+    /// The objects from this key on, in order, with the staged writes taken into account.
+    pub(crate) fn objects<'a>(
         &'a self,
         view: AreaView<'a>,
         collection: &'a str,
-        after: &'a str,
-    ) -> Vec<&'a str> {
-        let from = Excluded((collection.into(), after.into()));
-        let staged = self.writes.range((from, Unbounded));
-        // No staged write beyond a whole page of puts can show on this page.
-        let mut puts = 0;
-        let staged = Vec::from_iter(staged.take_while(|((name, _), write)| {
-            puts += usize::from(write.value.is_some());
-            &**name == collection && puts <= PAGE
-        }));
-        let deletions = staged.iter().filter(|(_, write)| write.value.is_none()).count();
-        let mut keys = view.keys(collection, after, PAGE + deletions);
-        for ((_, key), write) in staged {
-            match write.value {
-                Some(_) => keys.insert(key),
-                None => keys.remove(&**key),
-            };
-        }
-        keys.into_iter().take(PAGE).collect()
+        from: &str,
+    ) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
+        let staged = self.writes.range((Rc::<str>::from(collection), Rc::<str>::from(from))..);
+        let staged = staged.take_while(move |((name, _), _)| &**name == collection);
+        let changes = staged.map(|((_, key), write)| (&**key, write.value.as_ref()));
+        overlay(view.objects(collection, from), changes)
     }
 
     /// Stages a write, in place of any earlier one to the same object.

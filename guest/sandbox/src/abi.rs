@@ -1,6 +1,7 @@
 //! The module `anchorite`: from a tool's arguments to an [`Effect`], and from an [`Answer`] back.
 
 use anchorite_wire::effect::{Answer, Effect, Op};
+use anchorite_wire::fields::PAGE_BYTES;
 use anchorite_wire::limits::{KEY_BYTES, NAME_BYTES, PAYLOAD_BYTES};
 
 use crate::failure::Failure;
@@ -47,7 +48,9 @@ pub(crate) fn keep_answer(host: &mut Host, answer: Answer) -> Result<i32, Failur
         Answer::Missing => (Some(MISSING), Vec::new()),
         Answer::Failed(text) => (Some(FAILED), text.into_bytes()),
     };
-    if held.len() > PAYLOAD_BYTES {
+    // A scan's answer can hold the largest value and two keys. It needs no more room than another answer
+    // does together with its request.
+    if held.len() > PAGE_BYTES {
         let text = format!("the answer is over the limit of {PAYLOAD_BYTES} bytes");
         return keep_answer(host, Answer::Failed(text));
     }
@@ -85,7 +88,7 @@ fn layout(op: Op) -> ArgumentLayout {
         Op::Create | Op::Drop => ArgumentLayout::Target,
         Op::Get | Op::List | Op::Delete | Op::Erase => ArgumentLayout::Key,
         Op::Fetch | Op::Invoke | Op::Spawn | Op::Publish => ArgumentLayout::Payload,
-        Op::Put | Op::Overwrite | Op::Release => ArgumentLayout::KeyAndPayload,
+        Op::Put | Op::Overwrite | Op::Release | Op::Scan => ArgumentLayout::KeyAndPayload,
         Op::Pay => ArgumentLayout::AmountAndPayload,
     }
 }

@@ -11,9 +11,9 @@ pub struct Effect {
     pub op: Op,
     /// A collection, a tool or a destination.
     pub target: String,
-    /// An object's key; for [`Op::List`], the key after which the list starts.
+    /// An object's key; for [`Op::List`], the key after which the list starts; for [`Op::Scan`], the start of the range.
     pub key: String,
-    /// A value, a tool's arguments, or a request.
+    /// A value, a tool's arguments, a request, or the end of a range.
     pub payload: Vec<u8>,
     /// Money, in the project's smallest unit.
     pub amount: u64,
@@ -62,12 +62,14 @@ pub enum Op {
     Create,
     /// Drops such a member, with all that it holds.
     Drop,
+    /// Reads a [page](crate::fields::page) of the objects in a range of keys.
+    Scan,
 }
 
 /// A kind of authority that a manifest can declare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Capability {
-    /// Covers [`Op::Get`] and [`Op::List`].
+    /// Covers [`Op::Get`], [`Op::List`] and [`Op::Scan`].
     #[serde(rename = "fs.read")]
     Read,
     /// Covers [`Op::Put`] and [`Op::Delete`].
@@ -105,7 +107,7 @@ impl Effect {
 
 impl Op {
     /// Every operation.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Get,
         Self::List,
         Self::Put,
@@ -120,12 +122,13 @@ impl Op {
         Self::Pay,
         Self::Create,
         Self::Drop,
+        Self::Scan,
     ];
 
     /// The capability that a manifest must declare for this operation.
     pub fn capability(self) -> Capability {
         match self {
-            Self::Get | Self::List => Capability::Read,
+            Self::Get | Self::List | Self::Scan => Capability::Read,
             Self::Put | Self::Delete => Capability::WriteReversible,
             Self::Overwrite | Self::Erase | Self::Release => Capability::WriteIrreversible,
             Self::Fetch => Capability::Egress,
@@ -154,6 +157,7 @@ impl Op {
             Self::Pay => "sink_pay",
             Self::Create => "collection_create",
             Self::Drop => "collection_drop",
+            Self::Scan => "store_scan",
         }
     }
 }

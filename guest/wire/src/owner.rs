@@ -1,11 +1,14 @@
 //! What principals ask of a running VM at `POST /owner`, and what it answers.
 
+mod import;
+
 use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+pub use self::import::{IMPORT_PART_OBJECTS, Import, ImportMode, Version};
 use crate::Time;
 use crate::effect::Op;
 use crate::fixed::{Digest, Id, Salt};
@@ -98,6 +101,33 @@ pub enum Request {
         /// The object's key.
         key: String,
     },
+    /// Deletes an object with its history, or with no key all that a collection holds.
+    Erase {
+        /// The collection to delete from.
+        collection: String,
+        /// The object's key.
+        key: Option<String>,
+    },
+    /// Reads a page of objects.
+    Export {
+        /// The collection to read from.
+        collection: String,
+        /// The key at which the page starts.
+        from: String,
+        /// Objects that have not been written since this [`Version::last_write`] are left out.
+        since: u64,
+    },
+    /// Begins an import, in place of any other into that collection that has not finished.
+    BeginImport(Import),
+    /// Adds objects to an import. Nobody sees them yet.
+    ImportPart {
+        /// The id from [`Reply::Import`].
+        import: Id,
+        /// At most [`IMPORT_PART_OBJECTS`] objects, as [fields](crate::fields).
+        objects: ByteBuf,
+    },
+    /// Stores all the objects of an import, at one moment.
+    FinishImport(Id),
 }
 
 /// What the VM answers to a [`Request`] that it did not refuse.
@@ -126,6 +156,17 @@ pub enum Reply {
     Fate(Option<Fate>),
     /// A put or delete that waits because the undo history has no room for what it overwrites.
     ApprovalWithNoUndo(Approval),
+    /// Objects of a collection.
+    Objects {
+        /// The collection's version when they were read.
+        version: Version,
+        /// A [page](crate::fields::page) of them.
+        page: ByteBuf,
+    },
+    /// An import has begun, and has this id.
+    Import(Id),
+    /// How many objects were deleted.
+    Erased(u64),
 }
 
 /// An effect that waits, as its approver is shown it.

@@ -79,7 +79,7 @@ impl Principal {
     }
 
     /// Writes an export that the VM signs, and returns the number of records in the log.
-    pub async fn export(&mut self, query: Query, out: impl Write) -> Result<u64, ExportError> {
+    pub async fn export_log(&mut self, query: Query, out: impl Write) -> Result<u64, ExportError> {
         let body = self.post("/audit", &AuditRequest::Export(query)).await?;
         let mut lines = Lines::new(out, &self.channel().binding().instance)?;
         let each = |piece: Piece<'_>| match piece {

@@ -8,15 +8,19 @@ mod audit;
 mod cell_file;
 mod channel;
 mod events;
+mod objects;
 mod principal;
 pub mod proxy;
 pub mod receipts;
 mod reply;
 
+pub use anchorite_wire::owner::{ImportMode, Version};
+
 pub use crate::agent::Agent;
 pub use crate::audit::{ExportError, Seen, Trail};
 pub use crate::cell_file::CellFile;
 pub use crate::channel::{Channel, Endpoint};
+pub use crate::objects::Exported;
 pub use crate::principal::{Principal, Waiting};
 pub use crate::reply::Called;
 

@@ -202,6 +202,10 @@ impl Trail {
             Event::Data { by, op, collection, key } => {
                 plain("data", format!("{by} used {} on {}", word(op), object(*op, collection, key)))
             }
+            Event::Import { by, collection, objects, replaced } => {
+                let place = if *replaced { "in place of all of" } else { "into" };
+                plain("data", format!("{by} imported {objects} objects {place} {collection}"))
+            }
             Event::Denied { by, rule } => Line {
                 tone: "bad",
                 ..plain("refused", format!("a request of {by} ({})", word(rule)))
@@ -237,6 +241,7 @@ impl Trail {
 fn object(op: Op, target: &str, key: &str) -> String {
     match (op, key) {
         (_, "") => target.into(),
+        (Op::Scan, from) => format!("{target}, from {from}"),
         (Op::Fetch, route) => format!("{target}, {route}"),
         _ => format!("{target}/{key}"),
     }

@@ -32,6 +32,8 @@ enum {
 /* fs.read */
 ANCHORITE_IMPORT(store_get)(ANCHORITE_BYTES(collection), ANCHORITE_BYTES(key));
 ANCHORITE_IMPORT(store_list)(ANCHORITE_BYTES(collection), ANCHORITE_BYTES(after));
+/* the objects with from <= key < before, a page at a time: see anchorite_scan */
+ANCHORITE_IMPORT(store_scan)(ANCHORITE_BYTES(collection), ANCHORITE_BYTES(from), ANCHORITE_BYTES(before));
 /* fs.write.rev: staged until the call succeeds */
 ANCHORITE_IMPORT(store_put)(ANCHORITE_BYTES(collection), ANCHORITE_BYTES(key), ANCHORITE_BYTES(value));
 ANCHORITE_IMPORT(store_delete)(ANCHORITE_BYTES(collection), ANCHORITE_BYTES(key));
@@ -88,6 +90,49 @@ static inline anchorite_text anchorite_check(int32_t status) {
   anchorite_text answer = anchorite_answer();
   if (status < 0) anchorite_fail(answer.data);
   return answer;
+}
+
+/* A walk through the objects with from <= key < before, in byte order. Leave out an end for no bound:
+ *
+ *   anchorite_scan scan = {.collection = "orders", .from = "2027-01", .before = "2027-02"};
+ *   while (anchorite_scan_next(&scan)) puts(scan.value.data);
+ *
+ * `key` and `value` last until the next step. Each 2 MiB is one effect. */
+typedef struct {
+  const char *collection, *from, *before;
+  anchorite_text key, value;
+  /* The rest is the walk's own. */
+  anchorite_text page, rest;
+  size_t offset;
+  uint32_t field_length;
+} anchorite_scan;
+
+/* Takes a field off the page. The length of the next one is put aside, to make room for a NUL. */
+static inline anchorite_text anchorite_scan_field(anchorite_scan *scan) {
+  anchorite_text field = {scan->page.data + scan->offset + sizeof(uint32_t), scan->field_length};
+  scan->offset += sizeof(uint32_t) + field.length;
+  if (scan->offset < scan->page.length) memcpy(&scan->field_length, field.data + field.length, sizeof(uint32_t));
+  field.data[field.length] = 0;
+  return field;
+}
+
+/* Goes to the next object, and returns whether there is one. If there is no such collection, the call fails. */
+static inline bool anchorite_scan_next(anchorite_scan *scan) {
+  while (scan->offset == scan->page.length) {
+    const char *from = scan->from == NULL ? "" : scan->from, *before = scan->before == NULL ? "" : scan->before;
+    anchorite_text start = scan->page.data == NULL ? (anchorite_text){(char *)from, strlen(from)} : scan->rest;
+    if (scan->page.data != NULL && start.length == 0) return false;
+    int32_t status =
+        anchorite_store_scan(ANCHORITE_TEXT(scan->collection), start.data, start.length, ANCHORITE_TEXT(before));
+    free(scan->page.data);
+    scan->page = anchorite_check(status);
+    scan->offset = 0;
+    memcpy(&scan->field_length, scan->page.data, sizeof(uint32_t));
+    scan->rest = anchorite_scan_field(scan);
+  }
+  scan->key = anchorite_scan_field(scan);
+  scan->value = anchorite_scan_field(scan);
+  return true;
 }
 
 /* Writes UTF-8 as it must stand between the quotes of a JSON string. */

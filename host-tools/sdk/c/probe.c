@@ -44,6 +44,16 @@ static void list(void) {
   exit(0);
 }
 
+static void scan(void) {
+  anchorite_scan objects = {.collection = target.data, .from = key.data, .before = "~"};
+  while (anchorite_scan_next(&objects)) {
+    printf("%s=", objects.key.data);
+    say(objects.value);
+    putchar(';');
+  }
+  exit(0);
+}
+
 static void fetch(void) {
   compose("{\"method\":\"POST\",\"path\":\"%s\",\"headers\":{\"accept\":\"text/plain\"},\"body\":\"");
   const char *reply = anchorite_check(anchorite_net_fetch(BYTES(target), BYTES(request))).data;
@@ -69,6 +79,7 @@ int main(void) {
     if (status == ANCHORITE_MISSING) fputs("missing", stdout);
     else say(value = anchorite_check(status));
   } else if (is("list")) list();
+  else if (is("scan")) scan();
   else if (is("put")) done(anchorite_store_put(BYTES(target), BYTES(key), BYTES(value)));
   else if (is("delete")) done(anchorite_store_delete(BYTES(target), BYTES(key)));
   else if (is("overwrite")) done(anchorite_store_overwrite(BYTES(target), BYTES(key), BYTES(value)));

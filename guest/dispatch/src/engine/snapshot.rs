@@ -6,6 +6,7 @@ use anchorite_wire::fixed::Hex;
 use anchorite_wire::keys::Secret;
 
 use super::{Dispatcher, Unavailable};
+use crate::gate::Gate;
 use crate::memory::bounds::aside_bytes;
 use crate::snapshot::{Overtaken, Walk};
 
@@ -23,6 +24,7 @@ pub struct SnapshotInProgress<'a> {
 impl Dispatcher {
     /// Begins a snapshot of the state as it is now. There may be one at a time.
     pub fn snapshot(&self, state_key: &Secret) -> SnapshotInProgress<'_> {
+        self.decide(Gate::abandon_lapsed_imports);
         let mut sealer = Sealer::new(state_key, &self.journal.cut(), Hex(random(&*self.runtime)));
         let gate = &mut *self.gate.borrow_mut();
         let aside = aside_bytes(gate.cells_bytes);

@@ -63,6 +63,9 @@ impl Gate {
         for (cell, call) in Vec::from_iter(gate.state.invoked.keys().copied()) {
             gate.close_invoked_commits(cell, call);
         }
+        for collection in Vec::from_iter(gate.state.imports.keys().cloned()) {
+            gate.change(Change::AbandonImport { collection });
+        }
         let is_migration = gate.state.migration == Some(rules.labelling);
         gate.adopt_scheme(is_migration)?;
         gate.adopt_patterns(is_migration)?;

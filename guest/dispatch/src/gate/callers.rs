@@ -13,6 +13,10 @@ use crate::parts::StorePart;
 use crate::refusal::Refusal;
 use crate::state::Change;
 
+/// No object has this key. It stands for all those of a dropped collection, of which a scan may have read
+/// too many to name.
+const EVERY_KEY: &str = "";
+
 impl Gate {
     /// The calls that wait for this one's answer, outermost first.
     pub(super) fn callers(&self, id: CallId) -> impl Iterator<Item = (&CallId, &CallState)> {
@@ -60,6 +64,8 @@ impl Gate {
                     let used = transaction.read.keys().chain(staged);
                     let dropped = used.filter(|(name, _)| ***name == *collection);
                     outdated.extend(dropped.map(|(_, key)| object_hash(collection, key)));
+                    let scanned = transaction.read.has_scanned(collection);
+                    outdated.extend(scanned.then(|| object_hash(collection, EVERY_KEY)));
                 }
             }
             self.call_mut(caller).transaction.outdated.extend(outdated);
@@ -73,9 +79,8 @@ impl Gate {
         key: &str,
     ) -> Result<(), Refusal> {
         let CallState { tool, transaction, .. } = &self.calls[&id];
-        if transaction.outdated.is_empty()
-            || !transaction.outdated.contains(&object_hash(collection, key))
-        {
+        let is_outdated = |key| transaction.outdated.contains(&object_hash(collection, key));
+        if transaction.outdated.is_empty() || !(is_outdated(key) || is_outdated(EVERY_KEY)) {
             return Ok(());
         }
         let message = format!("{tool} may not write {collection}/{}", key.escape_debug());

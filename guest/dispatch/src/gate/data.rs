@@ -3,13 +3,16 @@
 use anchorite_audit::record::{Event, Rule};
 use anchorite_labels::Label;
 use anchorite_wire::effect::Op;
-use anchorite_wire::limits::PAYLOAD_BYTES;
+use anchorite_wire::fields;
+use anchorite_wire::limits::{KEY_BYTES, PAYLOAD_BYTES};
 use anchorite_wire::owner::Reply;
 use anchorite_wire::policy::Right;
+use anchorite_wire::text::clip;
 use serde_bytes::ByteBuf;
 
 use super::Gate;
 use super::objects::{check_key, find_area};
+use super::reads::list_start;
 use super::rights::require;
 use super::room::full;
 use crate::refusal::Refusal;
@@ -50,12 +53,8 @@ impl Gate {
     ) -> Result<Reply, LabelledRefusal> {
         let rules = self.rules.clone();
         let area = cleared_area(&rules, by, &collection)?;
-        check_key(&key)?;
+        check_object(&key, &value)?;
         let contents = self.contents(area);
-        if value.len() > PAYLOAD_BYTES {
-            let message = format!("a value has at most {PAYLOAD_BYTES} bytes");
-            return Err(Refusal::new(Rule::Limit, message).into());
-        }
         let exists = contents.has(&collection);
         if !contents.fits([(&*collection, &*key, Some(&**value))])
             || !(exists || contents.fits_a_collection())
@@ -129,9 +128,55 @@ impl Gate {
         let rules = self.rules.clone();
         let area = cleared_area(&rules, by, &collection)?;
         self.log_data(by, area, Op::List, &collection, "");
-        Ok(Reply::Keys(
-            self.contents(area).keys_after(&collection, after).take(PAGE).map(Into::into).collect(),
-        ))
+        let objects = self.contents(area).objects(&collection, &list_start(after), 0);
+        Ok(Reply::Keys(objects.take(PAGE).map(|(key, _)| key.into()).collect()))
+    }
+
+    /// One page of the objects that were written after the version `since`. The client makes a consistent
+    /// view of such pages, so the guest keeps nothing for an export.
+    pub(super) fn export(
+        &mut self,
+        by: &AdmittedPrincipal,
+        collection: &str,
+        from: &str,
+        since: u64,
+    ) -> Result<Reply, Refusal> {
+        let rules = self.rules.clone();
+        let area = cleared_area(&rules, by, collection)?;
+        self.log_data(by, area, Op::Scan, collection, clip(from, KEY_BYTES));
+        let contents = self.contents(area);
+        let (page, _) = fields::page(contents.objects(collection, from, since));
+        Ok(Reply::Objects { version: contents.version(collection), page: page.into() })
+    }
+
+    /// Deletes an object, or with no key all of them, together with their history. A member of a family then
+    /// goes too.
+    pub(super) fn erase(
+        &mut self,
+        by: &AdmittedPrincipal,
+        collection: String,
+        key: Option<String>,
+    ) -> Result<Reply, Refusal> {
+        let rules = self.rules.clone();
+        let area = cleared_area(&rules, by, &collection)?;
+        key.as_deref().map_or(Ok(()), check_key)?;
+        let op = if key.is_some() { Op::Erase } else { Op::Drop };
+        self.log_data(by, area, op, &collection, key.as_deref().unwrap_or_default());
+        let before = self.contents(area).version(&collection).objects;
+        if self.contents(area).has(&collection) {
+            let pattern = area.pattern.clone();
+            let collection = collection.clone();
+            let changes = match key {
+                Some(key) => {
+                    let undo = Undo::Purge;
+                    vec![Change::Write { area: pattern, collection, key, value: None, undo }]
+                }
+                None if area.is_family() => vec![Change::Drop { area: pattern, collection }],
+                None => emptying(area, &collection),
+            };
+            self.change_store(None, changes);
+        }
+        Ok(Reply::Erased(before - self.contents(area).version(&collection).objects))
     }
 
     /// Gives lower cells their allowances for blind writes again. That tells them that the area is
@@ -167,8 +212,27 @@ impl Gate {
     }
 }
 
+/// The changes that leave the collection empty and with no history, whether or not it exists.
+pub(super) fn emptying(area: &Area, collection: &str) -> Vec<Change> {
+    vec![
+        Change::Drop { area: area.pattern.clone(), collection: collection.into() },
+        Change::Create { area: area.pattern.clone(), collection: collection.into() },
+    ]
+}
+
+pub(super) fn check_object(key: &str, value: &[u8]) -> Result<(), Refusal> {
+    check_key(key)?;
+    if value.len() > PAYLOAD_BYTES {
+        return Err(Refusal::new(
+            Rule::Limit,
+            format!("a value has at most {PAYLOAD_BYTES} bytes"),
+        ));
+    }
+    Ok(())
+}
+
 /// The area of `collection`, if the principal is cleared for it.
-fn cleared_area<'a>(
+pub(super) fn cleared_area<'a>(
     rules: &'a Rules,
     by: &AdmittedPrincipal,
     collection: &str,

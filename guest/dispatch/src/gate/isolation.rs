@@ -63,7 +63,8 @@ struct HalfDone {
     label: Label,
 }
 
-/// One object that is about to be written, or one collection that is about to be made or dropped.
+/// One object that is about to be written, or one collection that is about to be made, dropped or
+/// imported into.
 pub(super) struct Touch<'a> {
     pub(super) area: &'a str,
     pub(super) collection: &'a str,
@@ -86,8 +87,16 @@ impl Gate {
         for change in changes {
             self.change(change);
         }
-        for (area, replaced) in self.rules.areas.iter().zip(&mut self.isolation.replaced) {
-            replaced.trim(self.state.areas[area.pattern.as_str()].spare_bytes());
+        self.abandon_lapsed_imports();
+        self.trim_replaced();
+    }
+
+    /// Keeps the replaced values within the memory that neither their area nor an import into it uses.
+    pub(super) fn trim_replaced(&mut self) {
+        for index in 0..self.isolation.replaced.len() {
+            let area = &self.rules.areas[index];
+            let spare = self.contents(area).spare_bytes().saturating_sub(self.imports_weight(area));
+            self.isolation.replaced[index].trim(spare);
         }
     }
 
@@ -181,8 +190,8 @@ impl Gate {
         for Touch { area, collection, key, .. } in touches {
             let Some(index) = self.rules.area_index(collection) else { continue };
             let contents = &self.state.areas[area];
-            let is_dropped = key.is_none() && contents.has(collection);
-            if is_dropped {
+            // A drop or an import replaces too much to set aside.
+            if key.is_none() && contents.has(collection) {
                 replaced[index].forget_before(*moment);
             } else {
                 replaced[index].note(contents, collection, key, *moment);
@@ -233,7 +242,9 @@ impl Touch<'_> {
 pub(super) fn touches<'a>(state: &'a State, change: &'a Change) -> Vec<Touch<'a>> {
     let object = |area, collection, key, value| Touch { area, collection, key: Some(key), value };
     match change {
-        Change::Create { area, collection } | Change::Drop { area, collection } => {
+        Change::Create { area, collection }
+        | Change::Drop { area, collection }
+        | Change::FinishImport { area, collection } => {
             vec![Touch { area, collection, key: None, value: None }]
         }
         Change::Write { area, collection, key, value, .. } => {

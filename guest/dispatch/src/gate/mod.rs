@@ -36,6 +36,7 @@ mod flow;
 mod lasting;
 mod objects;
 mod outbound;
+mod reads;
 mod room;
 mod screening;
 mod tokens;
@@ -52,6 +53,7 @@ mod turns;
 mod boot;
 mod cells;
 mod data;
+mod imports;
 mod makers;
 mod migration;
 mod moves;
@@ -107,6 +109,8 @@ pub struct Gate {
     allowance_used: BTreeMap<Id, u32>,
     /// The effects that wait for an approver.
     intents: BTreeMap<Id, approvals::Pending>,
+    /// The imports that have begun in this boot, and have not ended.
+    imports: BTreeMap<Id, imports::OpenImport>,
     fates: fates::Fates,
     isolation: isolation::Isolation,
     queue: turns::Queue,
@@ -177,6 +181,7 @@ impl Gate {
             calls_opened: 0,
             allowance_used: BTreeMap::new(),
             intents: BTreeMap::new(),
+            imports: BTreeMap::new(),
             fates: fates::Fates::default(),
             isolation: isolation::Isolation::default(),
             queue: turns::Queue::default(),

@@ -6,16 +6,16 @@ use anchorite_audit::record::Rule;
 use anchorite_wire::effect::{Answer, Capability, Effect, Op};
 use anchorite_wire::limits::KEY_BYTES;
 use anchorite_wire::name::check_name;
-use anchorite_wire::text::clip;
 
 use super::precedence::Access;
+use super::reads::{list_start, scan_range};
 use super::room::full;
 use super::{CallId, Gate};
-use crate::parts::{StorePart, StoreParts};
+use crate::parts::{KeyRange, StorePart, StoreParts};
 use crate::refusal::Refusal;
 use crate::rules::{Area, Rules};
 use crate::state::{Change, Undo};
-use crate::store::{PAGE, cost};
+use crate::store::cost;
 use crate::transaction::{Staged, TRANSACTION_BYTES};
 
 /// What an area's undo history would have to keep for one more staged write.
@@ -39,6 +39,7 @@ impl Gate {
                 return Err(Refusal::new(Rule::Unknown, message));
             }
             Op::Create | Op::Drop | Op::List => {}
+            Op::Scan => _ = scan_range(effect)?,
             _ => check_key(key)?,
         }
         // A release is the one write that may go down, since a declassifier must approve it.
@@ -85,6 +86,7 @@ impl Gate {
             self.observe(id, area.label, || match op {
                 Op::Get => format!("read {target}/{}", key.escape_debug()),
                 Op::List => format!("listed {target}"),
+                Op::Scan => format!("scanned {target}"),
                 _ => format!("learned whether {target} exists"),
             });
         }
@@ -93,10 +95,15 @@ impl Gate {
         }
         self.try_take_turn(id, &|gate| {
             let exists = gate.contents(area).has(target);
+            let from;
             let read = match op {
                 _ if !exists => Some(StorePart::Whole),
                 Op::Get => Some(StorePart::Key(key)),
-                Op::List => Some(StorePart::Page { after: clip(key, KEY_BYTES), last: None }),
+                Op::List => {
+                    from = list_start(key);
+                    Some(StorePart::Keys(KeyRange { from: &from, before: None }))
+                }
+                Op::Scan => scan_range(effect).ok().map(StorePart::Objects),
                 _ => area.is_family().then_some(StorePart::Existence),
             };
             let reads = read.map(|part| StoreParts::of(target, part)).unwrap_or_default();
@@ -129,7 +136,7 @@ impl Gate {
         }
         match (op, exists) {
             (Op::Create, _) => {}
-            (Op::Get | Op::List | Op::Drop | Op::Erase | Op::Delete, false) => {
+            (Op::Get | Op::List | Op::Scan | Op::Drop | Op::Erase | Op::Delete, false) => {
                 return Ok(Answer::Missing);
             }
             (_, false) => {
@@ -139,42 +146,12 @@ impl Gate {
                 ));
             }
             (Op::Get, true) => return self.read_object(id, area, target, key),
-            (Op::List, true) => return self.read_page(id, area, target, key),
+            (Op::List, true) => return self.read_keys(id, area, target, key),
+            (Op::Scan, true) => return self.read_range(id, area, target, scan_range(effect)?),
             (_, true) => self.stage(id, effect),
         }
         // A write's answer says nothing, since its cell need not be cleared to read the area.
         Ok(Answer::Done(Vec::new()))
-    }
-
-    fn read_object(
-        &mut self,
-        id: CallId,
-        area: &Area,
-        collection: &str,
-        key: &str,
-    ) -> Result<Answer, Refusal> {
-        let value = if let Some(staged) = self.calls[&id].transaction.staged(collection, key) {
-            staged.value.clone()
-        } else {
-            self.note_read(id, collection, StorePart::Key(key));
-            self.view(id, area)?.get(collection, key).cloned()
-        };
-        Ok(value.map_or(Answer::Missing, |value| Answer::Done(value.to_vec())))
-    }
-
-    fn read_page(
-        &mut self,
-        id: CallId,
-        area: &Area,
-        collection: &str,
-        after: &str,
-    ) -> Result<Answer, Refusal> {
-        let keys = self.calls[&id].transaction.list(self.view(id, area)?, collection, after);
-        let json = serde_json::to_vec(&keys).unwrap_or_default();
-        let last = keys.get(PAGE - 1).map(|&key| key.to_owned());
-        let page = StorePart::Page { after: clip(after, KEY_BYTES), last: last.as_deref() };
-        self.note_read(id, collection, page);
-        Ok(Answer::Done(json))
     }
 
     fn stage(&mut self, id: CallId, effect: &Effect) {

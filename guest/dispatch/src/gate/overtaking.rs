@@ -17,7 +17,7 @@ use crate::rules::Area;
 /// What a principal's request writes.
 #[derive(Clone, Copy)]
 enum PrincipalWrite<'a> {
-    Object { collection: &'a str, key: &'a str },
+    Part(&'a str, StorePart<'a>),
     RollbackOf(Id),
 }
 
@@ -34,14 +34,22 @@ impl Gate {
     }
 
     fn write_of<'a>(
-        &self,
+        &'a self,
         principal: &PublicKey,
         request: &'a Request,
     ) -> Option<PrincipalWrite<'a>> {
         match request {
-            Request::Put { collection, key, .. } => {
-                Some(PrincipalWrite::Object { collection, key })
+            Request::Put { collection, key, .. }
+            | Request::Erase { collection, key: Some(key) } => {
+                Some(PrincipalWrite::Part(collection, StorePart::Key(key)))
             }
+            Request::Erase { collection, key: None } => {
+                Some(PrincipalWrite::Part(collection, StorePart::Whole))
+            }
+            Request::FinishImport(id) => Some(PrincipalWrite::Part(
+                &self.imports.get(id)?.terms.collection,
+                StorePart::Whole,
+            )),
             Request::Rollback(rollback) => {
                 let principal = self.rules.principals.get(principal)?;
                 self.find_cell(principal, &rollback.cell).ok().map(PrincipalWrite::RollbackOf)
@@ -59,8 +67,8 @@ impl Gate {
             self.rules.area(name).filter(|area| area.label.dominates(label))
         };
         let cell = match write {
-            PrincipalWrite::Object { collection, key } => {
-                let written = StoreParts::of(collection, StorePart::Key(key));
+            PrincipalWrite::Part(collection, part) => {
+                let written = StoreParts::of(collection, part);
                 return parts.overlaps(&written, &|name| area(name).is_some());
             }
             PrincipalWrite::RollbackOf(cell) => cell,
@@ -69,7 +77,7 @@ impl Gate {
         let cell_wrote_last = |(name, key): (&Rc<str>, _)| {
             history(name).and_then(|history| history.latest(name, key)?.call_of(cell)).is_some()
         };
-        // For a listing, any write of the cell counts. Finding the keys that would come or go takes too long.
+        // For a range, any write of the cell counts. Finding the keys that would come or go takes too long.
         let mut listed = parts.listed().flat_map(history);
         parts.keys().any(cell_wrote_last)
             || listed.any(|history| history.call_before(cell, u64::MAX).is_some())

@@ -12,13 +12,14 @@ use crate::refusal::Refusal;
 use crate::rules::AdmittedPrincipal;
 
 impl Gate {
-    /// Serves a request from the holder of `key`. `fresh` is a random id, for a new cell.
+    /// Serves a request from the holder of `key`. `fresh` is a random id, for a new cell or import.
     pub fn serve(
         &mut self,
         key: &PublicKey,
         request: Request,
         fresh: Id,
     ) -> Result<Reply, Refusal> {
+        self.abandon_lapsed_imports();
         let rules = self.rules.clone();
         let principal = rules
             .principals
@@ -49,6 +50,13 @@ impl Gate {
             Request::Put { collection, key, value } => Ok(self.put(by, collection, key, value)?),
             Request::Get { collection, key } => self.get(by, collection, key),
             Request::List { collection, after } => self.list(by, collection, &after),
+            Request::Erase { collection, key } => self.erase(by, collection, key),
+            Request::Export { collection, from, since } => {
+                self.export(by, &collection, &from, since)
+            }
+            Request::BeginImport(terms) => Ok(self.begin_import(by, fresh, terms)?),
+            Request::ImportPart { import, objects } => self.add_to_import(by, import, objects),
+            Request::FinishImport(import) => Ok(self.finish_import(by, import)?),
             Request::Renew { collection } => Ok(self.renew(by, &collection)?),
             Request::Approvals => Ok(self.approvals(by)),
             Request::Approval(id) => self.approval(by, id),

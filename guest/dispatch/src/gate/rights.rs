@@ -30,6 +30,11 @@ pub(super) fn right_for(request: &Request) -> Right {
         | Request::Get { .. }
         | Request::List { .. }
         | Request::Overwritten { .. }
+        | Request::Erase { .. }
+        | Request::Export { .. }
+        | Request::BeginImport(_)
+        | Request::ImportPart { .. }
+        | Request::FinishImport(_)
         | Request::Settle { .. }
         | Request::Renew { .. } => Right::Data,
         Request::Approvals | Request::Approval(_) | Request::Decide(_) | Request::Fate(_) => {

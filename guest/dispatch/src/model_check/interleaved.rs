@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use anchorite_audit::receipt::Salts;
 use anchorite_audit::record::End;
 use anchorite_wire::effect::{Answer, Capability, Effect, Op};
+use anchorite_wire::fields;
 use anchorite_wire::fixed::Hex;
 
 use super::driver::{begin, boot};
@@ -16,9 +17,10 @@ use crate::refusal::Refusal;
 
 const EFFECTS: usize = 4;
 /// Each move's operation and key. All but the last are on the collection "low".
-const MOVES: [(Op, &str); 7] = [
+const MOVES: [(Op, &str); 8] = [
     (Op::Get, "a"),
     (Op::List, ""),
+    (Op::Scan, "a"),
     (Op::Put, "a"),
     (Op::Put, "b"),
     (Op::Overwrite, "a"),
@@ -101,7 +103,7 @@ impl TwoCalls {
                 };
                 let effect = Effect {
                     key: key.into(),
-                    payload: who.to_string().into(),
+                    payload: if op == Op::Scan { Vec::new() } else { who.to_string().into() },
                     ..Effect::new(op, &target)
                 };
                 let ruling = self.gate.request(&call, effect.clone());
@@ -191,6 +193,10 @@ impl Played {
             Op::Get => own.get(key).cloned().map_or(Answer::Missing, Answer::Done) == *answer,
             Op::List => {
                 Answer::Done(serde_json::to_vec(&Vec::from_iter(own.keys())).unwrap()) == *answer
+            }
+            Op::Scan => {
+                let objects = own.iter().map(|(key, value)| (key.as_str(), value.as_slice()));
+                Answer::Done(fields::page(objects).0) == *answer
             }
             Op::Publish => true,
             _ => {

@@ -190,7 +190,7 @@ fn follow_event(event: Event, expected: &mut Expected, logged: &mut Logged) {
             expected.paid += amount;
             let Some(index) = COLLECTIONS.iter().position(|it| it.name == target) else { return };
             match op {
-                Op::Get | Op::List => {}
+                Op::Get | Op::List | Op::Scan => {}
                 Op::Put | Op::Delete => expected.staged[index] = Some(op == Op::Put),
                 _ => {
                     expected.present[index] = !matches!(op, Op::Erase | Op::Drop);

@@ -94,6 +94,17 @@ impl State {
             Change::Renew { area } => self.area(area)?.blind.clear(),
             Change::AreaItem { area, item } => self.area(area)?.restore(item).ok_or(Missing)?,
 
+            // Imports.
+            Change::ImportPart { collection, objects } => {
+                let import = self.imports.entry(collection.clone()).or_default();
+                import.add(objects).map_err(|_| StateError::Unreadable)?
+            }
+            Change::FinishImport { area, collection } => {
+                let import = self.imports.remove(collection).unwrap_or_default();
+                import.store(self.area(area)?, collection).ok_or(Missing)?
+            }
+            Change::AbandonImport { collection } => _ = self.imports.remove(collection),
+
             // Calls in progress.
             Change::Invoked { cell, call, open: Some(open) } => {
                 self.invoked.insert((*cell, *call), open.clone());

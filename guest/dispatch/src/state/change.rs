@@ -223,6 +223,25 @@ pub enum Change {
         /// None once the call can commit no more.
         open: Option<InvokedCommits>,
     },
+    /// Adds objects to a collection's import, apart from the store.
+    ImportPart {
+        /// The collection.
+        collection: String,
+        /// The objects, as [fields](anchorite_wire::fields).
+        objects: ByteBuf,
+    },
+    /// Moves all the objects of a collection's import into it, and purges the history of their keys.
+    FinishImport {
+        /// The pattern of its area.
+        area: String,
+        /// The collection.
+        collection: String,
+    },
+    /// Drops the objects of a collection's import.
+    AbandonImport {
+        /// The collection.
+        collection: String,
+    },
 }
 
 /// The commits that a rollback must undo together with their call's next one.

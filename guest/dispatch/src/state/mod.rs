@@ -23,7 +23,7 @@ pub use self::change::{Change, InvokedCommits, StoredCause};
 pub use self::renaming::RenameError;
 pub(crate) use self::renaming::new_names;
 use crate::idempotency::KeyCounts;
-use crate::store::AreaContents;
+use crate::store::{AreaContents, StagedImport};
 pub use crate::store::{AreaItem, CommittedWrite, Keep, Undo};
 
 /// The cells and the store. The default is that of an instance that has never booted.
@@ -38,6 +38,8 @@ pub struct State {
     pub(crate) key_counts: KeyCounts,
     /// Each area, by the pattern that declared it. An area goes only if a migration drops it.
     pub(crate) areas: BTreeMap<Rc<str>, Rc<AreaContents>>,
+    /// By collection, the objects of the imports that have not finished.
+    pub(crate) imports: BTreeMap<String, StagedImport>,
     /// The patterns that the latest image declared, unless it did not record them.
     pub(crate) declared: Option<Vec<String>>,
     /// Requests to destinations whose outcome is not yet in the log.

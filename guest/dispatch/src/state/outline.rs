@@ -19,6 +19,8 @@ impl State {
             keys: _,
             key_counts: _,
             areas,
+            // No snapshot begins while there is one.
+            imports: _,
             declared,
             unsettled,
             invoked,

@@ -1,11 +1,12 @@
 //! The objects of one area, and the writes that change them.
 
 use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Bound::{Included, Unbounded};
 use std::rc::Rc;
 
 use anchorite_labels::Label;
 use anchorite_wire::fixed::Id;
+use anchorite_wire::owner::Version;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -61,11 +62,29 @@ impl AreaContents {
         Some(&self.collections.get(collection)?.get(key)?.value)
     }
 
-    /// The collection's keys that sort after `after`, in order.
-    pub(crate) fn keys_after(&self, collection: &str, after: &str) -> impl Iterator<Item = &str> {
-        let range = (Excluded(after), Unbounded);
+    /// The collection's objects from this key on, in order, that were written after the version `since`.
+    pub(crate) fn objects<'a>(
+        &'a self,
+        collection: &str,
+        from: &str,
+        since: u64,
+    ) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
+        let range = (Included(from), Unbounded);
         let objects = self.collections.get(collection).map(|found| found.range::<str, _>(range));
-        objects.into_iter().flatten().map(|(key, _)| &**key)
+        let newer = objects.into_iter().flatten().filter(move |(_, object)| object.version > since);
+        newer.map(|(key, object)| (&**key, &*object.value))
+    }
+
+    /// The collection's present version. A missing collection counts as empty.
+    pub(crate) fn version(&self, collection: &str) -> Version {
+        let objects = self.collections.get(collection).map_or(0, BTreeMap::len);
+        Version { last_write: self.last_version, objects: objects as u64 }
+    }
+
+    /// Whether the collection holds exactly what it did at this version.
+    pub(crate) fn is_still_at(&self, collection: &str, version: Version) -> bool {
+        self.version(collection).objects == version.objects
+            && self.objects(collection, "", version.last_write).next().is_none()
     }
 
     /// Whether the collection exists.

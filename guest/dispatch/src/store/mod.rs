@@ -11,6 +11,7 @@
 //! | `object` | a stored value, and what it counts for against a quota |
 //! | `contents` | the objects of one area, and the writes that change them |
 //! | `quota` | whether an area has room |
+//! | `import` | the objects of an import that has not finished, and whether they fit |
 //! | `past`, `history` | the writes that an area remembers for rollbacks |
 //! | `replaced` | recent values, for calls that read an area as it was a moment ago |
 //! | `item`, `backlog`, `walk` | copying an area into a snapshot while it changes |
@@ -18,6 +19,7 @@
 mod backlog;
 mod contents;
 mod history;
+mod import;
 mod item;
 mod object;
 mod past;
@@ -28,12 +30,13 @@ mod walk;
 pub(crate) use self::backlog::Backlog;
 pub(crate) use self::contents::AreaContents;
 pub use self::contents::CommittedWrite;
+pub(crate) use self::import::{StagedImport, import_weight};
 pub use self::item::AreaItem;
 pub(crate) use self::object::{Value, cost};
 pub(crate) use self::past::{CallMarks, PastWrite};
 pub use self::past::{Keep, Undo};
 pub(crate) use self::quota::Write;
-pub(crate) use self::replaced::{AreaView, ReplacedValues};
+pub(crate) use self::replaced::{AreaView, ReplacedValues, overlay};
 pub(crate) use self::walk::{AreaCursor, WalkStep};
 
 /// The most keys in one listing.

@@ -10,7 +10,7 @@ pub(crate) type Value = Rc<[u8]>;
 /// What a collection counts for against its area's quota, even when it is empty.
 pub(super) const COLLECTION_BYTES: usize = 1024;
 /// The bookkeeping of one object.
-const OBJECT_BYTES: usize = 192;
+pub(super) const OBJECT_BYTES: usize = 192;
 /// The further bookkeeping of a write that is staged or remembered.
 const WRITE_BYTES: usize = 128;
 

@@ -7,8 +7,8 @@
 //! These values are no part of the state. They take the memory that the area does not use, and the oldest
 //! go first, so whether one call finds its moment here never depends on another call's needing an older one.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::rc::Rc;
 
 use super::contents::AreaContents;
@@ -46,6 +46,26 @@ struct Replacement {
 struct Earlier<'a> {
     replaced: &'a ReplacedValues,
     moment: u64,
+}
+
+/// The `objects` with these `changes`, each a new value or a deletion. All three are in the order of their keys.
+pub(crate) fn overlay<'a>(
+    objects: impl Iterator<Item = (&'a str, &'a [u8])>,
+    changes: impl Iterator<Item = (&'a str, Option<&'a Value>)>,
+) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+    let mut objects = objects.peekable();
+    let mut changes = changes.peekable();
+    std::iter::from_fn(move || {
+        while let Some((key, value)) =
+            changes.next_if(|(changed, _)| objects.peek().is_none_or(|(key, _)| changed <= key))
+        {
+            objects.next_if(|(old, _)| *old == key);
+            if let Some(value) = value {
+                return Some((key, &**value));
+            }
+        }
+        objects.next()
+    })
 }
 
 impl ReplacedValues {
@@ -109,24 +129,22 @@ impl<'a> AreaView<'a> {
         self.replaced(collection, key).unwrap_or_else(|| self.contents.get(collection, key))
     }
 
-    /// The first `count` keys that sort after `after`.
-    pub(crate) fn keys(
+    /// The objects from this key on, in order.
+    pub(crate) fn objects(
         self,
         collection: &'a str,
-        after: &'a str,
-        count: usize,
-    ) -> BTreeSet<&'a str> {
-        let existed = |key: &&str| self.earlier.is_none() || self.get(collection, key).is_some();
-        let present = self.contents.keys_after(collection, after).filter(existed).take(count);
-        let next_replaced = |key: &&'a str| {
-            let values = &self.earlier?.replaced.values;
-            let start = Excluded(Replacement::new(collection, key, u64::MAX));
-            let (next, _) = values.range((start, Unbounded)).next()?;
+        from: &str,
+    ) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
+        let replaced_from = move |start: Bound<Replacement>| -> Option<&'a str> {
+            let (next, _) = self.earlier?.replaced.values.range((start, Unbounded)).next()?;
             (&*next.collection == collection).then_some(&*next.key)
         };
-        let replaced = std::iter::successors(next_replaced(&after), next_replaced);
-        let keys = BTreeSet::from_iter(present.chain(replaced.filter(existed).take(count)));
-        keys.into_iter().take(count).collect()
+        let first = replaced_from(Included(Replacement::new(collection, from, 0)));
+        let replaced = std::iter::successors(first, move |key| {
+            replaced_from(Excluded(Replacement::new(collection, key, u64::MAX)))
+        });
+        let as_they_were = replaced.map(move |key| (key, self.get(collection, key)));
+        overlay(self.contents.objects(collection, from, 0), as_they_were)
     }
 
     /// What the key held at the view's moment, if it has been written since.

@@ -13,7 +13,7 @@ use crate::http::incoming::{read_body, reserve};
 use crate::http::outgoing::Chunk;
 use crate::http::response::{BINARY, Response, response, unavailable};
 
-/// The limit on any request but a `Put`. A list of short names takes many times its length once decoded.
+/// The limit on any request that holds no values. A list of short names takes many times its length once decoded.
 const REQUEST_BYTES: usize = 128 << 10;
 
 pub(crate) async fn post(
@@ -39,18 +39,19 @@ pub(crate) fn malformed() -> Fault {
 
 /// Takes the body, so that it is freed before the request is served.
 fn decode(body: Vec<u8>) -> Result<owner::Request, Fault> {
-    if body.len() > REQUEST_BYTES && !is_put(&body) {
+    if body.len() > REQUEST_BYTES && !holds_values(&body) {
         return Err(Fault::http(413, format!("this request may have {REQUEST_BYTES} bytes")));
     }
     anchorite_wire::decode(&body).map_err(|_| malformed())
 }
 
-/// Tells without decoding it whether a request is a `Put`. In postcard the first byte names the variant.
-fn is_put(body: &[u8]) -> bool {
+/// Tells without decoding it whether a request holds values. In postcard the first byte names the variant.
+fn holds_values(body: &[u8]) -> bool {
     let put = owner::Request::Put {
         collection: String::new(),
         key: String::new(),
         value: Default::default(),
     };
-    body.first() == anchorite_wire::encode(&put).first()
+    let part = owner::Request::ImportPart { import: Id::default(), objects: Default::default() };
+    [put, part].iter().any(|request| body.first() == anchorite_wire::encode(request).first())
 }

@@ -200,7 +200,10 @@ impl Ledger {
             }
             (Verdict::Admitted, _) => {
                 self.tally.admitted += 1;
-                let is_sure = !matches!(op, Op::Get | Op::List | Op::Erase | Op::Create | Op::Drop);
+                let is_sure = !matches!(
+                    op,
+                    Op::Get | Op::List | Op::Scan | Op::Erase | Op::Create | Op::Drop
+                );
                 running.irreversible += u64::from(is_sure);
                 match op {
                     _ if leaves_the_vm(op) => {

@@ -1,5 +1,12 @@
 //! `data`: a principal's access to collections.
 
+mod delete;
+mod export;
+mod import;
+mod progress;
+pub mod seed;
+mod table;
+
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt as _;
 use std::path::PathBuf;
@@ -48,6 +55,12 @@ enum Action {
     },
     /// Print the keys of a collection
     List { collection: String },
+    /// Store each row of a CSV or JSON Lines file as a JSON object, or make a table of them: all, or none
+    Import(import::Import),
+    /// Write all of a collection, as it is at one moment, in a form that import reads back
+    Export(export::Export),
+    /// Delete an object, or all of them, with their undo history
+    Delete(delete::Delete),
     /// Give cells below a collection's label their full allowance for writing to it again
     Renew { collection: String },
     /// Accept what cells have overwritten in a collection so far, so that its undo history has room again
@@ -66,6 +79,9 @@ enum Action {
 impl Data {
     pub async fn run(self, output: Output) -> Result<()> {
         match self.action {
+            Action::Import(import) => import.run(&self.principal, output).await,
+            Action::Export(export) => export.run(&self.principal, output).await,
+            Action::Delete(delete) => delete.run(&self.principal, output).await,
             Action::Put { collection, name: key, value, file } => {
                 let value = match (file, value.unwrap_or_default()) {
                     (Some(file), _) => files::read(&file, PAYLOAD_BYTES)?,
@@ -174,4 +190,9 @@ impl Data {
 fn parse_move(text: &str) -> Result<Move> {
     let (from, to) = text.split_once('=').context("expected OLD=NEW")?;
     Ok(Move { from: from.into(), to: Some(to.into()) })
+}
+
+/// Such as "1 row" and "2 rows".
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

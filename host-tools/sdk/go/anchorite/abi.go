@@ -38,6 +38,9 @@ func storeGet(collection, key string) int32
 //go:wasmimport anchorite store_list
 func storeList(collection, after string) int32
 
+//go:wasmimport anchorite store_scan
+func storeScan(collection, from, before string) int32
+
 //go:wasmimport anchorite store_put
 func storePut(collection, key, value string) int32
 

@@ -3,6 +3,7 @@
 package anchorite
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"unicode/utf8"
@@ -19,6 +20,32 @@ func Get(collection, key string) ([]byte, error) {
 // List (fs.read) returns up to 1,000 keys after after, in byte order. Start with "".
 func List(collection, after string) ([]string, error) {
 	return decode[[]string](func() int32 { return storeList(collection, after) })
+}
+
+// Scan (fs.read) calls visit for each object with from <= key < before, in byte order, until that
+// returns an error. An empty before is no bound. Each 2 MiB is one effect.
+func Scan(collection, from, before string, visit func(key string, value []byte) error) error {
+	for {
+		page, err := answer(func() int32 { return storeScan(collection, from, before) })
+		if err != nil {
+			return err
+		}
+		field := func() []byte {
+			end := 4 + binary.LittleEndian.Uint32(page)
+			taken := page[4:end:end]
+			page = page[end:]
+			return taken
+		}
+		from = string(field())
+		for len(page) > 0 {
+			if err := visit(string(field()), field()); err != nil {
+				return err
+			}
+		}
+		if from == "" {
+			return nil
+		}
+	}
 }
 
 // Put (fs.write.rev) stages a write, which commits when the call succeeds.

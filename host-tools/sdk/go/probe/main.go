@@ -56,6 +56,13 @@ func probe(given arguments) (string, error) {
 	case "list":
 		keys, err := anchorite.List(target, key)
 		return strings.Join(keys, " "), err
+	case "scan":
+		seen := ""
+		err := anchorite.Scan(target, key, "~", func(key string, value []byte) error {
+			seen += key + "=" + string(value) + ";"
+			return nil
+		})
+		return seen, err
 	case "put":
 		return "done", anchorite.Put(target, key, value)
 	case "delete":

@@ -26,6 +26,12 @@ fn probe(Arguments { op, target, key, value, amount }: Arguments) -> Outcome<Str
     Ok(String::from_utf8(match op.as_str() {
         "get" => store::get(&target, &key)?.unwrap_or(b"missing".into()),
         "list" => store::list(&target, &key)?.join(" ").into(),
+        "scan" => {
+            let shown =
+                |(key, value): (String, Vec<u8>)| [key.as_bytes(), b"=", &value, b";"].concat();
+            let objects = store::scan(&target, &key, "~").map(|object| object.map(shown));
+            objects.collect::<Result<Vec<_>, _>>()?.concat()
+        }
         "put" => done(store::put(&target, &key, value)?),
         "delete" => done(store::delete(&target, &key)?),
         "overwrite" => done(store::overwrite(&target, &key, value)?),

@@ -19,6 +19,7 @@ macro_rules! effects {
 effects! {
     store_get(collection, key);
     store_list(collection, after);
+    store_scan(collection, from, before);
     store_put(collection, key, value);
     store_delete(collection, key);
     store_overwrite(collection, key, value);
