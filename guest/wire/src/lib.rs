@@ -9,6 +9,7 @@
 pub mod attestation;
 pub mod effect;
 pub mod evidence;
+pub mod fields;
 pub mod fixed;
 pub mod keys;
 pub mod layer;

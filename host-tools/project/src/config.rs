@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use crate::destinations::Table;
 use crate::files::any_case;
+use crate::seed::Seed;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -80,7 +81,7 @@ pub struct Collection {
     pub label: String,
     #[serde(default = "default_size_mib")]
     pub size_mib: u32,
-    pub seed: Option<PathBuf>,
+    pub seed: Option<Seed>,
 }
 
 #[derive(Default, Deserialize)]

@@ -8,6 +8,7 @@ pub mod formal;
 pub mod keys;
 pub mod pinned;
 mod policy;
+pub mod seed;
 pub mod starter;
 pub mod test_state;
 pub mod tools;
@@ -73,12 +74,11 @@ impl Project {
         self.config.memory_mib
     }
 
-    /// Each collection that has a seed, with the seed's folder.
-    pub fn seeds(&self) -> impl Iterator<Item = (&str, PathBuf)> {
+    /// Each collection that has a seed, with that seed.
+    pub fn seeds(&self) -> impl Iterator<Item = (&str, &seed::Seed)> {
         let collections = self.config.collections.iter();
-        collections.filter_map(|(name, collection)| {
-            Some((name.as_str(), self.root.join(collection.seed.as_ref()?)))
-        })
+        collections
+            .filter_map(|(name, collection)| Some((name.as_str(), collection.seed.as_ref()?)))
     }
 
     /// Adds a name to `tools`, and leaves the rest of the file as it was written.

@@ -150,7 +150,7 @@ fn the_vm_and_storage_give_the_same_log_filtered_alike_across_an_upgrade() {
         let name = Some("x\nForged".to_owned());
         let mut odd = Vec::new();
         let query = Query { cell: name.clone(), tool: name, ..Query::default() };
-        intern.export(query, &mut odd).await.unwrap();
+        intern.export_log(query, &mut odd).await.unwrap();
         project.write("odd.jsonl", String::from_utf8(odd).unwrap());
         let report = verify(&project, &["odd.jsonl"]).ok();
         assert_has(&report, &[r#"(cell "x\nForged"; tool "x\nForged";"#]);

@@ -31,7 +31,9 @@ fn every_operation_reaches_the_gate_with_its_arguments() {
             "store_get" | "store_list" | "store_delete" | "store_erase" => {
                 ("0 4 4 3", "key", "", 0)
             }
-            "store_put" | "store_overwrite" | "store_release" => ("0 4 4 3 7 5", "key", "value", 0),
+            "store_put" | "store_overwrite" | "store_release" | "store_scan" => {
+                ("0 4 4 3 7 5", "key", "value", 0)
+            }
             "sink_pay" => ("0 4 5000000000L 7 5", "", "value", 5_000_000_000),
             "collection_create" | "collection_drop" => ("0 4", "", "", 0),
             _ => ("0 4 7 5", "", "value", 0),
@@ -52,7 +54,7 @@ fn an_answer_is_a_length_or_a_code_and_is_read_only_as_far_as_asked() {
     assert_eq!(seen(Answer::Done(b"h".into())), b"\x01\x01h\0\0\0");
     assert_eq!(seen(Answer::Missing), b"\xff\0\0\0\0\0");
     assert_eq!(seen(Answer::Failed("no".into())), b"\xfe\x02no\0\0");
-    assert_eq!(seen(Answer::Done(vec![0; PAYLOAD_BYTES + 1]))[0], 0xfe);
+    assert_eq!(seen(Answer::Done(vec![0; anchorite_wire::fields::PAGE_BYTES + 1]))[0], 0xfe);
 }
 
 #[test]

@@ -84,7 +84,7 @@ impl Export {
             nonce: self.challenge.map(|challenge| challenge.0),
         };
         if self.vm {
-            return self.principal.connect().await?.export(query, out).await.map_err(|error| {
+            return self.principal.connect().await?.export_log(query, out).await.map_err(|error| {
                 match error {
                     ExportError::Vm(error) => error.into(),
                     ExportError::Export(error) => error.into(),
