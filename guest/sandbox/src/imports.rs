@@ -6,7 +6,7 @@
 use anchorite_wire::effect::Op;
 use wasmi::{Caller, Error, ExternType, FuncType, ImportType, Val, ValType};
 
-use crate::failure::{LoadError, excerpt};
+use crate::failure::{Failure, LoadError, excerpt};
 use crate::host::{Handler, Host, ImportCall, Interruption};
 use crate::{abi, import_help, wasi};
 
