@@ -1,8 +1,8 @@
 /* Reads a database's blocks from its collection in few effects, through a cache of bounded size.
  *
  * Each effect is a record in the log, and its answer must be hashed. So a lookup should read little,
- * and a scan should read seldom: the first few reads are of one block, and a query that goes on
- * reading gets as many blocks as an answer holds.
+ * and a scan should read seldom. A query gets one block at a time until it reads in order, or, in a
+ * database that fits in the cache, until it has read a few. Then it gets all that an answer holds.
  */
 #include "blocks.h"
 
@@ -22,12 +22,14 @@ enum {
   /* These come with the header. They hold the schema and the root of each table. */
   FIRST_BLOCKS = 4,
   /* Enough to descend an index and its table. */
-  SINGLE_READS = 5,
+  SINGLE_READS = 4,
   /* What one answer holds. */
   WINDOW_BLOCKS = 30,
   CACHE_BLOCKS = 512,
-  /* A query that goes back for this many blocks would end at the limit on effects. */
-  MAX_REPEATS = 2000,
+  /* A read that skips fewer blocks than this is still in order. */
+  GAP_BLOCKS = 4,
+  /* To read a whole window again counts as this many jumps. */
+  REPEAT_JUMPS = 8,
   KEY_BYTES = 16,
 };
 
@@ -48,10 +50,10 @@ typedef struct {
 static const char *collection;
 static uint32_t file_bytes;
 static uint32_t block_count;
-static struct {
-  Slot *slot;
-  bool was_used;
-} *blocks;
+/* The slot of each block that is cached. */
+static Slot **slots;
+static uint32_t jumps;
+static bool was_cached[MAX_BLOCKS];
 static Slot cache[CACHE_BLOCKS];
 
 _Noreturn static void fail_damaged(void) {
@@ -100,16 +102,20 @@ static Bytes scan(const char *from, uint32_t end) {
   return answer;
 }
 
+static bool fits_in_cache(void) { return block_count <= CACHE_BLOCKS; }
+
 static Slot *free_slot(void) {
   static size_t hand;
+  /* A large database has more need of room for sorting. */
+  size_t count = fits_in_cache() ? CACHE_BLOCKS : CACHE_BLOCKS / 2;
   for (;; hand++) {
-    Slot *slot = &cache[hand % CACHE_BLOCKS];
+    Slot *slot = &cache[hand % count];
     if (slot->is_recent) {
       slot->is_recent = false;
       continue;
     }
     if (slot->bytes) {
-      blocks[slot->block].slot = NULL;
+      slots[slot->block] = NULL;
     } else {
       slot->bytes = resize(NULL, BLOCK_BYTES);
     }
@@ -127,33 +133,29 @@ static void keep(Bytes answer, uint32_t number) {
     Bytes value = take(&answer);
     uint32_t left = file_bytes - number * BLOCK_BYTES;
     if (value.length != (left < BLOCK_BYTES ? left : BLOCK_BYTES)) fail_damaged();
-    Slot *slot = blocks[number].slot ? blocks[number].slot : free_slot();
+    Slot *slot = slots[number] ? slots[number] : free_slot();
     memcpy(slot->bytes, value.bytes, value.length);
     slot->block = number;
     slot->is_recent = true;
-    blocks[number].slot = slot;
+    slots[number] = slot;
+    was_cached[number] = true;
   }
 }
 
 /* Reads a block that is not cached, with its neighbours if they are likely to be wanted. */
 static void fetch(uint32_t number) {
-  static uint32_t reads;
-  static uint32_t repeats;
-  static uint32_t last_end = UINT32_MAX;
+  static uint32_t last_end = MAX_BLOCKS;
+  bool is_in_order = number >= last_end && number - last_end < GAP_BLOCKS;
+  bool wants_all = fits_in_cache() && jumps >= SINGLE_READS;
   uint32_t first = number;
   uint32_t end = number + 1;
-  if (number == last_end) {
-    while (end < block_count && end - first < WINDOW_BLOCKS && !blocks[end].slot) end++;
-  } else if (blocks[number].was_used) {
-    if (++repeats > MAX_REPEATS) {
-      fail("the query jumps about in more of the database than fits in memory. Have it read the "
-           "table in order, as in `FROM transactions NOT INDEXED`, or import the table with an "
-           "--index that has every column which the query uses");
-    }
-  } else if (++reads > SINGLE_READS) {
-    while (first % WINDOW_BLOCKS != 0 && !blocks[first - 1].slot) first--;
-    while (end < block_count && end - first < WINDOW_BLOCKS && !blocks[end].slot) end++;
+  if (is_in_order || wants_all) {
+    while (end < block_count && end - first < WINDOW_BLOCKS && !slots[end]) end++;
+    if (was_cached[number]) jumps += REPEAT_JUMPS;
+  } else {
+    jumps++;
   }
+  while (wants_all && first > 0 && end - first < WINDOW_BLOCKS && !slots[first - 1]) first--;
   char from[KEY_BYTES];
   block_key(from, first);
   keep(scan(from, end), first);
@@ -194,17 +196,18 @@ uint32_t blocks_open(const char *name) {
   if (bytes == 0 || bytes > (uint64_t)MAX_BLOCKS * BLOCK_BYTES) fail_damaged();
   file_bytes = (uint32_t)bytes;
   block_count = (file_bytes + BLOCK_BYTES - 1) / BLOCK_BYTES;
-  blocks = resize(NULL, block_count * sizeof *blocks);
-  memset(blocks, 0, block_count * sizeof *blocks);
+  slots = resize(NULL, block_count * sizeof(Slot *));
+  memset(slots, 0, block_count * sizeof(Slot *));
   keep(answer, 0);
   return file_bytes;
 }
 
 const unsigned char *blocks_get(uint32_t number) {
-  if (!blocks[number].slot) fetch(number);
-  Slot *slot = blocks[number].slot;
+  if (!slots[number]) fetch(number);
+  Slot *slot = slots[number];
   if (!slot) fail_damaged();
   slot->is_recent = true;
-  blocks[number].was_used = true;
   return slot->bytes;
 }
+
+uint32_t blocks_jumps(void) { return jumps; }

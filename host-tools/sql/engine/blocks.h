@@ -12,4 +12,7 @@ uint32_t blocks_open(const char *collection);
 /* A block that lies within the file. It stays valid until the next call. */
 const unsigned char *blocks_get(uint32_t number);
 
+/* How many reads have been out of order, or have gone back for what the cache had dropped. */
+uint32_t blocks_jumps(void);
+
 #endif

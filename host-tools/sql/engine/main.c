@@ -13,6 +13,17 @@
 
 #define EXPORT(name) __attribute__((export_name(#name))) void name(void)
 
+/* A query may read so many blocks out of order before a scan is tried, and so many after that. */
+enum { FIRST_JUMPS = 128, FURTHER_JUMPS = 4096 };
+
+typedef struct {
+  char *arguments;
+  const char *sql;
+  /* Its length if the agent sent it, or else -1. */
+  int sql_bytes;
+  int max_rows;
+} Call;
+
 /* What `_prepare` leaves for every call. */
 static struct {
   const char *json;
@@ -97,33 +108,43 @@ static void bind(sqlite3_stmt *query, int index, sqlite3_stmt *row) {
   check(sqlite3_db_handle(query), sqlite3_bind_value(query, index, sqlite3_column_value(row, 1)));
 }
 
-static sqlite3_str *run_declared(const char *arguments) {
-  sqlite3_stmt *query = prepare_query(open_collection(settings.collection), settings.sql, -1);
+static void bind_declared(sqlite3_stmt *query, const char *arguments) {
   sqlite3_stmt *values = parse(NAMED_VALUES, settings.json, arguments);
   while (next_row(values)) {
     bind(query, sqlite3_bind_parameter_index(query, text_at(values, 0)), values);
   }
-  return run_query(query, settings.max_rows);
 }
 
-static sqlite3_str *run_given(const char *arguments) {
-  sqlite3_stmt *given = parse("SELECT ?1 ->> 'sql', ?1 ->> 'max_rows',"
-                              " json_array_length(?1, '$.parameters')",
-                              arguments, NULL);
-  if (!next_row(given) || !text_at(given, 0)) fail("the argument \"sql\" is missing");
-  sqlite3 *database = open_collection(settings.collection);
-  sqlite3_stmt *query = prepare_query(database, text_at(given, 0), sqlite3_column_bytes(given, 0));
-
-  /* SQLite would take a parameter that has no value for NULL. */
-  int wanted = sqlite3_bind_parameter_count(query);
-  int count = sqlite3_column_int(given, 2);
-  if (wanted != count) fail("the query takes %d parameters, and %d were given", wanted, count);
+static void bind_given(sqlite3_stmt *query, const char *arguments) {
   sqlite3_stmt *values =
       parse("SELECT key, value FROM json_each(?1, '$.parameters')", arguments, NULL);
-  for (int index = 1; index <= count && next_row(values); index++) bind(query, index, values);
+  int wanted = sqlite3_bind_parameter_count(query);
+  int count = 0;
+  while (next_row(values)) {
+    if (++count <= wanted) bind(query, count, values);
+  }
+  /* SQLite would take a parameter that has no value for NULL. */
+  if (count != wanted) fail("the query takes %d parameters, and %d were given", wanted, count);
+}
 
-  int max_rows = sqlite3_column_int(given, 1);
-  return run_query(query, max_rows > 0 ? max_rows : settings.max_rows);
+static Call read_call(void) {
+  Call call = {read_input(), settings.sql, -1, settings.max_rows};
+  if (call.sql) return call;
+  sqlite3_stmt *given = parse("SELECT ?1 ->> 'sql', ?1 ->> 'max_rows'", call.arguments, NULL);
+  if (!next_row(given) || !text_at(given, 0)) fail("the argument \"sql\" is missing");
+  call.sql = text_at(given, 0);
+  call.sql_bytes = sqlite3_column_bytes(given, 0);
+  if (sqlite3_column_int(given, 1) > 0) call.max_rows = sqlite3_column_int(given, 1);
+  return call;
+}
+
+/* The result, or NULL if the query has made more jumps than it is allowed. */
+static sqlite3_str *attempt(sqlite3 *database, const Call *call) {
+  sqlite3_stmt *query = prepare_query(database, call->sql, call->sql_bytes);
+  (settings.sql ? bind_declared : bind_given)(query, call->arguments);
+  sqlite3_str *result = run_query(query, call->max_rows);
+  sqlite3_finalize(query);
+  return result;
 }
 
 EXPORT(_prepare) {
@@ -143,8 +164,19 @@ EXPORT(_start) {
   if (!settings.json) fail("this is the SQL engine alone; `anchorite tool add` makes tools of it");
   /* `_prepare` had fixed random bytes, so SQLite must ask for new ones. */
   sqlite3_randomness(0, NULL);
-  char *arguments = read_input();
-  sqlite3_str *result = settings.sql ? run_declared(arguments) : run_given(arguments);
+  Call call = read_call();
+  allow_jumps(FIRST_JUMPS);
+  sqlite3 *database = open_collection(settings.collection);
+  sqlite3_str *result = attempt(database, &call);
+  if (!result) {
+    allow_jumps(FURTHER_JUMPS);
+    prefer_scan(database, call.sql);
+    result = attempt(database, &call);
+  }
+  if (!result) {
+    fail("the query jumps about in more of the database than fits in memory; narrow it, or import "
+         "its table with an --index that has every column which it uses");
+  }
   write_all(STDOUT_FILENO, sqlite3_str_value(result), (size_t)sqlite3_str_length(result));
-  free(arguments);
+  free(call.arguments);
 }

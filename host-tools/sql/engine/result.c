@@ -116,6 +116,8 @@ sqlite3_str *run_query(sqlite3_stmt *query, int max_rows) {
   while ((status = sqlite3_step(query)) == SQLITE_ROW) {
     if (rows == max_rows || !append_row(out, query, rows == 0)) break;
     rows++;
+    /* Jumps that yield rows are not wasted, and the limit on rows ends them. */
+    allow_jumps(2);
   }
   if (status == SQLITE_DONE) {
     sqlite3_str_appendall(out, "],\"truncated\":false}");
@@ -127,6 +129,9 @@ sqlite3_str *run_query(sqlite3_stmt *query, int max_rows) {
       sqlite3_str_appendf(out, "row %d would pass the limit of %d KiB on a result.\"}", rows + 1,
                           RESULT_BYTES >> 10);
     }
+  } else if (status == SQLITE_INTERRUPT) {
+    sqlite3_str_free(out);
+    return NULL;
   } else {
     fail("%s", sqlite3_errmsg(database));
   }

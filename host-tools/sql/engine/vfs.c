@@ -6,7 +6,9 @@
 #include "blocks.h"
 #include "engine.h"
 
+static sqlite3 *database;
 static uint32_t file_bytes;
+static uint32_t jumps_allowed;
 
 static int file_read(sqlite3_file *file, void *buffer, int length, sqlite3_int64 offset) {
   unsigned char *place = buffer;
@@ -19,6 +21,7 @@ static int file_read(sqlite3_file *file, void *buffer, int length, sqlite3_int64
     offset += part;
     length -= part;
   }
+  if (blocks_jumps() > jumps_allowed) sqlite3_interrupt(database);
   memset(place, 0, (size_t)length);
   return length == 0 ? SQLITE_OK : SQLITE_IOERR_SHORT_READ;
 }
@@ -104,9 +107,10 @@ int sqlite3_os_init(void) {
 int sqlite3_os_end(void) { return SQLITE_OK; }
 
 sqlite3 *open_collection(const char *collection) {
-  sqlite3 *database;
   if (sqlite3_open_v2(collection, &database, SQLITE_OPEN_READONLY, NULL) != SQLITE_OK) {
     fail("cannot open the database in \"%s\": %s", collection, sqlite3_errmsg(database));
   }
   return database;
 }
+
+void allow_jumps(unsigned count) { jumps_allowed += count; }
