@@ -54,17 +54,8 @@ impl BootParams {
         Ok(Self { ram, devices })
     }
 
-    /// The whole pages of RAM that are not in `image`, which must itself lie in RAM.
+    /// The whole pages of RAM that are not in `image`.
     pub(crate) fn free_ram(&self, image: &Range<usize>) -> Result<MemoryMap, EnclaveError> {
-        // The parent chooses how much RAM there is, and the policy has been moved beyond the file's end.
-        let is_in_ram = |page: usize| {
-            self.ram
-                .iter()
-                .any(|range| range.start <= page && page.saturating_add(PAGE) <= range.end)
-        };
-        if !image.clone().step_by(PAGE).all(is_in_ram) {
-            return Err(EnclaveError::ImageOutsideRam);
-        }
         let mut map = MemoryMap::default();
         for range in &self.ram {
             let start = range.start.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);

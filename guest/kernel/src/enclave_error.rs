@@ -6,8 +6,6 @@
 pub(crate) enum EnclaveError {
     #[error("the loader's memory map is malformed, or has no RAM")]
     MemoryMap,
-    #[error("the kernel and its policy do not lie wholly in RAM")]
-    ImageOutsideRam,
     #[error("the command line is longer than 2047 bytes")]
     CommandLineTooLong,
     #[error("the command line has a virtio_mmio.device that is not SIZE@ADDRESS:INTERRUPT")]

@@ -1,6 +1,6 @@
 //! A loader, a device or a parent that lies stops the guest, with a line that names the lie.
 
-use anchorite_model::enclave::{Lie, Settings};
+use anchorite_model::enclave::{Lie, Placement, Settings};
 use anchorite_tests::{assert_has, eventually, is_alive};
 
 use crate::parent::{FRAME, HINTS, Parent, honest, image};
@@ -14,10 +14,18 @@ fn the_memory_map_is_checked() {
     for (lie, reason) in [
         (Lie::OverlappingRam, "memory map overlaps itself"),
         (Lie::LongMemoryMap, "memory map is malformed"),
-        (Lie::ShortRam, "do not lie wholly in RAM"),
+        (Lie::ShortRam, "no room to unpack"),
     ] {
         assert_has(&telling(lie).stop_on_serial_port(&image(b"")), &[reason]);
     }
+}
+
+#[test]
+fn a_boot_file_is_not_unpacked_beyond_the_end_of_ram() {
+    // The ramdisk is too low for the copy to go below it, and too near the end for it to go above.
+    let settings = Settings { ramdisks: Placement::At(2 << 20), ..honest() };
+    let parent = Parent::new(Settings { lie: Some(Lie::AnyRamWillDo), ..settings });
+    assert_has(&parent.stop_on_serial_port(&image(&vec![0; 70 << 20])), &["no room to unpack"]);
 }
 
 #[test]

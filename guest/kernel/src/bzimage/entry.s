@@ -19,6 +19,7 @@ bzimage_entry:
     cmpl ${command_line}, %eax
     je .Lmap
     leal (.Lmoved_line - .Lhere)(%ebp), %esi
+.Lstop:                             # writes the line at ESI
     movw $0x3F8, %dx
 1:  lodsb
     testb %al, %al

@@ -13,14 +13,32 @@
     andq $-0x1000, %rdi
     leaq bzimage_entry - 0x1000(%rip), %rsi     # the file's first page
     subq %rsi, %rcx
-    leaq __policy + 0x200000(%rip), %rax
-    leaq __zeros(%rip), %rdx
-    subq %rdx, %rax
-    addq %rcx, %rax
+    leaq __policy(%rip), %rdx
+    leaq __zeros(%rip), %rax
+    subq %rax, %rdx
+    addq %rcx, %rdx                             # the file, and the zeroed variables
+    leaq 0x200000(%rdx), %rax
     cmpq %rbx, %rax
     ja 1f
     movl $0x200000, %edi
-1:  movq %rdi, %rbx
+1:  addq %rdi, %rdx
+
+    # The parent chooses how much RAM there is, and a copy beyond its end would lose the relocations.
+    movzbl 0x1E8(%r12), %r8d                    # e820_entries
+    leaq 0x2D0 - 20(%r12), %r9                  # e820_table: an address, a length and a type each
+1:  subl $1, %r8d
+    jb .Lno_room
+    addq $20, %r9
+    cmpl $1, 16(%r9)
+    jne 1b
+    movq (%r9), %rax
+    cmpq %rdi, %rax
+    ja 1b
+    addq 8(%r9), %rax
+    cmpq %rdx, %rax
+    jb 1b
+
+    movq %rdi, %rbx
     shrq $3, %rcx
     rep movsq
     leaq (.Lcopied - bzimage_entry + 0x1000)(%rbx), %rax
@@ -68,4 +86,10 @@
     movq %r12, %rdi
     movl 0x228(%r12), %esi                      # cmd_line_ptr
     call {start}
+
+.Lno_room:
+    leaq .Lno_room_line(%rip), %rsi
+    jmp .Lstop
+.Lno_room_line:
+    .asciz "\nanchorite: stopped: the enclave's RAM has no room to unpack the boot file [platform]\r\n"
 .popsection

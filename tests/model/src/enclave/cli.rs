@@ -71,7 +71,9 @@ fn parse(arguments: &[String]) -> Result<Request> {
 
 fn run_enclave(arguments: &[String]) -> Result<()> {
     let request = parse(arguments)?;
-    let least = (4 * fs::metadata(&request.image)?.len()).max(64 << 20);
+    let settings = Settings::from_environment()?;
+    let factor = if settings.lie == Some(Lie::AnyRamWillDo) { 1 } else { 4 };
+    let least = (factor * fs::metadata(&request.image)?.len()).max(64 << 20);
     ensure!(request.memory_mib << 20 >= least, Refusal(26, "Insufficient memory requested."));
     ensure!(
         request.memory_mib <= POOL_MIB && request.memory_mib.is_multiple_of(2),
@@ -85,7 +87,7 @@ fn run_enclave(arguments: &[String]) -> Result<()> {
     holder.arg(HOLD).args(arguments).process_group(0);
     let mut holder = holder.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log()?).spawn()?;
     eprintln!("Started enclave with enclave-cid: {}", request.cid);
-    let answered = answer_heartbeat(&listener, &mut holder);
+    let answered = answer_heartbeat(&listener, &mut holder, &settings);
     fs::remove_file(port)?;
     answered.inspect_err(|_| drop(holder.kill()))?;
 
@@ -105,9 +107,12 @@ fn run_enclave(arguments: &[String]) -> Result<()> {
 }
 
 /// Gives up as soon as the guest has stopped, where the real program waits for its timeout.
-fn answer_heartbeat(listener: &UnixListener, holder: &mut Child) -> Result<()> {
+fn answer_heartbeat(
+    listener: &UnixListener,
+    holder: &mut Child,
+    settings: &Settings,
+) -> Result<()> {
     const NO_HEARTBEAT: Refusal = Refusal(36, "Enclave boot failure.");
-    let settings = Settings::from_environment()?;
     let deadline = Instant::now() + settings.patience;
     listener.set_nonblocking(true)?;
     let mut stream = loop {

@@ -126,7 +126,7 @@ fn place(ram: &File, eif: &Eif, settings: &Settings) -> Result<Range<u64>> {
 fn boot_params(kernel: &[u8], ramdisks: &Range<u64>, size: u64, lie: Option<Lie>) -> [u8; 4096] {
     const RAM: u32 = 1;
     const RESERVED: u32 = 2;
-    let size = if lie == Some(Lie::ShortRam) { (2 << 20) + 0x8000 } else { size };
+    let size = if lie == Some(Lie::ShortRam) { 3 << 20 } else { size };
     let mut map = vec![
         (0, 0x9_FC00, RAM),
         (0x9_FC00, 0x6_0400, RESERVED),

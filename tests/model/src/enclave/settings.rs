@@ -67,8 +67,10 @@ pub enum Lie {
     OverlappingRam,
     /// The memory map claims more entries than fit.
     LongMemoryMap,
-    /// The memory map ends before the kernel's policy does.
+    /// The memory map has no room for a copy of the boot file.
     ShortRam,
+    /// `nitro-cli`, which the parent owns, does not ask for four times the image.
+    AnyRamWillDo,
     /// The heartbeat comes back as another byte.
     WrongHeartbeat,
     /// vsock returns a buffer that it was not given.
