@@ -50,19 +50,20 @@ impl CloudNetwork {
     }
 
     /// The socket that a card connects to. A new card takes the place of the last.
-    pub fn socket(&self) -> PathBuf {
+    fn socket(&self) -> PathBuf {
         self.folder.path().join("cable")
     }
 
     /// QEMU's arguments for a virtio card on this network. It states no MTU.
-    pub fn virtio_card(&self) -> [String; 4] {
+    pub fn virtio_card(&self) -> Vec<String> {
+        let card = ["-device", "virtio-net-pci,netdev=cable,disable-legacy=on,romfile="];
+        self.cable().into_iter().chain(card.map(Into::into)).collect()
+    }
+
+    /// What gives a VM this network with no card yet, as the `netdev` named `cable`.
+    pub fn cable(&self) -> [String; 2] {
         let socket = self.socket().display().to_string().replace(',', ",,");
-        [
-            "-netdev".into(),
-            format!("stream,id=cable,server=off,addr.type=unix,addr.path={socket}"),
-            "-device".into(),
-            "virtio-net-pci,netdev=cable,disable-legacy=on,romfile=".into(),
-        ]
+        ["-netdev".into(), format!("stream,id=cable,server=off,addr.type=unix,addr.path={socket}")]
     }
 
     /// Leads to the guest's port. A connection waits until the guest has an address.

@@ -11,7 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::network::CloudNetwork;
-use crate::{Background, Project, Ran, eventually};
+use crate::{Background, Project, Ran, eventually, repository};
 
 /// The name by which the guest finds its broker.
 pub const BROKER_NAME: &str = "broker.internal.test";
@@ -26,6 +26,13 @@ pub struct TestCloud<'a> {
 
 /// A VM, and its serial port. Dropping it ends the VM.
 pub struct DiskVm(Background);
+
+/// One of the QEMUs that `cargo xtask test` puts under `target`. That named `qemu` has vfio-user.
+pub fn qemu_named(name: &str) -> PathBuf {
+    let path = repository().join("target").join(name).join("bin/qemu-system-x86_64");
+    assert!(path.exists(), "{} is missing; `cargo xtask test --full` makes it", path.display());
+    path
+}
 
 /// `qemu` with the distribution's OVMF and `disk` on NVMe, and as yet no network card. A reset
 /// starts the VM again, as in a cloud.

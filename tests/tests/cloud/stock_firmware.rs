@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::process::Command;
 
 use anchorite_tests::cloud::services::{GUEST, Record};
-use anchorite_tests::cloud::{BROKER_NAME, DiskVm, TestCloud, disk_qemu};
+use anchorite_tests::cloud::{BROKER_NAME, DiskVm, TestCloud, disk_qemu, enlarge_tools};
 use anchorite_tests::https::Server;
 use anchorite_tests::office::{Office, PUBLIC, parse};
 use anchorite_tests::{Project, Signal, assert_has, eventually, signal};
@@ -101,6 +101,18 @@ fn slow_the_disk_serves_with_16_gib() {
     let cloud = TestCloud::start(&project);
     let mut qemu = qemu(&cloud, "pc,memory-backend=ram", Some(&cloud.hints()));
     qemu.args(["-m", "16G", "-object", "memory-backend-ram,id=ram,size=16G,reserve=off"]);
+    let _vm = cloud.boot(qemu);
+    assert_echoes(&project);
+}
+
+#[test]
+#[ignore = "slow"]
+fn slow_the_disk_serves_tools_of_110_mib() {
+    let project = Project::starter();
+    enlarge_tools(&project);
+    let cloud = TestCloud::start(&project);
+    let mut qemu = qemu(&cloud, "pc", Some(&cloud.hints()));
+    qemu.args(["-m", "1024"]);
     let _vm = cloud.boot(qemu);
     assert_echoes(&project);
 }

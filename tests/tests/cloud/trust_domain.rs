@@ -1,13 +1,16 @@
 //! The disk in a trust domain on Google Cloud, as the platform model plays it.
 
+use std::env;
 use std::process::Command;
 
+use anchorite_gvnic_model::{Card, Format, Settings};
 use anchorite_model::Trick;
-use anchorite_tests::cloud::{BROKER_NAME, CloudNetwork, DiskVm};
+use anchorite_tests::cloud::{BROKER_NAME, CloudNetwork, DiskVm, qemu_named};
 use anchorite_tests::tee::{Host, INSTANCE, PINS, ROOT};
 use anchorite_tests::{Background, Project, Ran, assert_has};
 use anchorite_wire::policy::Tee;
 use serde_json::json;
+use tempfile::TempDir;
 
 const TARGET: [&str; 4] = ["--tee", "tdx", "--cloud", "gcp"];
 
@@ -56,21 +59,88 @@ fn the_disk_attests_and_serves_and_one_with_a_changed_tool_is_refused() {
 
 #[test]
 fn the_kernel_leaves_the_parked_vcpus_memory_alone_where_the_map_calls_it_free() {
-    assert_has(&stop_of_a_bare_disk(Trick::ParkedMemory), &["no hints name a broker"]);
+    // The disk as `build` writes it has no hints, so a guest that starts well stops for lack of them.
+    let host = Host::new(Project::starter(), Tee::Tdx);
+    let built = host.project.json(&[&["build"][..], &TARGET].concat());
+    let network = CloudNetwork::start();
+    let model = host.uploaded(built["disk"].as_str().unwrap(), &network, &[Trick::ParkedMemory]);
+    assert_has(&DiskVm::start(model).until_stopped(), &["no hints name a broker"]);
+}
+
+/// The model ends a guest that reads a file there, before it can say anything.
+#[test]
+fn the_kernel_stops_and_reads_no_hints_if_it_was_loaded_into_the_parked_vcpus_memory() {
+    let host = Host::new(Project::starter(), Tee::Tdx);
+    let mut vm = DiskVm::start(host.without_card(write_disk(&host), &[Trick::MisplacedImage]));
+    assert_has(&vm.until_stopped(), &["memory that other vCPUs use"]);
+    assert_has(&vm.finish().err, &["model: the guest asked to be terminated"]);
 }
 
 #[test]
-fn the_kernel_stops_if_it_was_loaded_into_the_parked_vcpus_memory() {
-    assert_has(&stop_of_a_bare_disk(Trick::MisplacedImage), &["memory that other vCPUs use"]);
+fn a_trust_domain_with_a_gvnic_attests_and_serves() {
+    serves_through_a_gvnic(Format::DqoRda, &[]);
+}
+
+#[test]
+fn the_host_of_our_own_firmware_cannot_reach_the_gvnic_driver() {
+    let host = Host::new(Project::starter(), Tee::Tdx);
+    let image = host.build()["image"].take();
+    let network = CloudNetwork::start();
+    let mut model = host.trust_domain(1, &[]);
+    model.args(["-kernel", image.as_str().unwrap()]);
+    let (card, _sockets) = plug_gvnic(&mut model, &network, Format::DqoRda);
+    assert_has(&DiskVm::start(model).until_stopped(), &["has no virtio network card"]);
+    assert_eq!(card.report().memory_span, 0);
 }
 
 #[test]
 fn further_vcpus_are_refused_where_no_providers_firmware_has_parked_them() {
     let host = Host::new(Project::starter(), Tee::Tdx);
     let image = host.build()["image"].take();
-    let mut model = host.four_vcpus(&[Trick::StandIn]);
+    let mut model = host.trust_domain(4, &[Trick::StandIn]);
     model.args(["-kernel", image.as_str().unwrap()]);
     assert_has(&DiskVm::start(model).until_stopped(), &["must have one vCPU"]);
+}
+
+mod more_cards {
+    use super::*;
+
+    #[test]
+    #[ignore = "slow"]
+    fn slow_a_trust_domain_also_serves_through_the_older_format_and_a_card_that_is_passed_through()
+    {
+        serves_through_a_gvnic(Format::GqiQpl, &[]);
+        serves_through_a_gvnic(Format::DqoRda, &[Trick::PassedThrough]);
+    }
+}
+
+fn serves_through_a_gvnic(format: Format, tricks: &[Trick]) {
+    let cloud = Cloud::start();
+    let mut model = cloud.host.without_card(write_disk(&cloud.host), tricks);
+    let (card, _sockets) = plug_gvnic(&mut model, &cloud.network, format);
+    let mut vm = DiskVm::start(model);
+    vm.until_serving();
+    cloud.anchorite(&["cell", "new", "agent", "--out", "agent.json"], PINS).ok();
+    let text = "0123456789".repeat(5000);
+    let arguments = json!({ "text": text }).to_string();
+    let echoed = cloud.anchorite(&["call", "echo", &arguments, "--cell", "agent.json"], PINS).ok();
+    assert!(echoed.trim() == text);
+    // The card has been given no more than the shared pool.
+    let report = card.report();
+    assert!(report.violations.is_empty() && report.memory_span <= 4 << 20, "{report:?}");
+}
+
+/// Has the model run a QEMU with vfio-user, and gives that a gVNIC on `network`.
+fn plug_gvnic(model: &mut Command, network: &CloudNetwork, format: Format) -> (Card, TempDir) {
+    let sockets = TempDir::new().unwrap();
+    let settings = Settings { format, entries: 1024, tricks: Vec::new() };
+    let card = Card::start(sockets.path(), settings).unwrap();
+    let newer = qemu_named("qemu").parent().unwrap().to_owned();
+    let usual = env::var_os("PATH").unwrap();
+    model
+        .env("PATH", env::join_paths([newer].into_iter().chain(env::split_paths(&usual))).unwrap());
+    model.args(network.cable()).args(card.qemu_arguments("cable"));
+    (card, sockets)
 }
 
 /// A project that is pinned for Google Cloud, with its broker on a cloud's network.
@@ -97,12 +167,7 @@ impl Cloud {
 
     /// The model, on the disk that a user would upload for the project as it is now.
     fn model(&self, tricks: &[Trick]) -> Command {
-        let project = &self.host.project;
-        let built = project.json(&[&["build"][..], &TARGET].concat());
-        let broker = format!("tls://{BROKER_NAME}:7443");
-        let hints = ["--broker", &broker, "--instance", INSTANCE, "--out", "upload.tar.gz"];
-        project.json(&[&["disk", built["layout"].as_str().unwrap()][..], &hints].concat());
-        self.host.uploaded("upload.tar.gz", &self.network, tricks)
+        self.host.uploaded(write_disk(&self.host), &self.network, tricks)
     }
 
     fn anchorite(&self, arguments: &[&str], pins: &str) -> Ran {
@@ -111,13 +176,14 @@ impl Cloud {
     }
 }
 
-/// The disk as `build` writes it has no hints, so a guest that starts well stops for lack of them.
-fn stop_of_a_bare_disk(trick: Trick) -> String {
-    let host = Host::new(Project::starter(), Tee::Tdx);
+/// Builds the project, and returns the archive of a disk whose hints name the broker.
+fn write_disk(host: &Host) -> &'static str {
+    const ARCHIVE: &str = "upload.tar.gz";
     let built = host.project.json(&[&["build"][..], &TARGET].concat());
-    let network = CloudNetwork::start();
-    DiskVm::start(host.uploaded(built["disk"].as_str().unwrap(), &network, &[trick]))
-        .until_stopped()
+    let broker = format!("tls://{BROKER_NAME}:7443");
+    let hints = ["--broker", &broker, "--instance", INSTANCE, "--out", ARCHIVE];
+    host.project.json(&[&["disk", built["layout"].as_str().unwrap()][..], &hints].concat());
+    ARCHIVE
 }
 
 fn measure(host: &Host) {

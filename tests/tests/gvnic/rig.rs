@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anchorite_client::{Agent, CellFile};
 use anchorite_gvnic_model::{Card, Format, Settings, Trick};
-use anchorite_tests::cloud::CloudNetwork;
-use anchorite_tests::{PATIENCE, Project, repository};
+use anchorite_tests::cloud::{CloudNetwork, qemu_named};
+use anchorite_tests::{PATIENCE, Project};
 use futures_util::future::try_join_all;
 use serde_json::json;
 use tempfile::TempDir;
@@ -67,16 +67,14 @@ pub fn assert_kept_the_rules(card: &Card) {
 /// Gives a VM `card` on `network`, and RAM that the card can reach.
 pub fn connect_card(qemu: &mut Command, card: &Card, network: &CloudNetwork) {
     qemu.args(["-m", "512", "-object", "memory-backend-memfd,id=ram,size=512M"])
-        .args(["-machine", "memory-backend=ram", "-netdev"])
-        .arg(format!("stream,id=cloud,addr.type=unix,addr.path={}", network.socket().display()))
-        .args(card.qemu_arguments("cloud"));
+        .args(["-machine", "memory-backend=ram"])
+        .args(network.cable())
+        .args(card.qemu_arguments("cable"));
 }
 
 /// A QEMU that has vfio-user.
 pub fn newer_qemu() -> PathBuf {
-    let path = repository().join("target/qemu/bin/qemu-system-x86_64");
-    assert!(path.exists(), "{} is missing; `cargo xtask test` installs it", path.display());
-    path
+    qemu_named("qemu")
 }
 
 /// Has texts of these lengths echoed at the same time. Any answer that comes must be right.

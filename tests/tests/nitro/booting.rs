@@ -114,16 +114,16 @@ fn an_enclave_that_is_started_by_hand_says_what_it_needs() {
 
 mod qemu_machine {
     use anchorite_measurement::predict::eif::Sections;
+    use anchorite_tests::cloud::qemu_named;
     use ciborium::Value;
 
     use super::*;
-    use crate::parent::set_up;
 
     #[test]
     #[ignore = "slow"]
     fn slow_the_image_boots_on_qemus_own_machine_whose_pcrs_equal_ours() {
         let settings =
-            Settings { entry: Entry::QemuMachine, ..Settings::new(set_up("qemu-nitro")) };
+            Settings { entry: Entry::QemuMachine, ..Settings::new(qemu_named("qemu-nitro")) };
         let image = image(b"policy");
         let lines = Parent::new(settings).lines_of(&image, "evidence");
         let document = hex::decode(&lines[0]).unwrap_or_else(|_| panic!("{lines:?}"));

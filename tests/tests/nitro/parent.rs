@@ -11,8 +11,9 @@ use anchorite_launcher::VSOCK_FOLDER_VARIABLE;
 use anchorite_model::enclave::{CONSOLE_FILE, LOG_FILE, SETTINGS_VARIABLE, Settings};
 use anchorite_model::vendor::Aws;
 use anchorite_model::{VENDOR_VARIABLE, Vendor};
+use anchorite_tests::cloud::qemu_named;
 use anchorite_tests::tee::model;
-use anchorite_tests::{PATIENCE, Ran, eventually, is_alive, repository};
+use anchorite_tests::{PATIENCE, Ran, eventually, is_alive};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -40,14 +41,7 @@ pub struct Linked {
 }
 
 pub fn honest() -> Settings {
-    Settings::new(set_up("qemu"))
-}
-
-/// One of the QEMUs that `cargo xtask test` puts under `target`.
-pub fn set_up(name: &str) -> PathBuf {
-    let path = repository().join("target").join(name).join("bin/qemu-system-x86_64");
-    assert!(path.exists(), "{} is missing; `cargo xtask test --full` makes it", path.display());
-    path
+    Settings::new(qemu_named("qemu"))
 }
 
 /// The image of the kernel's self-test.

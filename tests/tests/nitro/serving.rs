@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anchorite_model::enclave::Settings;
+use anchorite_model::enclave::{Lie, Settings};
 use anchorite_tests::https::Server;
 use anchorite_tests::office::{Office, PUBLIC};
 use anchorite_tests::tee::{Deployment, INSTANCE, PINS};
@@ -171,11 +171,35 @@ fn launch_says_why_an_enclave_did_not_start() {
     launch(honest(), &["--memory", "64"]).fails(2, &["too little", "MiB or more"]);
     launch(honest(), &["--memory", "8191"]).fails(3, &["E27", r#""stage":"launch""#]);
     launch(honest(), &["--print", "qemu"]).fails(2, &["leave out --print"]);
-    launch(Settings { load_address: 0x10_0200, ..honest() }, &[]).fails(3, &["E36", "socat"]);
+    launch(Settings { lie: Some(Lie::ShortRam), ..honest() }, &[]).fails(3, &["E36", "socat"]);
     launch(Settings { has_pit: false, ..honest() }, &[]).fails(1, &["PIT", r#""stage":"kernel""#]);
 
     let parent = Parent::new(honest());
     let mut command = launch_command(&deployment, &parent, &[]);
     command.env("ANCHORITE_NITRO_CLI", "/no/such/program");
     Ran::of(command, b"").fails(3, &["ANCHORITE_NITRO_CLI", "dnf install"]);
+}
+
+mod large {
+    use anchorite_tests::Project;
+    use anchorite_tests::cloud::enlarge_tools;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "slow"]
+    fn slow_an_enclave_serves_tools_of_110_mib_that_hold_a_kernels_mark() {
+        let project = Project::starter();
+        enlarge_tools(&project);
+        let deployment = Deployment::of(project, Tee::Nitro);
+        assert!(
+            std::fs::metadata(deployment.host.build()["eif"].as_str().unwrap()).unwrap().len()
+                > 110 << 20
+        );
+        let parent = Parent::new(honest());
+        let enclave = Launched::on(&deployment, &parent);
+        enclave.anchorite(&deployment, &["cell", "new", "agent", "--out", "cell.json"]).ok();
+        let echo = ["call", "echo", r#"{"text": "hello"}"#, "--cell", "cell.json"];
+        assert_eq!(deployment.host.anchorite(&echo).ok().trim(), "hello");
+    }
 }

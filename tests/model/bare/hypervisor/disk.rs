@@ -5,7 +5,7 @@ use crate::card;
 use crate::guest::Guest;
 use crate::host::{self, Result};
 use crate::machine::{PAGE, poke, read_port};
-use crate::mailbox::{Request, Word};
+use crate::mailbox::{Request, Trick, Word};
 use crate::stand_in::{FILE, FILE_SYSTEM, IMAGE, NOT_FOUND, guid};
 
 /// Whether a port that is about to be read belongs to a device that a cloud's VM lacks.
@@ -57,6 +57,8 @@ impl Guest<'_> {
 
     /// The stand-in's page tables map every address to itself.
     pub fn read_file(&self, size: u64, buffer: u64) -> Result<u64> {
+        let is_misplaced = host::wants(Trick::MisplacedImage);
+        require!(!is_misplaced, "a file was read into an image that lies where other vCPUs run");
         let room: u64 = self.read(size)?;
         for page in (buffer / PAGE * PAGE..buffer + room).step_by(PAGE as usize) {
             self.pages.private(page)?;
