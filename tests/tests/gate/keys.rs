@@ -181,6 +181,29 @@ fn repeats_of_a_call_that_met_a_limit_use_the_cells_allowance() {
 }
 
 #[test]
+fn a_full_room_for_keys_neither_saves_a_cell_with_no_budget_from_a_pause_nor_pauses_another() {
+    test(async |world| {
+        world.outside.cells_bytes.set(Some(16 << 10));
+        let world = world.reboot(&policy()).unwrap();
+        spend_keys(&world, world.cell("hoarder").await, 0..72).await;
+        for (budget, rule, status) in
+            [(8, Rule::Budget, Status::Paused), (9, Rule::Limit, Status::Active)]
+        {
+            let name = format!("agent-{budget}");
+            let terms = Terms { name, calls: Some(budget), ..Terms::default() };
+            let cell = world.cell_with(terms).await;
+            spend_keys(&world, cell, 0..8).await;
+            assert_eq!(call(&world, cell, "puppet", "say first", "7").await.ok(), "first");
+            // The repeat has used one of the allowance.
+            for _ in 0..99 {
+                call(&world, cell, "puppet", "say x", "new").await.refused(rule);
+            }
+            assert_eq!(world.view(cell).status, status);
+        }
+    });
+}
+
+#[test]
 fn busy_cells_that_fill_the_room_go_on_and_each_remembers_its_latest_256_keys() {
     test(async |world| {
         // The cells share room for 576 keys.

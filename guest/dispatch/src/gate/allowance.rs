@@ -62,8 +62,9 @@ impl Gate {
     /// Counts a call of the cell that has just ended.
     pub(super) fn update_allowance(&mut self, cell: Id, budget_use: BudgetUse, end: End) {
         match (budget_use, end) {
-            // Other cells held the memory that the call needed, and must not be able to get this cell
-            // paused. The call waited before it was refused, which bounds the rate of such records.
+            // The call was within its budget, but other cells held the memory or the room for a key
+            // that it needed, and they must not be able to get this cell paused. The call waited
+            // before it was refused, which bounds the rate of such records.
             (BudgetUse::Unstarted, End::Refused(Rule::Limit)) => {}
             (BudgetUse::Unstarted | BudgetUse::Repeat, _)
             | (BudgetUse::Nothing, End::Refused(_) | End::Cancelled) => self.use_allowance(cell),

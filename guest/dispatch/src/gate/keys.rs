@@ -40,6 +40,7 @@ pub(crate) enum KeyUse {
 
 impl Gate {
     /// Gives the call its key, unless another call has used it or it could not be remembered.
+    /// A new key is refused if its call could not start.
     pub(crate) fn take_key(&mut self, call: &Opened, key: &str) -> Result<KeyUse, Refusal> {
         let id = call.id;
         self.check_active(id)?;
@@ -52,6 +53,9 @@ impl Gate {
             self.call_mut(id).is_repeat = true;
             return Ok(KeyUse::Spent(call));
         }
+        // A call that could not start is refused for that, which uses its cell's allowance as a
+        // refusal for want of room does not. A repeat starts nothing, and so needs no budget.
+        self.tool_to_start(call)?;
         if !self.make_room_for_key(cell) {
             return Ok(KeyUse::NoRoom);
         }
