@@ -1,5 +1,6 @@
-//! A secret that a server wants in its URL.
+//! A secret that a server wants in its URL, and keys that must not be built into an image.
 
+use anchorite_project::Project;
 use anchorite_tests::https::{Reply, Request, Server};
 use anchorite_tests::office::{Office, PUBLIC, SECRET};
 use anchorite_tests::{Ran, assert_has};
@@ -56,6 +57,47 @@ fn a_secret_in_a_url_reaches_its_server_and_nobody_else() {
     let upstream = "/mcp?v=1&token=KEY";
     let (api, model) = ("/v1/a?apiKey=KEY&q=%7Bsecret%7D", "/v1/chat/completions?key=KEY");
     assert_eq!(targets, [upstream, "/pay/KEY", api, upstream, model]);
+}
+
+#[test]
+fn a_random_value_is_refused_under_any_name_but_that_of_an_account() {
+    const UUID: &str = "3f2b8c1e-7a4d-4e9b-b6c5-0d1e2f3a4b5c";
+    const RANDOM: &str = "Xk3PqLm9Zt7RvB2nWc5YdH8s";
+    let office = Office::default();
+    let before = office.project.read("anchorite.toml");
+    let policy = |target: &str, header: &str, rest: &str| {
+        office.project.write("anchorite.toml", &before);
+        let rest = format!("capability = 'publish'\n{PUBLIC}headers = {{ {header} }}\n{rest}");
+        office.declare("destinations.x", &format!("https://localhost{target}"), &rest);
+        let policy = Project::load(&office.project.root).and_then(|project| project.policy());
+        policy.map_err(|error| format!("{error:#}"))
+    };
+    for key in [UUID, &UUID.to_uppercase(), RANDOM] {
+        for (target, header, name) in [
+            ("/?v=1&k=KEY", "", "k"),
+            ("/?id=live_KEY", "", "id"),
+            ("/?session_id=KEY", "", "session_id"),
+            ("/?KEY", "", ""),
+            ("/", "X-Access = 'KEY'", "x-access"),
+            ("/", "X-Who = 'Basic KEY'", "x-who"),
+            ("/", "X-Account-Key = 'KEY'", "x-account-key"),
+        ] {
+            let [target, header] = [target, header].map(|text| text.replace("KEY", key));
+            let refusal = policy(&target, &header, "").map(drop).unwrap_err();
+            assert_has(&refusal, &["seems to hold a key", &format!("not_secret = [{name:?}]")]);
+            assert!(!refusal.contains(key), "{refusal}");
+            policy(&target, &header, &format!("not_secret = ['{name}']")).unwrap();
+        }
+    }
+    for (target, header) in [
+        (format!("/{UUID}/v2?tenant={UUID}&subscriptionId={UUID}&client_id={RANDOM}"), ""),
+        ("/?model=Meta-Llama-3.1-70B-Instruct&since=2024-10-21T00:00:00Z".into(), ""),
+        ("/".into(), &format!("OpenAI-Organization = 'org-{RANDOM}', X-Tenant-ID = '{UUID}'")),
+        ("/".into(), "anthropic-beta = 'prompt-caching-2024-07-31,output-128k-2025-02-19'"),
+        ("/".into(), "User-Agent = 'Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36'"),
+    ] {
+        policy(&target, header, "").unwrap();
+    }
 }
 
 /// Every reply repeats the URL.

@@ -12,6 +12,8 @@ const ENDINGS: &str = "key token secret password passwd pwd signature auth autho
     credentials cookie jwt";
 /// Short names that carry a credential only when they are the whole name.
 const NAMES: &str = "sig code pass appid";
+/// How the names of those that only say whose request it is end, before any `id`.
+const OWNERS: &str = "account client org organization project subscription team tenant workspace";
 /// What `not_secret` calls the URL's path.
 const PATH: &str = "path";
 
@@ -35,20 +37,22 @@ pub fn check(target: &str, headers: &[(String, String)], public: &BTreeSet<Strin
     let in_url = format!("write {} in its place", Login::PLACEHOLDER);
     let target = target.replace(Login::PLACEHOLDER, "");
     let (path, query) = target.split_once('?').unwrap_or((&target, ""));
-    // A path often has a long number in hex, which names an account and opens nothing.
+    // A path often has a UUID or a long number in hex, which names an account and opens nothing.
     if known(path) || random_words(path, 20).any(has_both_cases) {
         refuse("the path of url".into(), PATH, &in_url)?;
     }
-    let looks_secret = |text: &str| known(text) || random_words(text, 16).next().is_some();
+    let holds_a_key = |name: &str, value: &str| {
+        names_a_key(name) || known(value) || (looks_random(value) && !names_an_owner(name))
+    };
     for (name, value) in form_urlencoded::parse(query.replace(';', "&").as_bytes()) {
-        if value.is_empty() && looks_secret(&name) {
+        if value.is_empty() && holds_a_key("", &name) {
             refuse("the query of url".into(), "", &in_url)?;
-        } else if !value.is_empty() && (names_a_key(&name) || looks_secret(&value)) {
+        } else if !value.is_empty() && holds_a_key(&name, &value) {
             refuse(format!("the parameter {name:?} of url"), &name, &in_url)?;
         }
     }
     for (name, value) in headers {
-        if names_a_key(name) || known(value) {
+        if holds_a_key(name, value) {
             refuse(format!("the header {name}"), name, "name the header in `secret_header`")?;
         }
     }
@@ -58,6 +62,22 @@ pub fn check(target: &str, headers: &[(String, String)], public: &BTreeSet<Strin
 fn names_a_key(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     ENDINGS.split(' ').any(|ending| name.ends_with(ending)) || NAMES.split(' ').any(|it| it == name)
+}
+
+fn names_an_owner(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let name = name.strip_suffix("id").unwrap_or(&name).trim_end_matches(['-', '_']);
+    OWNERS.split(' ').any(|ending| name.ends_with(ending))
+}
+
+fn looks_random(text: &str) -> bool {
+    random_words(text, 16).next().is_some() || has_a_uuid(text)
+}
+
+fn has_a_uuid(text: &str) -> bool {
+    const SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
+    let shape = text.bytes().map(|byte| if byte.is_ascii_hexdigit() { b'0' } else { byte });
+    Vec::from_iter(shape).windows(SHAPE.len()).any(|part| part == SHAPE)
 }
 
 /// Runs of at least `length` letters and digits that have some of each.
