@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::process::Command;
 
 use anchorite_measurement::digest::sha384;
 use anchorite_measurement::launch::MAX_MEMORY_MIB;
@@ -80,6 +81,23 @@ fn the_tdx_firmware_measures_a_kernel_that_the_host_changed() {
     let deployment = Deployment::starter(Tee::Tdx);
     Ran::of(deployment.launch_command(&[Trick::ChangedKernel]), b"")
         .fails(1, &["the broker refuses this VM", "RTMR1"]);
+}
+
+/// The model runs only the first vCPU, so this shows nothing of where the others wait.
+#[test]
+fn the_tdx_firmware_halts_if_there_are_several_vcpus() {
+    let host = Host::new(Project::starter(), Tee::Tdx);
+    let image = host.build()["image"].take();
+    let honest = model_command(&host, image.as_str().unwrap(), &[], &DEBUG_LOG);
+    let arguments = Vec::from_iter(honest.get_args());
+    let count = arguments.iter().position(|&it| it == "-smp").unwrap() + 1;
+    let mut several = Command::new(honest.get_program());
+    several.args(&arguments[..count]).arg("2").args(&arguments[count + 1..]);
+    several.current_dir(&host.project.root);
+    Ran::of(host.prepare(several, &[]), b"")
+        .fails(0, &[HALTED, "a trust domain must have one vCPU", "asked to be terminated"]);
+    // The kernel would refuse in like words, but only the hypervisor has been started.
+    assert_eq!(host.project.read("log").matches(HANDED_OVER).count(), 1);
 }
 
 #[test]
