@@ -17,4 +17,5 @@ mod service;
 mod serving;
 mod storage;
 mod strict_bucket;
+mod upgrade;
 mod vault;

@@ -1,14 +1,11 @@
 //! An instance belongs to one project, though others share its broker's key and its pins.
 
-use std::process::Command;
-
 use anchorite_tests::tee::{Host, INSTANCE, PINS};
-use anchorite_tests::{Project, Ran, assert_has, repository};
+use anchorite_tests::{Project, assert_has};
 use anchorite_wire::policy::Tee;
 use serde_json::json;
 
 use crate::real::{Broker, assert_stops, release};
-use crate::relay::Relay;
 
 const CONFIG: &str = "anchorite.toml";
 
@@ -90,48 +87,4 @@ fn projects_without_names_differ_though_they_share_every_key() {
 
     project.edit(CONFIG, &first.to_string(), "'two words'");
     project.anchorite(&["build"]).fails(2, &[CONFIG, "not a valid project name"]);
-}
-
-#[test]
-fn a_deployment_from_before_projects_and_keys_for_each_boot_carries_on_once_it_is_bound() {
-    let project = Project::starter();
-    let mut copy = Command::new("sh");
-    copy.args([
-        "-ec",
-        r#"cp -R "$0"/. . && chmod go= broker keys/* && mv broker .anchorite && mv keys/* .anchorite/keys"#,
-    ]);
-    copy.arg(repository().join("tests/stored/3")).current_dir(&project.root);
-    Ran::of(copy, b"").ok();
-    let host = Host::new(project, Tee::Snp);
-    let project = &host.project;
-    let export = ["audit", "export", "--instance", INSTANCE];
-    let entries = |export: &str| {
-        Vec::from_iter(
-            export.lines().filter(|line| line.starts_with("{\"entry\"")).map(String::from),
-        )
-    };
-    let before = entries(&project.read("log.jsonl"));
-    assert_eq!(entries(&project.anchorite(&export).ok()), before);
-
-    project.write(CONFIG, format!("project = 'shop'\n{}", project.read(CONFIG)));
-    release(&host, "new");
-    let broker = Broker::serve(&host, &["--pins", PINS], Relay::start());
-    broker.refuses("new", "anchorite instance bind shop");
-    project.anchorite(&["instance", "bind", INSTANCE]).ok();
-
-    // The second boot reads groups under both kinds of key.
-    for _ in 0..2 {
-        let vm = broker.boot("new");
-        let ask = |arguments: &[&str]| {
-            host.anchorite(&[arguments, &["--url", &vm.url, "--pins", PINS]].concat())
-        };
-        assert_eq!(ask(&["data", "get", "records", "1"]).ok(), "kept");
-        ask(&["call", "post_note", r#"{"text":"x"}"#, "--cell", "cell.json"])
-            .fails(1, &["read records/1"]);
-        for export in [project.anchorite(&export), ask(&["audit", "export"])] {
-            let after = entries(&export.ok());
-            assert!(after.starts_with(&before) && after.len() > before.len());
-        }
-    }
-    assert_eq!(project.json(&["secret", "list"])["secrets"][0]["name"], "token");
 }
