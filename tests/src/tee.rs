@@ -64,6 +64,10 @@ impl Host {
             Tee::Nitro => Vendor::Aws(Aws::generate()),
             _ => Vendor::Amd(Amd::generate()),
         };
+        Self::of_vendor(project, tee, vendor)
+    }
+
+    pub fn of_vendor(project: Project, tee: Tee, vendor: Vendor) -> Self {
         vendor.save(&project.root.join(VENDOR)).unwrap();
         project.write(ROOT, vendor.root());
         let service = Service::start(vendor.documents()).unwrap();

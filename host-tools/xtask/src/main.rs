@@ -93,7 +93,9 @@ fn test(full: bool) -> Result<()> {
         setup::for_enclave_machine()?;
         setup::for_slow_tests()?;
     }
-    let vectors = std::env::var_os("ANCHORITE_VECTORS").is_some_and(|folder| !folder.is_empty());
+    let is_set = |name| std::env::var_os(name).is_some_and(|folder| !folder.is_empty());
+    let (vectors, wassette) = (is_set("ANCHORITE_VECTORS"), is_set("ANCHORITE_WASSETTE"));
+    let lacking: &[&str] = if full && !wassette { &["--skip", "wassette::"] } else { &[] };
     let tests = |arguments: &[&str]| {
         let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]);
         tests.args(arguments).env("ANCHORITE_ACCEL", "tcg");
@@ -102,11 +104,14 @@ fn test(full: bool) -> Result<()> {
     // Many tests spend their time waiting, so one more runs than there are cores.
     let threads = format!("--test-threads={}", std::thread::available_parallelism()?.get() + 1);
     for selection in selections(full, vectors) {
-        tests(&[&["--", &threads, "--skip", ALONE], *selection].concat())?;
+        tests(&[&["--", &threads, "--skip", ALONE], lacking, *selection].concat())?;
     }
     tests(&["--tests", "--", "--test-threads=1", ALONE])?;
     if !vectors {
         eprintln!("warning: ANCHORITE_VECTORS is not set, so the tests that need it were ignored");
+    }
+    if full && !wassette {
+        eprintln!("warning: ANCHORITE_WASSETTE is not set, so Wassette's examples were not tested");
     }
     demo::run(&shell::target().join("debug/anchorite"))
 }
