@@ -12,6 +12,9 @@ pub const NO_COLLECTION: &str = "no-collection";
 /// What an invoked call answers when it failed for any other reason.
 pub const FAILED: &str = "failed";
 
+/// The only keys that a history may use.
+pub const KEYS: [&str; 2] = ["a", "b"];
+
 /// The collections that exist, each with its keys and values.
 pub type Store = BTreeMap<String, BTreeMap<String, String>>;
 
@@ -52,6 +55,8 @@ pub enum Seen {
     Job { cell: usize, script: String, parent: usize, fate: Fate },
     /// A principal's write, and whether it was answered before a restart.
     Put { name: Name, value: String, answered: bool },
+    /// A principal's import of these keys, all with one value, and whether it was answered before a restart.
+    Import { collection: String, keys: Vec<String>, value: String, replaces: bool, answered: bool },
     /// A rollback has undone one call, which wrote these objects.
     Undo { cell: usize, names: BTreeSet<Name> },
     /// A rollback has ended, so none of the cell's calls is left that could be undone.
@@ -257,6 +262,17 @@ impl Serial {
                 next.overwrite(name, Some(value));
                 [next].into_iter().chain(unchanged_if(!answered)).collect()
             }
+            Seen::Import { collection, keys, value, replaces, answered } => {
+                let mut next = self.clone();
+                let objects = next.store.entry(collection.clone()).or_default();
+                if *replaces {
+                    objects.clear();
+                    Rc::make_mut(&mut next.undo).retain(|name, _| name.collection != *collection);
+                }
+                keys.iter()
+                    .for_each(|key| next.overwrite(&Name::new(collection, key), Some(value)));
+                [next].into_iter().chain(unchanged_if(!answered)).collect()
+            }
             Seen::Undo { cell, names } => Vec::from_iter(self.after_undo(*cell, names)),
             Seen::RollbackEnd { cell } => {
                 let mut latest = self.undo.values().filter_map(|writes| writes.last());
@@ -436,6 +452,15 @@ impl Run {
                 let present = keys.filter(|key| self.value(&Name::new(collection, key)).is_some());
                 return Ok(serde_json::to_string(&BTreeSet::from_iter(present)).unwrap());
             }
+            ["scan", collection, from, before] => {
+                let mut page = String::new();
+                for key in KEYS.into_iter().filter(|key| (from..before).contains(key)) {
+                    let name = Name::new(collection, key);
+                    page.extend(self.value(&name).map(|value| format!("{key}={value},")));
+                    self.read.insert(name);
+                }
+                return Ok(format!("[{page}]"));
+            }
             ["put" | "delete", collection, key, ref value @ ..] => {
                 self.staged.insert(Name::new(collection, key), value.first().map(|&it| it.into()));
             }
@@ -549,6 +574,18 @@ mod tests {
         };
         assert!(reads(3..6, "0\n0\n") && reads(3..6, "1\n1\n"));
         assert!(!reads(3..6, "0\n1\n") && !reads(6..7, "0\n0\n"));
+    }
+
+    #[test]
+    fn the_checker_rejects_a_scan_that_sees_half_an_import() {
+        let scans = |text| {
+            let keys = KEYS.map(String::from).into();
+            let (collection, value) = ("public".into(), "1".into());
+            let import = Seen::Import { collection, keys, value, replaces: false, answered: true };
+            let scan = call(3..6, 2, "scan public a z", text);
+            is_explained(vec![timed(2..5, import), scan], &[], ["1"; 2])
+        };
+        assert!(scans("[a=0,b=0,]\n") && scans("[a=1,b=1,]\n") && !scans("[a=1,b=0,]\n"));
     }
 
     #[test]

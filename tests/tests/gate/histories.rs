@@ -1,7 +1,7 @@
 //! Seeded histories of concurrent requests, judged by the [`checker`](crate::checker).
 //!
 //! A history has calls on two areas, with approvals, invoked tools, background jobs and idempotency keys,
-//! and also principals' writes, rollbacks and restarts.
+//! and also principals' writes, imports, rollbacks and restarts.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,13 +11,15 @@ use std::time::Duration;
 use anchorite_audit::record::{End, Event, Rule};
 use anchorite_machine::yield_now;
 use anchorite_wire::fixed::Id;
-use anchorite_wire::owner::{Reply, Request, Rollback, Terms, UndoView, Undone};
+use anchorite_wire::owner::{ImportMode, Reply, Request, Rollback, Terms, UndoView, Undone};
 use serde_json::json;
 use tokio::task::spawn_local;
 
 use crate::checker::{
-    FAILED, Fate, NO_COLLECTION, Name, Round, Seen, Store, Timed, first_unexplained, script_within,
+    FAILED, Fate, KEYS, NO_COLLECTION, Name, Round, Seen, Store, Timed, first_unexplained,
+    script_within,
 };
+use crate::imports::import;
 use crate::policy::{APPROVER, OWNER, policy};
 use crate::world::{Expect, World, test_with};
 
@@ -33,13 +35,16 @@ const ROUNDS: usize = 5;
 const NEVER: u64 = u64::MAX;
 
 /// What the histories must have between them, so that the checker has something to judge.
-const KINDS: [&str; 18] = [
+const KINDS: [&str; 21] = [
     "a call that succeeded",
     "a call that was stopped",
     "a call that was lost",
     "a call that invoked another",
     "a call that wrote to both areas",
     "a listing of the member",
+    "a scan that decided a write",
+    "an import",
+    "an import that a restart cut short",
     "a write to a missing member",
     "a member that was created",
     "a member that was dropped",
@@ -150,7 +155,10 @@ impl History {
         let mut had_member = true;
         for round in &self.rounds {
             let has_member = round.store.contains_key(MEMBER);
-            let has_put = round.requests.iter().any(|it| matches!(it.seen, Seen::Put { .. }));
+            let has_put = round
+                .requests
+                .iter()
+                .any(|it| matches!(it.seen, Seen::Put { .. } | Seen::Import { .. }));
             note("a member that was created", has_member && !had_member && !has_put);
             note("a member that was dropped", had_member && !has_member);
             note("a job that published", round.sent.iter().any(|body| body.starts_with("job")));
@@ -169,6 +177,7 @@ impl History {
                             ran("put public") && ran("put tmp"),
                         );
                         note("a listing of the member", ran("list tmp"));
+                        note("a scan that decided a write", ran("if []"));
                         note("a write to a missing member", *fate == Fate::NoCollection);
                         note("a key refused after a restart", *fate == Fate::Repeated);
                         let Some(key) = key else { continue };
@@ -197,6 +206,10 @@ impl History {
                             "an undone call whose rollback's answer was lost",
                             request.ended == NEVER,
                         );
+                    }
+                    Seen::Import { answered, .. } => {
+                        note("an import", *answered);
+                        note("an import that a restart cut short", round.restarts && !answered);
                     }
                     Seen::Put { .. } | Seen::RollbackEnd { .. } => {}
                 }
@@ -280,6 +293,9 @@ impl Clients {
             self.roll_back(&world).await;
         } else if self.dice.one_in(9) {
             self.put(&world).await;
+        } else if index == 1 && self.dice.one_in(4) {
+            // A round has at most one import, since a second would end the first.
+            self.import(&world).await;
         } else {
             self.call(&world, self.choose_call()).await;
         }
@@ -357,6 +373,25 @@ impl Clients {
         };
         let request = self.begin(seen(false));
         world.put(collection, key, &value).await;
+        self.end(request, seen(true));
+    }
+
+    async fn import(&self, world: &World) {
+        let collection = ["public", MEMBER][self.dice.below(2)];
+        let keys = &KEYS[self.dice.below(2)..];
+        let value = self.dice.value();
+        let replaces = self.dice.one_in(2);
+        let seen = |answered| Seen::Import {
+            collection: collection.into(),
+            keys: keys.iter().map(|&key| key.into()).collect(),
+            value: value.clone(),
+            replaces,
+            answered,
+        };
+        let request = self.begin(seen(false));
+        let objects = Vec::from_iter(keys.iter().map(|&key| (key, value.as_str())));
+        let mode = if replaces { ImportMode::Replace } else { ImportMode::Merge };
+        import(world, collection, mode, &objects).await.unwrap();
         self.end(request, seen(true));
     }
 
@@ -475,8 +510,9 @@ impl Dice {
         let command = |_| {
             let [one, other] = [self.object(), self.object()];
             let value = self.value();
-            match self.below(if reads_only { 6 } else { 25 }) {
-                0..3 => format!("get {one}"),
+            match self.below(if reads_only { 6 } else { 27 }) {
+                0..2 => format!("get {one}"),
+                2 => format!("scan {one} {}", ["b", "z", "z"][self.below(3)]),
                 3 => "list public".into(),
                 4 => format!("list {MEMBER}"),
                 5 => format!("spin 30000;get {one}"),
@@ -504,6 +540,8 @@ impl Dice {
                 20 => format!("create {MEMBER};put {one} {value}"),
                 21 if self.one_in(2) => format!("drop {MEMBER}"),
                 21 => format!("drop {MEMBER};create {MEMBER}"),
+                22 => format!("scan {one} z;if [];put {other} {value}"),
+                23 => format!("scan {one} z;spin 30000;put {other} {value}"),
                 _ => format!("get {one};publish feed $;put {one} {value}"),
             }
         };

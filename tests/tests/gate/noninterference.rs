@@ -45,6 +45,7 @@ fn command() -> impl Strategy<Value = String> {
     let simple = prop_oneof![
         6 => object().prop_map(|object| format!("get {object}")),
         2 => select(&PLACES[..]).prop_map(|(place, _)| format!("list {place}")),
+        3 => object().prop_map(|object| format!("scan {object}")),
         5 => (select(&["put", "put", "overwrite"][..]), object(), value()).prop_map(|(verb, object, value)| format!("{verb} {object} {value}")),
         2 => (select(&["delete", "erase"][..]), object()).prop_map(|(verb, object)| format!("{verb} {object}")),
         2 => select(&["create tmp-1", "drop tmp-1", "create case-1", "drop case-1"][..]).prop_map(String::from),

@@ -93,7 +93,7 @@ fn a_snapshot_of_format_1_opens_with_its_cell_data_and_undo_history() {
 }
 
 /// A snapshot of `world` and its parts, in postcard.
-async fn take(world: &World) -> Vec<u8> {
+pub async fn take(world: &World) -> Vec<u8> {
     let (mut taking, mut parts) = (world.dispatcher.snapshot(&Secret(STATE_KEY)), Vec::new());
     while let Some(part) = taking.next_part().await.unwrap() {
         parts.push(part);
@@ -102,7 +102,7 @@ async fn take(world: &World) -> Vec<u8> {
 }
 
 /// The gate of a boot of `world`'s image from a snapshot.
-fn load(World { dispatcher, .. }: &World, taken: &[u8]) -> Gate {
+pub fn load(World { dispatcher, .. }: &World, taken: &[u8]) -> Gate {
     let (snapshot, parts): (_, Vec<_>) = anchorite_wire::decode(taken).unwrap();
     let mut loader = Loader::new(&Secret(STATE_KEY), snapshot).unwrap();
     let mut state = State::default();

@@ -44,7 +44,7 @@ pub async fn plant(project: &Project, state: &TestState, owner: &mut Principal) 
 }
 
 /// The seed's objects, and whether they are a SQL database.
-fn read(root: &Path, seed: &Seed) -> Result<(Objects, bool)> {
+pub fn read(root: &Path, seed: &Seed) -> Result<(Objects, bool)> {
     let help = "write seed = { file = \"FILE\", key_column = \"NAME\" }";
     match seed {
         Seed::Path(path) => match root.join(path) {
