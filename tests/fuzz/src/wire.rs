@@ -103,6 +103,8 @@ fn requests() -> Vec<Vec<u8>> {
         Request::Get { collection: collection(), key: key() },
         Request::List { collection: collection(), after: key() },
         Request::Renew { collection: collection() },
+        Request::Export { collection: collection(), from: key(), since: 0 },
+        Request::Erase { collection: collection(), key: Some(key()) },
     ];
     [&cells[..], &data].map(|all| all.iter().flat_map(encode).collect()).into()
 }

@@ -3,6 +3,7 @@
 mod approvals;
 mod audit;
 mod clients;
+mod data;
 mod durability;
 mod governing;
 mod makers;
