@@ -31,7 +31,9 @@ pub(crate) fn with_globals(engine: &[u8]) -> Result<(Vec<u8>, Vec<u32>), Error> 
             }
             module.section(&exports);
         } else if let Some((id, range)) = payload.as_section() {
-            module.section(&RawSection { id, data: &engine[range] });
+            let [start, end] =
+                [range.start, range.end].map(|at| usize::try_from(at).expect("it is in memory"));
+            module.section(&RawSection { id, data: &engine[start..end] });
         }
     }
     Ok((module.finish(), globals))
