@@ -1,6 +1,6 @@
 //! Makes a table from a CSV or JSON Lines file.
 //!
-//! The file is read twice: once to choose each column's type, and once to store its rows.
+//! The rows are parsed twice: once to choose each column's type, and once to store them.
 
 mod choice;
 mod column;
@@ -55,8 +55,10 @@ pub enum Error {
     NoName,
     #[error("there is already a table {0:?}\n  help: --replace replaces it, and keeps the others")]
     Exists(String),
-    #[error("it is not a file that can be read twice\n  help: save it, and import the saved file")]
-    NotAFile,
+    #[error(transparent)]
+    Read(Box<dyn std::error::Error + Send + Sync>),
+    #[error("it has no rows")]
+    NoRows,
     #[error("there is no column {name:?}; the columns are {columns:?}")]
     NoColumn { name: String, columns: Vec<String> },
     #[error(
@@ -85,13 +87,16 @@ impl Database {
         if table.name.trim().is_empty() {
             return Err(Error::NoName);
         }
-        if !replace && self.tables()?.iter().any(|name| name.eq_ignore_ascii_case(&table.name)) {
+        let exists = self.tables()?.iter().any(|name| name.eq_ignore_ascii_case(&table.name));
+        if exists && !replace {
             return Err(Error::Exists(table.name.clone()));
         }
-        if table.file.exists() && !table.file.is_file() {
-            return Err(Error::NotAFile);
+        let bytes = anchorite_files::read(&table.file, FILE_BYTES)
+            .map_err(|error| Error::Read(error.into()))?;
+        let rows = Rows::new(&table.file, bytes.clone())?;
+        if rows.columns().is_empty() {
+            return Err(Error::NoRows);
         }
-        let rows = Rows::open(&table.file)?;
         let names = rows.columns().to_vec();
         let key = table.key_column.as_ref().map(|name| position(&names, name)).transpose()?;
         let indexes = table.indexes.iter().map(|list| create_index(&table.name, &names, list));
@@ -104,7 +109,11 @@ impl Database {
         transaction.execute(&create_table(&table.name, &columns, key), [])?;
         let places = vec!["?"; columns.len()].join(", ");
         let insert = transaction.prepare(&format!("INSERT INTO {name} VALUES ({places})"))?;
-        let rows = insert_rows(insert, Rows::open(&table.file)?, &columns, key)?;
+        let rows = insert_rows(insert, Rows::new(&table.file, bytes)?, &columns, key)?;
+        // An export that went wrong must not empty a table.
+        if rows == 0 && exists {
+            return Err(Error::NoRows);
+        }
         transaction.execute_batch(&indexes)?;
         // The statistics let SQLite choose between indexes. The engine does not read the samples.
         transaction.execute_batch(&format!("ANALYZE {name}; DROP TABLE IF EXISTS sqlite_stat4"))?;
@@ -118,6 +127,9 @@ impl From<rusqlite::Error> for Error {
         Self::Database(error.into())
     }
 }
+
+/// JSON spends much on names, so a file may be larger than the database that it makes.
+const FILE_BYTES: usize = 4 << 30;
 
 fn choose_columns(table: &Table, rows: Rows, key: Option<usize>) -> Result<Vec<Column>, Error> {
     let names = rows.columns().to_vec();

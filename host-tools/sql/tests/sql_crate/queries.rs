@@ -1,0 +1,107 @@
+//! Files of named queries: the tools that they make, and their mistakes.
+
+use serde_json::{Value, json};
+
+use crate::rig::{Collection, assert_has, build};
+
+const FILE: &str = "-- A comment on the file.
+
+-- name: find
+-- Finds rows.
+-- It has two lines.
+-- param name text: What to look for: any text.
+-- param ids integer[] = [1, 2]: Where to look.
+-- max_rows: 1
+SELECT id, ':not_one; ' FROM t /* :nor_this; */ WHERE name = :name
+  AND id IN (SELECT value FROM json_each(:ids));
+
+-- name: echo
+-- Repeats.
+-- param whole integer
+-- param part real = 5
+-- param flag boolean = true
+-- param note text = 'it''s: so': A note.
+-- param day date optional
+SELECT typeof(:whole), :part / 2, :flag, :note, :day
+
+-- name: wrong
+-- Names a column that is not there.
+
+SELECT missing FROM t;
+";
+
+#[test]
+fn queries_become_tools_whose_arguments_are_bound() {
+    let shop = Collection::made_by(
+        "CREATE TABLE t (id, name); INSERT INTO t VALUES (1, 'a'), (2, 'a'), (3, 'x'' OR ''''=''')",
+    );
+    let tools = build(FILE).unwrap();
+    let [find, echo, wrong] = &tools[..] else { panic!() };
+    assert_eq!(
+        (&*find.name, &*find.account.description),
+        ("find", "Finds rows.\nIt has two lines.")
+    );
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "name": { "type": "string", "description": "What to look for: any text." },
+            "ids": {
+                "type": "array", "items": { "type": "integer" }, "default": [1, 2],
+                "description": "Where to look.",
+            },
+        },
+        "required": ["name"],
+        "additionalProperties": false,
+    });
+    assert_eq!(serde_json::from_str::<Value>(find.account.schema.get()).unwrap(), schema);
+    assert_has(find.account.annotations.as_ref().unwrap().get(), r#""readOnlyHint":true"#);
+
+    let call = |tool, arguments| shop.call(tool, arguments, 0).result;
+    assert_eq!(call(find, json!({ "name": "a" })).unwrap()["truncated"], true);
+    let quoted = call(find, json!({ "name": "x' OR ''='", "ids": [1, 2, 3] })).unwrap();
+    assert_eq!(quoted["rows"], json!([[3, ":not_one; "]]));
+    let echoed = call(echo, json!({ "whole": 1e2 })).unwrap();
+    assert_eq!(echoed["rows"], json!([["integer", 2.5, 1, "it's: so", null]]));
+    assert_has(&call(wrong, json!({})).unwrap_err(), "q.sql:24: no such column: missing");
+}
+
+#[test]
+fn the_way_a_file_was_saved_changes_nothing() {
+    let text = "-- name: one\n-- One.\nSELECT\n1;\n";
+    let saved = format!("\u{feff}{}", text.replace("name:", "Name :").replace('\n', "\r\n"));
+    let [clean, saved] = [text, &saved].map(|text| build(text).unwrap()[0].stack.memory().unwrap());
+    assert!(clean == saved);
+}
+
+#[test]
+fn a_mistake_is_shown_with_its_file_and_line() {
+    for (rest, message) in [
+        ("SELECT a\nFORM t WHERE", "4: near \"t\": syntax error"),
+        ("SELECT a FROM t\nWHERE a = 1 b c", "4: near \"b\": syntax error"),
+        ("SELECT a FROM t WHERE", "3: incomplete input"),
+        ("SELECT\n'open", "4: unrecognized token"),
+        ("DELETE FROM t", "3: a query may only read"),
+        ("WITH x AS (SELECT 1)\nREPLACE INTO t SELECT * FROM x", "4: a query may only read"),
+        ("PRAGMA user_version", "3: a query may only read"),
+        ("SELECT 1;\n\nSELECT 2", "5: a query has one statement"),
+        ("SELECT\n:id", "4: the parameter :id is not declared"),
+        ("SELECT ?", "3: write the parameter ? as :NAME"),
+        ("-- param id text\nSELECT ':id'", "3: the statement does not use :id"),
+        ("-- param id txt\nSELECT :id", "3: there is no type \"txt\""),
+        ("-- param id\nSELECT :id", "3: expected `-- param NAME TYPE"),
+        ("-- param id integer = 'a'\nSELECT :id", "3: the default is not"),
+        ("-- param id date = '2025-02-30'\nSELECT :id", "3: the default is not"),
+        ("-- param id text\n-- param ID text\nSELECT :id", "4: ID is declared twice"),
+        ("-- max_rows: 0\nSELECT 1", "3: max_rows must be"),
+        ("-- builtin: write", "3: there is no builtin"),
+        ("-- builtin: query\nSELECT 1", "4: a builtin takes no statement"),
+        ("", "1: the query has no statement"),
+        ("SELECT 1;\n-- name: q\n-- Again.\nSELECT 2", "4: q is declared twice"),
+        ("SELECT 1;\n-- name: r\nSELECT 2", "4: the query has no description"),
+        ("SELECT 1;\n-- name: a b", "4: \"a b\" is not a valid query name"),
+    ] {
+        let error = build(&format!("-- name: q\n-- Asks.\n{rest}")).err().expect(rest);
+        assert_has(&error, &format!("q.sql:{message}"));
+    }
+    assert_has(&build("\nSELECT 1").err().unwrap(), "q.sql:2: a query must begin with");
+}
