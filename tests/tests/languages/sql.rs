@@ -38,7 +38,8 @@ print(json.dumps([own.execute(sql).fetchall() for sql in sys.argv[1:]]))
 
 #[test]
 fn the_guide_prints_what_it_shows() {
-    anchorite_sql::engine(false).unwrap();
+    // The first `tool add` compiles the engine, and has something to say of that.
+    shop(8);
     guide::type_page("docs/guides/sql.md");
 }
 
