@@ -4,6 +4,7 @@
 //! fail the test, and a test that does not always run is marked `#[ignore]`.
 
 pub mod cloud;
+pub mod guide;
 pub mod https;
 pub mod office;
 mod process;

@@ -21,7 +21,7 @@ macro_rules! files {
     };
 }
 
-pub static TEMPLATES: [Template; 4] = [
+pub static TEMPLATES: &[Template] = &[
     Template {
         language: "rust",
         needs: "Rust 1.85 or later, after `rustup target add wasm32-unknown-unknown`",
@@ -66,15 +66,31 @@ pub static TEMPLATES: [Template; 4] = [
         ],
         module: "tool.wasm",
     },
+    Template {
+        language: "sql",
+        needs: "a collection of the same name in anchorite.toml, or another in --allow",
+        files: files!("sql": "tools.sql"),
+        build: &[],
+        module: "tools.sql",
+    },
 ];
 
-/// Arguments that every template takes.
+/// Arguments that every template but SQL's takes.
 pub const ARGUMENTS: &str = r#"{"name": "world"}"#;
 
 impl Template {
     /// The commands that build the tool in `folder`, which must need no quoting.
     pub fn build(&self, folder: &str) -> impl Iterator<Item = String> {
         self.build.iter().map(move |command| command.replace('@', folder))
+    }
+
+    /// What `tool add` and then `call` are given for the tool `name`, whose source is in `folder`.
+    pub fn usage(&self, name: &str, folder: &str) -> (String, String) {
+        let add = format!("{name} {}", self.module(folder));
+        match self.language {
+            "sql" => (format!("{add} --allow fs.read={name}"), format!("{name}_schema '{{}}'")),
+            _ => (add, format!("{name} '{ARGUMENTS}'")),
+        }
     }
 
     /// Where they leave the module.

@@ -1,8 +1,10 @@
 //! Every formatter's check and linter, and the rules for dependencies.
 
 use std::env;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
+use serde_json::Value;
 
 use crate::shell::{cargo, output, root, run, sources, target, tool};
 use crate::{manual, programs, setup};
@@ -66,11 +68,20 @@ fn c() -> Result<()> {
     let c = sources("*.c")?.into_iter().filter(|path| !path.starts_with("firmware"));
     let (native, tools): (Vec<_>, Vec<_>) = c.partition(|path| path.starts_with("tests/tests"));
     run(tool("clang-tidy").arg("--quiet").args(native).arg("--"))?;
-    run(tool("clang-tidy").arg("--quiet").args(tools).args([
-        "--",
-        "--target=wasm32-wasi",
-        "-Ihost-tools/sdk/c",
-    ]))
+    let mut tidy = tool("clang-tidy");
+    tidy.arg("--quiet").args(tools).args(["--", "--target=wasm32-wasi", "-Ihost-tools/sdk/c"]);
+    run(tidy.arg("-isystem").arg(source_of("libsqlite3-sys")?.join("sqlite3")))
+}
+
+/// Where Cargo has unpacked a dependency.
+fn source_of(name: &str) -> Result<PathBuf> {
+    let metadata = output(&mut cargo(&["metadata", "--locked", "--format-version", "1"]))?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let manifest =
+        packages.find(|it| it["name"] == name).and_then(|it| it["manifest_path"].as_str());
+    let manifest = manifest.with_context(|| format!("{name} is not a dependency"))?;
+    Ok(Path::new(manifest).with_file_name(""))
 }
 
 fn rust_tools() -> Result<()> {

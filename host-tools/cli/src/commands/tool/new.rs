@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anchorite_dispatch::rules::STATUS_TOOL;
 use anchorite_project::{CONFIG, files, tools};
-use anchorite_sdk::{ARGUMENTS, TEMPLATES, Template};
+use anchorite_sdk::{TEMPLATES, Template};
 use anchorite_wire::name::check_name;
 use anyhow::{Context as _, Error, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -36,8 +36,9 @@ impl New {
         }
 
         let module = template.module(&folder);
-        let add = format!("anchorite tool add {name} {module}");
-        let call = format!("anchorite call {name} '{ARGUMENTS}'");
+        let (add, call) = template.usage(&name, &folder);
+        let add = format!("anchorite tool add {add}");
+        let call = format!("anchorite call {call}");
         let build = Vec::from_iter(template.build(&folder));
         let readme = format!(
             "# {name}\n\nBuilding it needs {}. After each change, in the project's folder:\n\n\
@@ -54,8 +55,9 @@ impl New {
         let init = (!Path::new(CONFIG).exists()).then(|| "anchorite init .".to_owned());
         let steps = Vec::from_iter(init.into_iter().chain(build).chain([add]));
         let source = format!("{folder}/{}", template.files[0].0);
+        let others = if template.files.len() > 1 { ", and the SDK beside it" } else { "" };
         let text = format!(
-            "Wrote {source}, and the SDK beside it.\nBuilding it needs {}.\nIn this folder:\n  {}\n  \
+            "Wrote {source}{others}.\nBuilding it needs {}.\nIn this folder:\n  {}\n  \
              anchorite run\nand, in another terminal:\n  {call}\n\
              {folder}/README.md says what to run after a change.",
             template.needs,
