@@ -1,22 +1,16 @@
-// A tool that greets someone. This is AssemblyScript: https://www.assemblyscript.org/concepts.html
+// A tool that greets someone. Each tool that this file exports is added.
 
-import { fail, Json, run } from "./anchorite";
+import { tool } from "anchorite";
+import { z } from "zod";
 
-const SCHEMA: string = `{
-  "type": "object",
-  "properties": {
-    "name": {"type": "string", "description": "Who to greet."},
-    "word": {"type": "string", "description": "The word to greet them with.", "default": "Hello"}
+export const greet = tool({
+  description: "Greets someone by name.",
+  input: z.strictObject({
+    name: z.string().describe("Who to greet."),
+    word: z.string().default("Hello").describe("The word to greet them with."),
+  }),
+  run({ name, word }) {
+    if (name === "") throw new Error("the name is empty");
+    return { greeting: `${word}, ${name}!` };
   },
-  "required": ["name"],
-  "additionalProperties": false
-}`;
-
-function greet(given: Json): Json {
-  const name = given.get("name").asString();
-  const word = given.get("word").isNull ? "Hello" : given.get("word").asString();
-  if (name.length === 0) fail("the name is empty");
-  return Json.object().set("greeting", `${word}, ${name}!`);
-}
-
-run("Greets someone by name.", SCHEMA, greet);
+});

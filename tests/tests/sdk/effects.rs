@@ -2,6 +2,7 @@
 
 use anchorite_sandbox::{Environment, Program, Step};
 use anchorite_wire::effect::{Answer, Effect, Op};
+use anchorite_wire::fields;
 use anchorite_wire::manifest::Manifest;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -15,7 +16,7 @@ struct Tool {
 }
 
 /// Any spelling of the arguments is read alike, and large ones fit the limits that `tool add` wrote.
-pub fn check_template(language: &str, code: &[u8], manifest: &Manifest) {
+pub fn check_template(language: &str, program: Program, manifest: &Manifest) {
     let schema: Value = serde_json::from_str(&manifest.schema).unwrap();
     assert_eq!(manifest.description, "Greets someone by name.");
     assert_eq!(
@@ -24,7 +25,7 @@ pub fn check_template(language: &str, code: &[u8], manifest: &Manifest) {
     );
     assert_eq!(schema["required"], json!(["name"]));
 
-    let tool = Tool::new(code, manifest);
+    let tool = Tool { program, fuel: manifest.limits.fuel };
     let greeting = |input: &str| {
         let printed = tool.call(input, 0, Answer::Missing).0;
         let printed = printed.unwrap_or_else(|failure| panic!("{language}: {failure}"));
@@ -51,15 +52,15 @@ pub fn check_template(language: &str, code: &[u8], manifest: &Manifest) {
         }
     });
 
-    let name = "x".repeat(if language == "typescript" { 500_000 } else { 2_000_000 });
+    let name = "x".repeat(2_000_000);
     let greeted = greeting(&json!({ "name": name }).to_string());
     assert!(greeted == format!("Hello, {name}!"), "{language}");
 }
 
 /// Every operation reaches the gate as it was meant, and so does every kind of answer the tool.
-pub fn check_probe(language: &str, code: &[u8], manifest: &Manifest) {
+pub fn check_probe(language: &str, program: Program, manifest: &Manifest) {
     assert_eq!(manifest.description, "Asks for one effect.");
-    let tool = Tool::new(code, manifest);
+    let tool = Tool { program, fuel: manifest.limits.fuel };
     assert_eq!(tool.program.operations().len(), Op::ALL.len());
     let arguments = |op: Value| {
         json!({ "op": op, "target": "t", "key": "/k", "value": VALUE, "amount": 4_000_000_000_u32 })
@@ -68,16 +69,21 @@ pub fn check_probe(language: &str, code: &[u8], manifest: &Manifest) {
     for op in Op::ALL {
         let (answer, printed) = match op {
             Op::Get | Op::Invoke | Op::Publish | Op::Pay => (VALUE.into(), VALUE.into()),
-            Op::List => (json!(["a", VALUE]).to_string(), format!("a {VALUE}")),
+            Op::List => (json!(["a", VALUE]).to_string().into(), format!("a {VALUE}")),
+            Op::Scan => {
+                let objects = [("a", &b""[..]), ("b", VALUE.as_bytes())];
+                (fields::page(objects.into_iter()).0, format!("a=;b={VALUE};"))
+            }
             Op::Fetch => (
                 json!({ "status": 404, "headers": { "a": "}", "etag": "\"7\"" }, "body": VALUE })
-                    .to_string(),
+                    .to_string()
+                    .into(),
                 format!("404 \"7\" {VALUE}"),
             ),
-            _ => (String::new(), "done".into()),
+            _ => (Vec::new(), "done".into()),
         };
         let call = |answer| tool.call(&arguments(json!(op)), 0, answer);
-        let (result, effects) = call(Answer::Done(answer.into()));
+        let (result, effects) = call(Answer::Done(answer));
         assert_eq!(result, Ok(printed), "{language}: {op:?}");
         assert_eq!(
             Vec::from_iter(effects.into_iter().map(canonical)),
@@ -85,7 +91,10 @@ pub fn check_probe(language: &str, code: &[u8], manifest: &Manifest) {
             "{language}"
         );
         let failed = call(Answer::Failed("it is füll".into())).0.unwrap_err();
-        assert!(failed.ends_with("status 1: it is füll"), "{language}: {failed}");
+        // An exception also has a type before its message, and its places after it.
+        let reason = if language == "typescript" { "" } else { "status 1" };
+        let first_line = failed.lines().next().unwrap();
+        assert!(first_line.ends_with(&format!("{reason}: it is füll")), "{language}: {failed}");
         match call(Answer::Missing).0 {
             Ok(printed) => assert_eq!((op, &*printed), (Op::Get, "missing")),
             Err(failed) => assert!(failed.contains("no such object"), "{language}: {failed}"),
@@ -102,30 +111,8 @@ pub fn check_probe(language: &str, code: &[u8], manifest: &Manifest) {
     for effect in tool.call(&spelt, 0, Answer::Missing).1 {
         assert_eq!(effect.amount, 250, "{language}");
     }
-    match language {
-        "go" => check_shapes(&serde_json::from_str(&manifest.schema).unwrap()),
-        "typescript" => check_json(&tool),
-        _ => {}
-    }
-}
-
-/// The SDK's own JSON agrees with serde_json on a document, and on all that lack one character of it.
-fn check_json(tool: &Tool) {
-    let document =
-        r#" {"a": [0, -1.50e+2, 20E-1, true, false, null, [], {}], "\u00e9\/": "\t😀\\"} "#;
-    let shorter = document.char_indices().map(|(at, c)| {
-        let (before, after) = document.split_at(at);
-        format!("{before}{}", &after[c.len_utf8()..])
-    });
-    for text in shorter.chain([document.into()]) {
-        let input = json!({ "op": "json", "target": "", "key": "", "value": text }).to_string();
-        let printed = tool.call(&input, 0, Answer::Missing).0.ok();
-        let theirs = serde_json::from_str::<Value>(&text).ok();
-        assert_eq!(
-            printed.map(|printed| serde_json::from_str::<Value>(&printed).unwrap()),
-            theirs.map(|value| json!([value, -7, 0.5, null])),
-            "{text}"
-        );
+    if language == "go" {
+        check_shapes(&serde_json::from_str(&manifest.schema).unwrap());
     }
 }
 
@@ -150,6 +137,7 @@ fn check_shapes(schema: &Value) {
 fn expected(op: Op) -> Effect {
     let payload = match op {
         Op::Put | Op::Overwrite | Op::Release | Op::Publish | Op::Pay => VALUE.into(),
+        Op::Scan => "~".into(),
         Op::Invoke | Op::Spawn => json!({ "text": VALUE }).to_string(),
         Op::Fetch => {
             let headers = json!({ "accept": "text/plain" });
@@ -173,10 +161,6 @@ fn canonical(mut effect: Effect) -> Effect {
 }
 
 impl Tool {
-    fn new(code: &[u8], manifest: &Manifest) -> Self {
-        Self { program: Program::load(code, manifest.limits).unwrap(), fuel: manifest.limits.fuel }
-    }
-
     fn call(&self, input: &str, seed: u8, answer: Answer) -> (Result<String, String>, Vec<Effect>) {
         let world = Environment { unix_millis: 1_700_000_000_000, seed: [seed; 32] };
         let (mut run, mut effects) = (self.program.start(input.into(), world, self.fuel), vec![]);

@@ -2,19 +2,20 @@
 
 use std::fs;
 
+use anchorite_sandbox::Program;
 use anchorite_tests::https::{Authority, Server};
 use anchorite_tests::office::{Office, PUBLIC};
 use anchorite_tests::toolchains::run;
 use anchorite_tests::{Project, repository};
 use serde_json::{Value, json};
 
-use crate::{block, effects, refusals};
+use crate::{block, effects};
 
 /// Each language, its probe, and a line that reads a record.
 const LANGUAGES: [(&str, &str, &str); 4] = [
     ("rust", "examples/probe.rs", ""),
     ("c", "probe.c", r#"anchorite_store_get("records", 7, "1", 1);"#),
-    ("typescript", "probe.ts", r#"get("records", "1");"#),
+    ("typescript", "probe.ts", r#"store.get("records", "1");"#),
     ("go", "probe/main.go", r#"anchorite.Get("records", "1")"#),
 ];
 
@@ -43,12 +44,11 @@ fn every_template_is_built_as_printed_and_runs_in_the_guest() {
     let route = format!("capability = 'net.egress'\nmethods = ['POST']\n{PUBLIC}");
     office.declare("destinations.api", &api.url("/v1"), &route);
     for (source, (_, probe, read)) in sources.iter().zip(LANGUAGES) {
-        effects::check_template(source.language, &source.code(), &source.manifest(""));
+        effects::check_template(source.language, source.program(), &source.manifest(""));
         source.imports_only_what_it_uses(read);
         source.becomes_the_probe(probe);
-        effects::check_probe(source.language, &source.code(), &source.manifest("_probe"));
+        effects::check_probe(source.language, source.program(), &source.manifest("_probe"));
     }
-    refusals::check_assemblyscript(project);
     let plain = repository().join("host-tools/sdk/go/plain/main.go");
     project.write("plain.go", fs::read(plain).unwrap());
     let add = "GOOS=wasip1 GOARCH=wasm go build -trimpath -o plain.wasm plain.go\n\
@@ -86,7 +86,7 @@ impl<'a> Source<'a> {
             block(include_str!("../../../docs/guides/tools.md"), "rust").into()
         } else {
             let check = template.lines().find(|line| line.trim().starts_with("if ")).unwrap();
-            let template = template.replace("{ fail, ", "{ fail, get, ");
+            let template = template.replace("{ tool }", "{ store, tool }");
             template.replace(check, &format!("{read}\n{check}"))
         };
         self.rebuild(&edited);
@@ -136,7 +136,10 @@ impl<'a> Source<'a> {
 
     fn rebuild(&self, source: &str) {
         self.project.write(&self.file, source);
-        run(&self.project.root, &self.build);
+        // A script is its own module, and its command only installs packages.
+        if self.module != self.file {
+            run(&self.project.root, &self.build);
+        }
     }
 
     fn add(&self, suffix: &str, options: &[&str]) -> Value {
@@ -144,8 +147,15 @@ impl<'a> Source<'a> {
         self.project.json(&[&["tool", "add", &name, &self.module], options].concat())
     }
 
-    fn code(&self) -> Vec<u8> {
-        fs::read(self.project.root.join(&self.module)).unwrap()
+    fn program(&self) -> Program {
+        let module = self.project.root.join(&self.module);
+        let limits = self.manifest("").limits;
+        if self.module == self.file {
+            let built = anchorite_javascript::build(&module, &Default::default()).unwrap();
+            built.functions[0].stack.program(limits).unwrap()
+        } else {
+            Program::load(&fs::read(module).unwrap(), limits).unwrap()
+        }
     }
 
     fn manifest(&self, suffix: &str) -> anchorite_wire::manifest::Manifest {

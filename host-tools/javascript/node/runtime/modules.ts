@@ -1,0 +1,61 @@
+// Loads packages and the user's own code, when the tool is built or else at the start of each call.
+//
+// Code that reads a clock or random bytes as it loads would keep what it read in its layer, and give
+// it to every call. So the build notices such code, and has it loaded in each call instead.
+
+import { SOURCE } from "./errors";
+import { settle } from "./loop";
+import { defineGlobals, native } from "./native";
+import { sdk } from "./sdk";
+
+export const PACKAGES = "packages";
+
+type Namespace = Record<string, unknown>;
+type Package = [name: string, load: () => Promise<Namespace>];
+
+/** Loads all packages but those in `deferred`. Returns the names of any that must be deferred too. */
+export function loadPackages(bytecode: Uint8Array, deferred: string[]): string[] {
+  expose("anchorite", sdk);
+  native.defineCompiled(bytecode);
+  const packages = load(PACKAGES).default as Package[];
+  waiting = packages.filter(([name]) => deferred.includes(name));
+  const observers = packages.filter((entry) => {
+    if (waiting.includes(entry)) return false;
+    native.takeObserved();
+    loadPackage(entry);
+    return native.takeObserved();
+  });
+  return observers.map(([name]) => name);
+}
+
+/** Loads the packages that were deferred, and then the user's code. Returns what that exports. */
+export function loadSource(text: string): Namespace {
+  for (const entry of waiting.splice(0)) loadPackage(entry);
+  native.define(SOURCE, text);
+  return load(SOURCE);
+}
+
+let waiting: Package[] = [];
+
+function load(name: string): Namespace {
+  return settle(import(name));
+}
+
+function loadPackage([name, loader]: Package): void {
+  try {
+    expose(name, settle(loader()));
+  } catch (cause) {
+    throw new Error(`the package ${name} cannot be loaded`, { cause });
+  }
+}
+
+/** Makes the members of `exports` what an import of `name` gives. */
+function expose(name: string, exports: object): void {
+  const keys = Object.keys(exports).map((key) => JSON.stringify(key));
+  const taken = keys.map((key, index) => `${key}: _${index}`);
+  const given = keys.map((key, index) => `_${index} as ${key}`);
+  defineGlobals({ exposed: exports });
+  native.define(name, `const {${taken.join()}} = exposed; export {${given.join()}};`);
+  load(name);
+  Reflect.deleteProperty(globalThis, "exposed");
+}

@@ -1,0 +1,124 @@
+// A tool's definition: what is said of it in its manifest, and how one call of it goes.
+
+import type { Annotations, JsonSchema, Schema, StandardSchema } from "anchorite";
+import { Mistake } from "./errors";
+
+/** What the manifest is made from. */
+interface Account {
+  description: string;
+  schema: JsonSchema;
+  output_schema?: JsonSchema;
+  annotations?: Annotations;
+  whole_result: boolean;
+}
+
+export class Tool {
+  declare readonly description: string;
+  declare readonly input?: Schema;
+  declare readonly output?: Schema;
+  declare readonly annotations?: Annotations;
+  declare readonly wholeResult?: boolean;
+  declare readonly run: (input: unknown) => unknown;
+
+  /** Plain JavaScript has no types, so the definition is checked here, where its line is known. */
+  constructor(definition: unknown) {
+    const unknown = Object.keys(definition ?? {}).find((name) => !MEMBERS.includes(name));
+    if (unknown) throw new TypeError(`a tool has no "${unknown}", only ${MEMBERS.join(", ")}`);
+    Object.assign(this, definition);
+    if (typeof this.description !== "string" || this.description.trim() === "") {
+      throw new TypeError("a tool needs a description, which is what the agent is told of it");
+    }
+    if (typeof this.run !== "function") throw new TypeError("a tool needs a function, run");
+    checkSchema(this.input, "input");
+    checkSchema(this.output, "output");
+  }
+}
+
+export function describeTool(tool: Tool): Account {
+  const noArguments: JsonSchema = { type: "object", properties: {}, additionalProperties: false };
+  return {
+    description: tool.description,
+    schema: tool.input ? toJsonSchema(tool.input, "input") : noArguments,
+    output_schema: tool.output && toJsonSchema(tool.output, "output"),
+    annotations: tool.annotations,
+    whole_result: Boolean(tool.wholeResult),
+  };
+}
+
+/** What the call prints. The guest has checked `input` against the schema in the manifest. */
+export async function callTool(tool: Tool, input: unknown): Promise<string> {
+  const result = await tool.run(await validate(tool.input, input, "the arguments are"));
+  const structured = (value: unknown) => validate(tool.output, value, "the result is");
+  if (tool.wholeResult) {
+    if (!isObject(result) || !Array.isArray(result.content)) {
+      throw new Mistake("with wholeResult, run must return { content: [...] }");
+    }
+    if (result.isError) return toJson(result);
+    return toJson({ ...result, structuredContent: await structured(result.structuredContent) });
+  }
+  if (tool.output) return toJson(await structured(result));
+  if (looksLikeContent(result)) {
+    throw new Mistake("to return content, such as an image, give the tool wholeResult: true");
+  }
+  return typeof result === "string" ? result.toWellFormed() : toJson(result);
+}
+
+const MEMBERS = ["description", "input", "output", "annotations", "wholeResult", "run"];
+const MOST_ISSUES = 10;
+
+type Side = "input" | "output";
+
+function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null;
+}
+
+function standard(schema: unknown): StandardSchema["~standard"] | undefined {
+  return (schema as Partial<StandardSchema> | null | undefined)?.["~standard"];
+}
+
+function checkSchema(schema: unknown, side: Side): void {
+  const library = standard(schema);
+  if (library && !library.jsonSchema) {
+    throw new TypeError(
+      `the ${side} schema, from ${library.vendor}, gives no JSON Schema; use "zod" 4.2 or later, ArkType, or Valibot's toStandardJsonSchema`,
+    );
+  }
+  if (schema !== undefined && !library && !(isObject(schema) && schema.type === "object")) {
+    throw new TypeError(
+      `${side} must be like z.object({...}), or a JSON Schema with type: "object"`,
+    );
+  }
+}
+
+function toJsonSchema(schema: Schema, side: Side): JsonSchema {
+  const json = standard(schema)?.jsonSchema?.[side]({ target: "draft-2020-12" }) ?? schema;
+  const { $schema: _, ...rest } = json as Record<string, unknown>;
+  // A union of objects has no type of its own, and MCP needs one.
+  if ((rest.type ?? "object") !== "object") throw new Mistake(`its ${side} must be an object`);
+  return { type: "object", ...rest };
+}
+
+/** Applies a library's defaults, conversions and further checks. JSON Schema is the guest's job. */
+async function validate(schema: unknown, value: unknown, subject: string): Promise<unknown> {
+  const outcome = await standard(schema)?.validate(value);
+  if (!outcome) return value;
+  if (!outcome.issues) return outcome.value;
+  const issues = Array.from(outcome.issues, ({ path = [], message }) => {
+    const keys = Array.from(path, (step) => String(isObject(step) ? step.key : step));
+    return keys.length > 0 ? `${keys.join(".")}: ${message}` : message;
+  });
+  throw new Mistake(`${subject} not valid: ${issues.slice(0, MOST_ISSUES).join("; ")}`);
+}
+
+/** Without `wholeResult`, an agent would get an image as a long run of base64. */
+function looksLikeContent(result: unknown): boolean {
+  const isImage = (item: unknown) =>
+    isObject(item) && item.type === "image" && "data" in item && "mimeType" in item;
+  const content = isObject(result) && result.content;
+  return isImage(result) || (Array.isArray(content) && content.some(isImage));
+}
+
+/** A function that returns nothing prints nothing. */
+function toJson(value: unknown): string {
+  return JSON.stringify(value) ?? "";
+}

@@ -1,0 +1,53 @@
+//! What a build refuses, and what its layers depend on.
+
+use serde_json::json;
+
+use crate::{Call, Folder, IMPORT, assert_has};
+
+#[test]
+fn a_fault_is_named_with_its_line_or_its_package() {
+    let folder = Folder::new();
+    folder.write("node_modules/outer/index.js", "module.exports = require('inner');");
+    folder.write("node_modules/inner/index.js", "require('node:fs'); require('net');");
+    folder.write("node_modules/@a/native/index.js", "module.exports = require('./a.node');");
+    folder.write("node_modules/@a/native/a.node", "\x7fELF");
+    folder.write("node_modules/broken/index.js", "export const a = document.title;");
+    for (line, parts) in [
+        ("let a: number = ;", &["main.ts:3:17: Unexpected \";\"", "let a: number = ;"][..]),
+        ("import 'node:fs';", &["main.ts:3:8: node:fs is a module of Node.js"]),
+        ("import '@b/absent/part';", &["main.ts:3:8", "`npm install @b/absent`"]),
+        ("import { b } from 'broken'; b();", &["main.ts:3:10: No matching export"]),
+        ("import 'outer';", &["the package outer needs modules of Node.js", ": fs, net"]),
+        ("import '@a/native';", &["the package @a/native has native code"]),
+        ("import 'broken';", &["the package broken cannot be loaded", "document is not defined"]),
+        ("const a: any = null; a.b;", &["TypeError", "at main.ts:3:"]),
+        ("await fetch('https://a.test', { destination: 'a' });", &["top level", "main.ts:3:"]),
+        ("export const a = 1;", &["it exports no tool", "help: "]),
+        ("tool({ run() {} });", &["needs a description", "main.ts:3:"]),
+        ("tool({ description: 'a', inputSchema: {} });", &["no \"inputSchema\"", "main.ts:3:"]),
+        ("tool({ description: 'a', input: { id: {} }, run() {} });", &["z.object", "main.ts:3:"]),
+    ] {
+        let refusal = folder.try_build("main.ts", format!("{IMPORT}\n\n{line}\n")).err();
+        assert_has(&refusal.expect(line), parts);
+    }
+}
+
+#[test]
+fn a_tool_is_the_same_wherever_it_lies_and_however_it_was_saved() {
+    let source = format!(
+        "{IMPORT} import {{ word }} from './word.mjs'; import text from './a.txt'; import a from 'a';\n\
+         export default tool({{ description: 'é', run: () => `${{word}}\n${{text}}${{a}}` }});\n"
+    );
+    let memory = |save: fn(&str) -> String, below: &str| {
+        let folder = Folder::new();
+        folder.write("node_modules/a/index.js", "module.exports = 1;");
+        folder.write(&format!("{below}word.mjs"), save("export const word = 'a';\n"));
+        folder.write(&format!("{below}a.txt"), save("b\n"));
+        let built = folder.try_build(&format!("{below}main.ts"), save(&source)).unwrap();
+        assert_eq!(built.inputs.len(), 3, "{:?}", built.inputs);
+        assert_eq!(Call::of(&built.functions[0], &json!({})).result.unwrap(), "a\nb\n1");
+        built.functions[0].stack.memory().unwrap()
+    };
+    let from_windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert!(memory(str::to_owned, "") == memory(from_windows, "tools/a b/"));
+}
