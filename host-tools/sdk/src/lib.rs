@@ -45,14 +45,13 @@ pub static TEMPLATES: &[Template] = &[
     },
     Template {
         language: "typescript",
-        needs: "Node.js 20 or later. It is AssemblyScript, a strict dialect with no JavaScript engine",
+        needs: "Node.js 20 or later, with npm",
         files: files!("typescript":
-            "main.ts", "anchorite/index.ts", "anchorite/anchorite.ts", "anchorite/json.ts",
-            "package.json", "package-lock.json", "asconfig.json", "tsconfig.json", ".npmrc",
-            ".gitignore",
+            "main.ts", "anchorite.d.ts", "package.json", "package-lock.json", "tsconfig.json",
+            ".npmrc", ".gitignore",
         ),
-        build: &["npm ci --prefix @", "npm run build --prefix @"],
-        module: "tool.wasm",
+        build: &["npm ci --prefix @"],
+        module: "main.ts",
     },
     Template {
         language: "go",

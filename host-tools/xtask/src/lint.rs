@@ -112,12 +112,7 @@ fn go() -> Result<()> {
 }
 
 fn typescript() -> Result<()> {
-    let folder = root().join(setup::TYPESCRIPT);
-    for file in ["main.ts", "probe.ts"] {
-        run(tool(folder.join("node_modules/.bin/asc"))
-            .args([file, "--noEmit"])
-            .current_dir(&folder))?;
-    }
+    run(tool("npm").args(["run", "--silent", "check", "--prefix", setup::TYPESCRIPT]))?;
     let mut biome = tool(root().join("host-tools/console/node_modules/.bin/biome"));
     run(biome.args(["ci", "--error-on-warnings"]).current_dir(root().join("host-tools/sdk")))
 }

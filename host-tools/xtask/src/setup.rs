@@ -38,7 +38,7 @@ const PROVIDERS: (&str, &str) =
     ("terraform-provider-aws", "=6.46 terraform-provider-google=7.33 opentofu>=1.11");
 pub const TYPESCRIPT: &str = "host-tools/sdk/typescript";
 /// The folders with a `package-lock.json` and a script `lint`.
-pub const NPM: &[&str] = &["host-tools/console", "tests/node"];
+pub const NPM: &[&str] = &["host-tools/console", "host-tools/javascript/node", "tests/node"];
 const REQUIREMENTS: &str = "tests/python/requirements.txt";
 
 pub fn for_running() -> Result<()> {

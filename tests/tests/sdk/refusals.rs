@@ -35,14 +35,6 @@ fn a_wrong_build_gets_a_message_that_says_what_to_do() {
     }
 }
 
-/// The project has a tool `typescript`, whose compiler is used without its settings.
-pub fn check_assemblyscript(project: &Project) {
-    project.write("a.ts", "if (Math.random() > 2) throw new Error();");
-    let asc = "tools/typescript/node_modules/.bin/asc a.ts --outFile out";
-    refuses(project, asc, &["start section", "--language typescript"]);
-    refuses(project, &format!("{asc} --exportStart _start"), &["from \"env\"", "wasi-shim"]);
-}
-
 #[track_caller]
 fn refuses(project: &Project, build: &str, parts: &[&str]) {
     run(&project.root, &format!("rm -f out\n{build}"));

@@ -15,7 +15,7 @@ use crate::output::Output;
 #[derive(clap::Args)]
 pub struct New {
     name: String,
-    /// What to write it in. typescript means AssemblyScript
+    /// What to write it in
     #[arg(long, ignore_case = true, value_parser = template())]
     language: &'static Template,
 }
