@@ -142,8 +142,7 @@ fn plant_seeds(project: &Project, policy: &Policy, machine: &mut Machine) -> Res
             continue;
         }
         let mut plant = || {
-            for object in seed::objects(&seed)? {
-                let (key, value) = object?;
+            for (key, value) in seed::read(&project.root, seed)?.0 {
                 let (collection, value) = (collection.into(), value.into());
                 machine.ask(Request::Put { collection, key, value })?;
             }
