@@ -5,12 +5,13 @@
 mod audit;
 mod features;
 mod figures;
+mod languages;
 mod linux;
 mod load;
 mod peers;
 mod scale;
 
-const SECTIONS: [(&str, fn()); 11] = [
+const SECTIONS: [(&str, fn()); 12] = [
     ("guest", peers::guest),
     ("native", peers::native),
     ("start", peers::start),
@@ -19,6 +20,7 @@ const SECTIONS: [(&str, fn()); 11] = [
     ("model", features::model),
     ("scale", scale::sizes),
     ("interpreter", scale::interpreter),
+    ("languages", languages::compare),
     ("ram", scale::least_ram),
     ("audit", audit::commands),
     ("long", scale::long_run),

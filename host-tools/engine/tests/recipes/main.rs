@@ -1,5 +1,6 @@
 //! A small engine is fetched from a mirror, compiled, cached and made again.
 
+use std::error::Error as _;
 use std::io::{BufRead as _, BufReader, Write as _};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -51,7 +52,7 @@ fn an_engine_is_built_once_and_is_the_same_on_every_build() {
     assert!(holds(&Recipe { files, ..recipe }.get(false).unwrap(), "second upstream/theirs.c"));
 
     let files = &[("glue.c", "const char *when = __TIME__;"), ("ours.h", "#define WORD")];
-    let said = Recipe { files, ..recipe }.get(false).unwrap_err().to_string();
+    let said = Recipe { files, ..recipe }.get(false).unwrap_err().source().unwrap().to_string();
     assert!(said.contains("glue.c:1") && said.contains("date or time"), "{said}");
 
     let upstream = recipe.upstream.map(|it| Upstream { sha256: "00", ..it });
@@ -60,7 +61,8 @@ fn an_engine_is_built_once_and_is_the_same_on_every_build() {
 
     set("PATH", scratch.path());
     assert!(recipe.get(false).unwrap() == engine);
-    let said = Recipe { name: "other", ..recipe }.get(false).unwrap_err().to_string();
+    let said =
+        Recipe { name: "other", ..recipe }.get(false).unwrap_err().source().unwrap().to_string();
     assert!(said.contains("apt-get install clang lld wasi-libc libclang-rt-dev-wasm32"), "{said}");
 }
 
