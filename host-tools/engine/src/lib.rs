@@ -81,7 +81,7 @@ pub enum Error {
     Effect(Op),
     #[error(transparent)]
     Module(#[from] LoadError),
-    #[error(transparent)]
+    #[error("cannot get the engine")]
     Build(#[from] recipe::BuildError),
     #[error("the engine is damaged: {0}")]
     Damaged(#[from] wasmparser::BinaryReaderError),
