@@ -70,6 +70,7 @@ fn c() -> Result<()> {
     run(tool("clang-tidy").arg("--quiet").args(native).arg("--"))?;
     let mut tidy = tool("clang-tidy");
     tidy.arg("--quiet").args(tools).args(["--", "--target=wasm32-wasi", "-Ihost-tools/sdk/c"]);
+    tidy.arg("-isystem").arg(source_of("rquickjs-sys")?.join("quickjs"));
     run(tidy.arg("-isystem").arg(source_of("libsqlite3-sys")?.join("sqlite3")))
 }
 
