@@ -1,0 +1,84 @@
+//! The user's files that go into a tool: the modules that it imports, and two folders of data.
+//!
+//! Nothing else beside the source can be read, since keys and confidential data may lie there too.
+
+use std::path::{Component, Path, PathBuf};
+
+use anchorite_wire::limits::PAYLOAD_BYTES;
+
+use crate::Error;
+use crate::archive::{self, Files};
+
+/// Where the source's folder is within the sandbox.
+const ROOT: &str = "/tool";
+/// Its files are taken byte for byte.
+const RESOURCES: &str = "resources";
+/// Its files are text, like source, and do not depend on the editor that saved them.
+const TEMPLATES: &str = "templates";
+const DATA_BYTES: usize = 16 << 20;
+
+pub struct Sources {
+    /// The name of the file that has the tools.
+    pub main: String,
+    pub files: Files,
+    /// Where those were read from.
+    pub inputs: Vec<PathBuf>,
+    folder: PathBuf,
+}
+
+impl Sources {
+    pub fn open(source: &Path) -> Result<Self, Error> {
+        let main = source.file_name().and_then(|name| name.to_str());
+        let mut sources = Self {
+            main: main.ok_or_else(|| Error::FileName(source.into()))?.into(),
+            files: Files::new(),
+            inputs: Vec::new(),
+            folder: source.parent().unwrap_or(source).into(),
+        };
+        sources.add(&sources.main.clone())?;
+        for name in [RESOURCES, TEMPLATES] {
+            let folder = sources.folder.join(name);
+            if folder.is_symlink() {
+                return Err(Error::Link(folder));
+            } else if folder.is_dir() {
+                let paths = archive::walk(&folder)?;
+                let root = format!("{ROOT}/{name}");
+                for (path, bytes) in archive::read(&paths, &root, &folder, DATA_BYTES)? {
+                    let text = anchorite_files::text(&folder, bytes.clone()).ok();
+                    let text = text.filter(|text| name == TEMPLATES && !text.contains('\0'));
+                    sources.files.insert(path, text.map_or(bytes, String::into_bytes));
+                }
+                sources.inputs.extend(paths.into_values());
+            }
+        }
+        Ok(sources)
+    }
+
+    /// The text of the module at `path` within the source's folder, if there is one. It is taken in.
+    pub fn module(&mut self, path: &str) -> Result<Option<Vec<u8>>, Error> {
+        if let Some(text) = self.files.get(&format!("{ROOT}/{path}")) {
+            return Ok(Some(text.clone()));
+        }
+        let is_within =
+            Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+        let is_module = is_within && path.ends_with(".py") && self.folder.join(path).is_file();
+        is_module.then(|| self.add(path)).transpose()
+    }
+
+    /// Puts the paths that the user knows into a message from the sandbox.
+    pub fn with_real_paths(&self, message: &str) -> String {
+        let inside = format!("{ROOT}/");
+        let outside = self.folder.join("").display().to_string();
+        let message = message.replace(&format!("\"{inside}"), &format!("\"{outside}"));
+        message.strip_prefix(&inside).map_or_else(|| message.clone(), |rest| outside.clone() + rest)
+    }
+
+    fn add(&mut self, name: &str) -> Result<Vec<u8>, Error> {
+        let path = self.folder.join(name);
+        let bytes = anchorite_files::read(&path, PAYLOAD_BYTES).map_err(Error::file)?;
+        let text = anchorite_files::text(&path, bytes).map_err(Error::file)?.into_bytes();
+        self.files.insert(format!("{ROOT}/{name}"), text.clone());
+        self.inputs.push(path);
+        Ok(text)
+    }
+}

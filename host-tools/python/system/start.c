@@ -1,0 +1,73 @@
+// The engine's entry points: they start the interpreter once, and hand over to `_anchorite`.
+#include "python.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+extern const Method sandbox_methods[];
+
+// The engine's linker puts CPython's static data here, and checks that it fits.
+__attribute__((aligned(64))) char python_data[3200000];
+
+void __wasm_call_ctors(void);
+void PYTHON(__wasm_apply_data_relocs)(void);
+void PYTHON(_initialize)(void);
+
+// A small call fits in this much free heap, and so does not pay for growing the memory.
+enum { SPARE_BYTES = 1 << 19 };
+
+static Object *runtime;
+
+static Object *or_exit(Object *result) {
+  if (!result) {
+    PyErr_Print();
+    _exit(1);
+  }
+  return result;
+}
+
+static void start_interpreter(void) {
+  __wasm_call_ctors();
+  __wasm_apply_data_relocs();
+  _initialize();
+  mount_archive(NULL);
+
+  Config *config = PyInitConfig_Create();
+  char *const path[] = {"/lib"};
+  // Every table in a snapshot is laid out by the hash seed, so no call could change it.
+  if (PyInitConfig_SetInt(config, "use_hash_seed", 1) ||
+      PyInitConfig_SetInt(config, "utf8_mode", 1) ||
+      PyInitConfig_SetInt(config, "site_import", 0) ||
+      PyInitConfig_SetInt(config, "write_bytecode", 0) ||
+      PyInitConfig_SetInt(config, "buffered_stdio", 0) ||
+      PyInitConfig_SetStr(config, "home", "/") ||
+      PyInitConfig_SetStrList(config, "module_search_paths", 1, path) ||
+      Py_InitializeFromInitConfig(config)) {
+    const char *message = "";
+    PyInitConfig_GetError(config, &message);
+    (void)fputs(message, stderr);
+    _exit(1);
+  }
+  PyModule_AddFunctions(or_exit(PyImport_AddModule("_sandbox")), sandbox_methods);
+  runtime = or_exit(PyImport_ImportModule("_anchorite"));
+}
+
+// What is left on the stack would otherwise become part of the layer.
+static void clear_stack(void) {
+  volatile uint64_t *word = __builtin_frame_address(0);
+  // A function that calls no other may keep its variables just below the stack pointer.
+  for (word -= 32; (uintptr_t)word > sizeof *word; word--) *word = 0;
+}
+
+__attribute__((export_name("_prepare"))) void prepare(void) {
+  if (!runtime) start_interpreter();
+  or_exit(PyObject_CallMethod(runtime, "prepare", NULL));
+  void *volatile spare = malloc(SPARE_BYTES);
+  free(spare);
+  clear_stack();
+}
+
+__attribute__((export_name("_start"))) void start(void) {
+  or_exit(PyObject_CallMethod(runtime, "start", NULL));
+}
