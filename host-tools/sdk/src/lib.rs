@@ -21,7 +21,21 @@ macro_rules! files {
     };
 }
 
+/// The Python template. The engine has its SDK built in.
+pub const PYTHON: &[(&str, &str)] = files!("python":
+    "main.py", "requirements.txt", ".gitignore",
+    "anchorite/__init__.py", "anchorite/_abi.py", "anchorite/_json.py", "anchorite/net.py",
+    "anchorite/sink.py", "anchorite/store.py", "anchorite/tools.py",
+);
+
 pub static TEMPLATES: &[Template] = &[
+    Template {
+        language: "python",
+        needs: "only this command, and Python 3 with pip for any packages",
+        files: PYTHON,
+        build: &[],
+        module: "main.py",
+    },
     Template {
         language: "rust",
         needs: "Rust 1.85 or later, after `rustup target add wasm32-unknown-unknown`",
