@@ -95,5 +95,5 @@ fn from_slot(code: &mut InstructionSink, ty: ValType) {
 }
 
 fn at_offset(offset: u64) -> MemArg {
-    MemArg { offset, align: 0, memory: 0 }
+    MemArg { offset, align: 0, target: Default::default(), ordering: None }
 }

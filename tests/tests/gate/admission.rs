@@ -340,22 +340,29 @@ fn bundles_of_version_1_stay_valid_and_still_cannot_be_changed() {
 }
 
 #[test]
-fn tools_share_compiled_code_only_if_module_and_limits_are_the_same() {
-    let mut policy = policy();
-    let mut smaller = manifest("smaller");
-    smaller.limits.memory_mib -= 1;
-    let mut other = signed(manifest("other"), Level::Declared);
-    other.code.extend(b"\0\x02\x01x");
-    other.voucher =
-        Some(key(SIGNER).sign(other.voucher_for(key(SIGNER).public(), Level::Declared)));
-    let twins = ["first", "twin"].map(manifest).into_iter().chain([smaller]);
-    policy.tools.extend(twins.map(|manifest| signed(manifest, Level::Declared)).chain([other]));
+fn tools_with_one_module_share_its_compiled_code_and_keep_their_own_limits() {
+    let tool = |number: u8, suffix: &[u8]| {
+        let mut package = signed(manifest(&format!("t{number}")), Level::Declared);
+        package.manifest.limits.memory_mib += u32::from(number);
+        package.code.extend(suffix);
+        let voucher = package.voucher_for(key(SIGNER).public(), Level::Declared);
+        Package { voucher: Some(key(SIGNER).sign(voucher)), ..package }
+    };
+    let admit_also = |tools: Vec<Package>| {
+        let mut policy = policy();
+        policy.tools.extend(tools);
+        let mut admitted = None;
+        let heap = allocation_counter::measure(|| admitted = admit(&policy).ok()).bytes_current;
+        (admitted.unwrap(), heap)
+    };
+    let (_, none) = admit_also(Vec::new());
+    let (admitted, twins) = admit_also(vec![tool(1, b""), tool(2, b"")]);
+    let (_, others) = admit_also(vec![tool(1, b"\0\x02\x01x"), tool(2, b"\0\x02\x01y")]);
+    assert!(3 * (twins - none) < others - none, "{none} {twins} {others}");
 
-    let admitted = admit(&policy).unwrap();
-    let program = |name| match &admitted.code[admitted.rules.tool_index(name).unwrap()] {
-        ToolBody::Local(code) => std::rc::Rc::as_ptr(&code.program),
+    let bound = |name| match &admitted.code[admitted.rules.tool_index(name).unwrap()] {
+        ToolBody::Local(code) => code.program.reservation().held,
         ToolBody::Remote(_) => panic!("{name} is remote"),
     };
-    let shared = ["twin", "smaller", "other"].map(|name| program(name) == program("first"));
-    assert_eq!(shared, [true, false, false]);
+    assert!(bound("t1") < bound("t2"));
 }

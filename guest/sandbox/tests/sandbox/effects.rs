@@ -2,7 +2,6 @@
 
 use anchorite_sandbox::{Failure, Program, Step};
 use anchorite_wire::effect::{Answer, Effect, Op};
-use anchorite_wire::limits::PAYLOAD_BYTES;
 
 use crate::{ENVIRONMENT, call, import, run, tool};
 
