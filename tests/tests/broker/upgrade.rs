@@ -48,7 +48,7 @@ fn a_deployment_from_before_projects_and_keys_for_each_boot_carries_on_once_it_i
     broker.refuses("new", "anchorite instance bind shop");
     broker = broker.restart(|| drop(project.anchorite(&["instance", "bind", INSTANCE]).ok()));
     let vm = broker.boot("new");
-    post_note(&host, &vm).fails(1, &["root"]);
+    post_note(&host, &vm).fails(1, &["not signed by the given root"]);
     give_pins_to_cell(project);
     assert_carries_on(&host, &vm, &before);
     drop(vm);
@@ -79,7 +79,7 @@ fn a_log_that_spans_the_upgrade_verifies_under_an_auditors_pins() {
     project.anchorite(&["instance", "bind", INSTANCE]).ok();
     let broker = Broker::serve(&host, &["--pins", PINS], Relay::start());
     let vm = broker.boot("new");
-    post_note(&host, &vm).fails(1, &["measurement"]);
+    post_note(&host, &vm).fails(1, &["not to be trusted: measurement"]);
     give_pins_to_cell(project);
     assert_carries_on(&host, &vm, &entries(&project.read(OLD_LOG)));
 
@@ -91,8 +91,8 @@ fn a_log_that_spans_the_upgrade_verifies_under_an_auditors_pins() {
         json!([true, true, 2])
     );
     // The old pins lack the new release, and the raised ones refuse the old boot's firmware.
-    verify(OLD_PINS).fails(1, &["measurement"]);
-    verify(PINS).fails(1, &["28"]);
+    verify(OLD_PINS).fails(1, &["do not accept boot 2: measurement"]);
+    verify(PINS).fails(1, &["do not accept boot 1: minimum TCB"]);
 }
 
 /// The project of sample 3 with the deployment in `sample`, checked and given a name. The pins of
