@@ -11,6 +11,9 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many rows decide between separators that the header leaves open.
 const SAMPLE: usize = 1000;
 
+/// How spreadsheets label a row of sums, in lower case.
+const TOTALS: [&str; 5] = ["total", "totals", "grand total", "sum", "summe"];
+
 /// A row's line, and its cells.
 type Cells = (u64, Vec<String>);
 
@@ -80,6 +83,17 @@ impl Delimited {
         }
         if named == self.columns { Err(Problem::RepeatedHeader) } else { Ok(named) }
     }
+
+    /// Whether the row that has just been read is the last, starts with such a label, and has an empty cell.
+    fn is_total(&self, cells: &[String]) -> bool {
+        let is_label = |cell: &String| {
+            TOTALS.iter().any(|label| cell.trim().trim_end_matches(':').eq_ignore_ascii_case(label))
+        };
+        let is_blank = |byte: &u8| byte.is_ascii_whitespace() || *byte == self.separator();
+        cells.first().is_some_and(is_label)
+            && cells.iter().any(String::is_empty)
+            && self.records.text[self.records.offset()..].iter().all(is_blank)
+    }
 }
 
 impl Iterator for Delimited {
@@ -87,7 +101,8 @@ impl Iterator for Delimited {
 
     fn next(&mut self) -> Option<Self::Item> {
         Some(self.records.next()?.and_then(|(line, cells)| {
-            Ok((line, self.named_cells(cells).map_err(|problem| problem.at(line))?))
+            let cells = self.named_cells(cells).map_err(|problem| problem.at(line))?;
+            if self.is_total(&cells) { Err(Problem::Total.at(line)) } else { Ok((line, cells)) }
         }))
     }
 }

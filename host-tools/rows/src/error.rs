@@ -47,6 +47,8 @@ pub enum Problem {
         "this is not text in UTF-8; save the file with that encoding, which a spreadsheet calls \"CSV UTF-8\""
     )]
     NotUtf8,
+    #[error("it has a zero byte; remove that, or if the file is UTF-16, save it as UTF-8")]
+    ZeroByte,
     #[error("no row names the columns, since the file is empty")]
     NoHeader,
     #[error(
@@ -57,6 +59,10 @@ pub enum Problem {
     RepeatedColumn(String),
     #[error("it repeats the names of the columns")]
     RepeatedHeader,
+    #[error(
+        "this last row looks like a total, which a sum would count again; remove it, or if it is data, move it up"
+    )]
+    Total,
     #[error(
         "the quote that opens cell {0} is not closed at the cell's end; within quotes, write a quote twice"
     )]

@@ -108,12 +108,13 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 /// The text without a byte-order mark, and with `\n` at the ends of lines.
 fn text(bytes: Vec<u8>) -> Result<String, Fault> {
-    let fault = |before: &[u8]| Problem::NotUtf8.at(1 + line_ends(before));
-    let text = String::from_utf8(bytes)
-        .map_err(|error| fault(&error.as_bytes()[..error.utf8_error().valid_up_to()]))?;
+    let line = |before: &[u8]| 1 + line_ends(before);
+    let text = String::from_utf8(bytes).map_err(|error| {
+        Problem::NotUtf8.at(line(&error.as_bytes()[..error.utf8_error().valid_up_to()]))
+    })?;
     // UTF-16 without a byte-order mark can pass for UTF-8 with a zero in every other byte.
     if let Some((before, _)) = text.split_once('\0') {
-        return Err(fault(before.as_bytes()));
+        return Err(Problem::ZeroByte.at(line(before.as_bytes())));
     }
     let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
     Ok(text.trim_start_matches('\u{feff}').replace(line_end, "\n"))

@@ -79,7 +79,13 @@ async fn stored(world: &World, collection: &str) -> String {
 }
 
 async fn can_take_a_snapshot(world: &World) -> bool {
-    world.dispatcher.snapshot(&Secret(Hex([1; 32]))).next_part().await.is_ok()
+    let mut taking = world.dispatcher.snapshot(&Secret(Hex([1; 32])));
+    loop {
+        match taking.next_part().await {
+            Ok(Some(_)) => {}
+            end => return end.is_ok(),
+        }
+    }
 }
 
 #[test]

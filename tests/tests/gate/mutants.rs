@@ -100,6 +100,13 @@ const MUTANTS: &[Mutant] = &[
         finding: "neither order",
     },
     Mutant {
+        file: "reads.rs",
+        original: "StorePart::Objects(scanned)",
+        mutated: "StorePart::Keys(scanned)",
+        test: TWO_CALLS,
+        finding: "neither order",
+    },
+    Mutant {
         file: "turns.rs",
         original: "if self.rivals(root).next().is_none() {",
         mutated: "if true {",

@@ -112,7 +112,8 @@ fn a_fault_stores_nothing_and_an_export_gives_back_every_byte() {
     assert_eq!(project.json(&["data", "delete", "copy", "1"])["deleted"], 1);
     project.anchorite(&["data", "delete", "copy", "1"]).fails(1, &["has no key"]);
     assert_eq!(project.json(&["data", "delete", "copy", "--all"])["deleted"], 2);
-    assert_eq!(events(&project, "import"), 3);
+    // One more is the seed of the starter project.
+    assert_eq!(events(&project, "import"), 3 + 1);
 }
 
 #[test]

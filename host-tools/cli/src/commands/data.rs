@@ -93,11 +93,9 @@ impl Data {
                 };
                 let (bytes, text) =
                     (value.len(), format!("Stored {} bytes as {collection}/{key}", value.len()));
-                self.principal
-                    .connect()
-                    .await?
-                    .ask(&Request::Put { collection, key, value: value.into() })
-                    .await?;
+                let principal = &mut self.principal.connect().await?;
+                import::refuse_part_of_database(principal, &collection, &key).await?;
+                principal.ask(&Request::Put { collection, key, value: value.into() }).await?;
                 output.report(json!({ "bytes": bytes }), text)
             }
             Action::Get { collection, name: key, before } => {

@@ -66,6 +66,13 @@ fn the_rows_decide_between_separators_that_are_both_in_the_header() {
 }
 
 #[test]
+fn a_row_named_total_is_data_unless_it_is_the_last_and_has_a_gap() {
+    for text in ["id,a\ntotal,\n1,x\n", "id,a\n1,x\ntotal,y\n"] {
+        assert_eq!(objects("a.csv", text).lines().count(), 2, "{text}");
+    }
+}
+
+#[test]
 fn a_fault_of_a_sheet_is_named_with_its_line() {
     assert_refused(
         "a.csv",
@@ -78,6 +85,7 @@ fn a_fault_of_a_sheet_is_named_with_its_line() {
             ("id,a\n1,\"x\n2,y\n", "line 2: the quote that opens cell 2"),
             ("id,a\n1,\"x\n2,\"y\"\n", "line 2: the quote that opens cell 2"),
             ("id,a\n1, \"x\"\n", "line 2: cell 2 has a space before"),
+            ("id,a,b\n1,x,2\nTotal,,2\n,,\n", "line 3: this last row looks like a total"),
             ("id,a,a\n", "two columns are named \"a\""),
             ("id,a\n1,x\nid,a\n", "line 3: it repeats the names"),
             ("key,a\n", "no column \"id\"; its columns are \"key\", \"a\""),
@@ -91,7 +99,7 @@ fn a_fault_of_a_sheet_is_named_with_its_line() {
         ],
     );
     let utf16 = Vec::from_iter("id,a\n1,x\n".encode_utf16().flat_map(u16::to_le_bytes));
-    assert!(objects("a.csv", utf16).contains("line 1: this is not text in UTF-8"));
+    assert!(objects("a.csv", utf16).contains("if the file is UTF-16"));
     assert!(objects("a.csv", b"id,a\n1,caf\xe9\n").contains("line 2: this is not text in UTF-8"));
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::counted;
-use super::import::refuse_database;
+use super::import::refuse_part_of_database;
 use crate::output::{Failure, Output, Status};
 use crate::target::AsPrincipal;
 
@@ -24,8 +24,8 @@ impl Delete {
     pub async fn run(self, principal: &AsPrincipal, output: Output) -> Result<()> {
         let Self { collection, name: key, .. } = self;
         let principal = &mut principal.connect().await?;
-        if key.is_some() {
-            refuse_database(principal, &collection, "delete all of it with --all").await?;
+        if let Some(key) = &key {
+            refuse_part_of_database(principal, &collection, key).await?;
         }
         let request = Request::Erase { collection: collection.clone(), key: key.clone() };
         let Reply::Erased(deleted) = principal.ask(&request).await? else {

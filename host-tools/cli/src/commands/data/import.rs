@@ -79,12 +79,22 @@ pub async fn store(
     Ok(principal.import(collection, objects, mode, |done, all| progress.show(done, all)).await?)
 }
 
-/// Changing single objects would damage a collection that is a SQL database.
-pub async fn refuse_database(
+/// Refuses a key under which the collection keeps a part of a SQL database. Any other costs no request.
+pub async fn refuse_part_of_database(
     principal: &mut Principal,
     collection: &str,
-    help: &str,
+    key: &str,
 ) -> Result<()> {
+    if key.split('/').next() != Some(layout::HEADER_KEY) {
+        return Ok(());
+    }
+    let help =
+        "change it with `anchorite data import`, or remove it with `anchorite data delete --all`";
+    refuse_database(principal, collection, help).await
+}
+
+/// Changing single objects would damage a collection that is a SQL database.
+async fn refuse_database(principal: &mut Principal, collection: &str, help: &str) -> Result<()> {
     let request = Request::Get { collection: collection.into(), key: layout::HEADER_KEY.into() };
     let header = principal.ask(&request).await?;
     let is_database = matches!(header, Reply::Value(Some(value)) if layout::is_database(&value));
