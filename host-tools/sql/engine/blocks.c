@@ -142,15 +142,22 @@ static void keep(Bytes answer, uint32_t number) {
   }
 }
 
+static bool follows(uint32_t number, uint32_t end) {
+  return number >= end && number - end < GAP_BLOCKS;
+}
+
 /* Reads a block that is not cached, with its neighbours if they are likely to be wanted. */
 static void fetch(uint32_t number) {
   static uint32_t last_end = MAX_BLOCKS;
-  bool is_in_order = number >= last_end && number - last_end < GAP_BLOCKS;
+  /* A scan leaves its way now and then, for an inner page of the tree. */
+  static uint32_t scan_end = MAX_BLOCKS;
+  bool is_in_order = follows(number, last_end) || follows(number, scan_end);
   bool wants_all = fits_in_cache() && jumps >= SINGLE_READS;
   uint32_t first = number;
   uint32_t end = number + 1;
   if (is_in_order || wants_all) {
     while (end < block_count && end - first < WINDOW_BLOCKS && !slots[end]) end++;
+    scan_end = end;
     if (was_cached[number]) jumps += REPEAT_JUMPS;
   } else {
     jumps++;

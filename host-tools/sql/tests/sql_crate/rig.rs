@@ -40,6 +40,7 @@ impl Collection {
     /// The database that `sql` makes, as an import would store it.
     pub fn made_by(sql: &str) -> Self {
         let mut connection = Connection::open_in_memory().unwrap();
+        connection.execute_batch("PRAGMA page_size = 16384").unwrap();
         connection.execute_batch(sql).unwrap();
         let database = Database::from_bytes(&connection.serialize(MAIN_DB).unwrap()).unwrap();
         Self(layout::split(&database.into_bytes().unwrap()).collect())
