@@ -104,10 +104,17 @@ static Bytes scan(const char *from, uint32_t end) {
 
 static bool fits_in_cache(void) { return block_count <= CACHE_BLOCKS; }
 
+/* What the cache does not take is left for sorting. A long scan has need of that, and none of the
+ * cache. */
+static size_t slots_to_use(void) {
+  bool is_long_scan = block_count > CACHE_BLOCKS / 2 && jumps < SINGLE_READS;
+  if (is_long_scan) return 2 * WINDOW_BLOCKS + FIRST_BLOCKS;
+  return fits_in_cache() ? CACHE_BLOCKS : CACHE_BLOCKS / 2;
+}
+
 static Slot *free_slot(void) {
   static size_t hand;
-  /* A large database has more need of room for sorting. */
-  size_t count = fits_in_cache() ? CACHE_BLOCKS : CACHE_BLOCKS / 2;
+  size_t count = slots_to_use();
   for (;; hand++) {
     Slot *slot = &cache[hand % count];
     if (slot->is_recent) {

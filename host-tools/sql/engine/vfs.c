@@ -110,6 +110,8 @@ sqlite3 *open_collection(const char *collection) {
   if (sqlite3_open_v2(collection, &database, SQLITE_OPEN_READONLY, NULL) != SQLITE_OK) {
     fail("cannot open the database in \"%s\": %s", collection, sqlite3_errmsg(database));
   }
+  /* A join goes back to its inner table's pages, and would otherwise copy one for each row. */
+  sqlite3_exec(database, "PRAGMA cache_size = -6144", NULL, NULL, NULL);
   return database;
 }
 

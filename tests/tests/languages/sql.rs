@@ -58,7 +58,9 @@ fn an_agent_gets_native_sqlites_answers_from_120_000_rows() {
     assert!(started.elapsed() < Duration::from_secs(60), "{:?}", started.elapsed());
 
     import(&project, "customers", &[]).fails(2, &["already a table", "--replace"]);
-    project.anchorite(&["data", "put", "shop", "k", "v"]).fails(2, &["holds a SQL database"]);
+    project
+        .anchorite(&["data", "put", "shop", "sqlite/0", "v"])
+        .fails(2, &["holds a SQL database"]);
     let mixing = ["data", "import", "records", "customers.csv", "--table", "t", "--replace"];
     project.anchorite(&mixing).fails(2, &["plain object"]);
 

@@ -105,15 +105,28 @@ fn a_database_larger_than_the_tools_memory_takes_few_reads() {
     assert!(lookup.reads <= 3 && lookup.bytes_read < 400_000);
 
     let month: i64 = (1..=40_000).filter(|i| (31..=59).contains(&(i * 7919 % 365))).sum();
+    let scan = bytes / 1_600_000;
     for (sql, most) in [
-        ("SELECT sum(amount) FROM t WHERE +day BETWEEN 31 AND 59", bytes / 1_600_000),
+        ("SELECT sum(amount) FROM t WHERE +day BETWEEN 31 AND 59", scan),
         // Through the index alone, this takes over a thousand.
-        ("SELECT sum(amount) FROM t WHERE day BETWEEN 31 AND 59", 200),
+        ("SELECT sum(amount) FROM t WHERE day BETWEEN 31 AND 59", 128 + 2 * scan),
     ] {
         let called = ask(sql);
         assert_eq!(called.result.unwrap()["rows"], json!([[month]]));
         assert!(called.reads <= most, "{sql}: {}", called.reads);
     }
+}
+
+#[test]
+#[ignore = "slow"]
+fn slow_the_default_limits_group_a_full_spreadsheet() {
+    let shop = Collection::made_by(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, customer, day, amount);
+         WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1048576)
+         INSERT INTO t SELECT i, format('%06d', i * 7919 % 16384), '2025-01-01', 0.5 FROM n",
+    );
+    let sql = "SELECT customer, sum(amount) FROM t GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 1";
+    assert_eq!(shop.rows(sql), json!([["000000", 32.0]]));
 }
 
 #[test]

@@ -83,6 +83,7 @@ impl Collection {
                 }
             }
         };
+        println!("{} fuel and {} reads for {arguments}", run.fuel_used(), sizes.len());
         let result = output.map(|json| serde_json::from_slice(&json).unwrap());
         let result = result.map_err(|failure| failure.to_string());
         Called { result, reads: sizes.len(), bytes_read: sizes.iter().sum() }
