@@ -5,7 +5,7 @@
 enum { MOST_SLOTS = 16 };
 
 typedef struct {
-  uint32_t parameters, result, reallocator, setting, setting_length;
+  uint32_t parameters, result, reallocator, name, name_length, setting, setting_length;
 } function;
 
 /* The start of the table. */
@@ -26,8 +26,12 @@ static uint64_t import_slots[MOST_SLOTS + 1];
 static uint32_t import_slot_count;
 static char *import_mark;
 static bool is_kept;
+/* The function whose arguments or result are being lowered. */
+static const function *lowering;
 
 static const header *get_header(void) { return (const header *)table; }
+
+span current_function(void) { return (span){table + lowering->name, lowering->name_length}; }
 
 /* Takes the table from standard input, when the tool is built. */
 void EXPORT(prepare)(void) {
@@ -47,6 +51,7 @@ static uint64_t call_export(const function *export) {
           allocate_in_component(export->reallocator, parameters->alignment, parameters->size);
       to = (place){.at = slots[0]};
     }
+    lowering = export;
     lower(&arguments, parameters, to, export->reallocator);
     release(mark);
   }
@@ -103,6 +108,7 @@ uint64_t EXPORT(finish)(uint32_t index) {
   if (of) {
     place to = {.slots = &returned};
     if (of->slots > 1) to = (place){.at = import_slots[import_slot_count - 1]};
+    lowering = import;
     lower(&current.result, of, to, import->reallocator);
   }
   import_slot_count = 0;

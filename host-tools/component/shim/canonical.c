@@ -140,7 +140,7 @@ void lift(value *into, const type *of, place from) {
 
 /* Arguments have passed their schema, so this is for an import declared with some other type. */
 static void expect(bool fits) {
-  if (!fits) fail("a value does not fit the type that the component declares for it", LITERAL(""));
+  if (!fits) fail("the component declares an unexpected type for ", current_function());
 }
 
 static uint32_t index_of(const type *of, span name) {

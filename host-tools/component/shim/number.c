@@ -1,4 +1,5 @@
 /* Converts numbers from and to the way that JSON spells them. */
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,9 +9,14 @@
 /* From here on, readers of JSON round integers, so these are written as strings. */
 static const uint64_t INEXACT = 1ULL << 53;
 /* A double holds any number of this many digits, and these powers of ten, exactly. */
-enum { EXACT_DIGITS = 15 };
-static const double POWERS[EXACT_DIGITS + 1] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                                1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+enum { EXACT_DIGITS = 15, MOST_DECIMALS = 22 };
+static const double POWERS[MOST_DECIMALS + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                                 1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                                                 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+/* One more digit fits in 64 bits after a number below this. */
+static const uint64_t MOST_DIGITS = 1000000000000000000;
+
+typedef unsigned __int128 uint128;
 
 typedef union {
   uint64_t bits;
@@ -18,29 +24,56 @@ typedef union {
   float narrow;
 } float_bits;
 
-/* Reads a short decimal, whose one division is correctly rounded. The C library is far slower. */
-static bool read_short(span text, double *number) {
+/* The C library takes many thousand instructions for a number, so it is left only the
+ * unusual ones: those with an exponent, or more than MOST_DECIMALS decimals. */
+
+static uint64_t power_of_five(uint32_t exponent) {
+  return (uint64_t)(POWERS[exponent] / (1 << exponent));
+}
+
+/* The double nearest to `digits` / 10^`decimals`. */
+static double from_decimal(uint64_t digits, uint32_t decimals) {
+  if (digits < INEXACT || decimals == 0) return (double)digits / POWERS[decimals];
+  /* The quotient has 62 bits or 63, and its last says whether more follow, so it rounds well. */
+  uint64_t divisor = power_of_five(decimals);
+  int shift = 62 + __builtin_clzll(digits) - __builtin_clzll(divisor);
+  uint128 dividend = (uint128)digits << shift;
+  uint64_t quotient = dividend / divisor;
+  bool is_exact = (uint128)quotient * divisor == dividend;
+  return ldexp((double)(quotient | !is_exact), -shift - (int)decimals);
+}
+
+/* The integer nearest to `number` * 10^`decimals`, which is from 10^EXACT_DIGITS to MOST_DIGITS. */
+static uint64_t to_decimal(double number, uint32_t decimals) {
+  int exponent;
+  uint64_t significand = (uint64_t)(frexp(number, &exponent) * (double)INEXACT);
+  uint128 product = (uint128)significand * power_of_five(decimals);
+  int shift = DBL_MANT_DIG - exponent - (int)decimals;
+  return shift <= 0 ? product << -shift : ((product >> (shift - 1)) + 1) / 2;
+}
+
+static bool read_plain(span text, double *number) {
   bool is_negative = text.start[0] == '-';
-  if (text.length > EXACT_DIGITS) return false;
   uint64_t digits = 0;
   uint32_t decimals = 0;
   for (uint32_t i = is_negative; i < text.length; i++) {
-    if (text.start[i] == '.') {
+    uint32_t digit = text.start[i] - '0';
+    if (digit <= 9 && digits < MOST_DIGITS) {
+      digits = digits * 10 + digit;
+    } else if (text.start[i] == '.' && text.length - i - 1 <= MOST_DECIMALS) {
       decimals = text.length - i - 1;
-    } else if (text.start[i] >= '0' && text.start[i] <= '9') {
-      digits = digits * 10 + (text.start[i] - '0');
     } else {
       return false;
     }
   }
-  *number = (is_negative ? -(double)digits : (double)digits) / POWERS[decimals];
+  *number = copysign(from_decimal(digits, decimals), is_negative ? -1 : 1);
   return true;
 }
 
 /* A numeral is followed by a byte that is no part of a number. */
 static double read_double(span text) {
   double number;
-  return read_short(text, &number) ? number : strtod(text.start, NULL);
+  return read_plain(text, &number) ? number : strtod(text.start, NULL);
 }
 
 uint64_t to_float(const value *given, uint32_t size) {
@@ -90,7 +123,7 @@ bool to_integer(const value *given, uint32_t size, bool is_signed, uint64_t *bit
 
 /* Writes `number` with its last `decimals` digits after a point. */
 static void put_decimal(uint64_t number, uint32_t decimals) {
-  char digits[24], *end = digits + sizeof digits, *at = end;
+  char digits[MOST_DECIMALS + 2], *end = digits + sizeof digits, *at = end;
   for (uint32_t i = 0; number > 0 || i <= decimals; i++, number /= 10) {
     if (i == decimals && i > 0) *--at = '.';
     *--at = (char)('0' + number % 10);
@@ -112,11 +145,14 @@ static void put_float(double number, bool is_narrow) {
   }
   if (signbit(number)) put(LITERAL("-"));
   number = fabs(number);
-  for (uint32_t decimals = 0; decimals <= EXACT_DIGITS; decimals++) {
-    double digits = rint(number * POWERS[decimals]);
-    if (digits >= POWERS[EXACT_DIGITS]) break;
-    if (reads_back(digits / POWERS[decimals], number, is_narrow)) {
-      put_decimal((uint64_t)digits, decimals);
+  bool is_plain = number == 0 || (number >= 1e-6 && number < (double)INEXACT);
+  for (uint32_t decimals = 0; is_plain && decimals <= MOST_DECIMALS; decimals++) {
+    double scaled = number * POWERS[decimals];
+    if (scaled >= (double)MOST_DIGITS) break;
+    uint64_t digits =
+        scaled < POWERS[EXACT_DIGITS] ? (uint64_t)rint(scaled) : to_decimal(number, decimals);
+    if (reads_back(from_decimal(digits, decimals), number, is_narrow)) {
+      put_decimal(digits, decimals);
       return;
     }
   }

@@ -146,6 +146,8 @@ typedef struct {
   void EXPORT(name)(import_call * call) { call->result = name##_result(call); } \
   static value name##_result(import_call *call)
 
+/* The name of the function whose arguments or result are being lowered. */
+span current_function(void);
 /* Keeps what this call of an import allocates, which is otherwise freed when it returns. */
 void keep(void);
 /* A resource is a value that is kept, and its handle is a pointer to it. */

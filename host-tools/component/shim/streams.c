@@ -28,7 +28,6 @@ static void give(value stream, span text) {
 
 static value closed(void) { return err(word("closed")); }
 
-/* It is empty unless the component is a command, since the arguments have been read from it. */
 HANDLER(standard_input) {
   static value stream;
   if (stream.kind == NONE) stream = new_resource(tagged("body", bytes(read_input())));

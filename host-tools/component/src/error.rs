@@ -80,3 +80,8 @@ impl From<reencode::Error<Error>> for Error {
 pub(crate) fn at<T>(space: &[T], index: u32) -> Result<&T, Error> {
     space.get(index as usize).ok_or_else(|| Error::invalid("an index is out of range"))
 }
+
+/// What validation rules out.
+pub(crate) fn missing() -> Error {
+    Error::invalid("it refers to something that it lacks")
+}

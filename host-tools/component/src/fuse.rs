@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use anchorite_wire::effect::Op;
 use wasmparser::{FuncType, TypeRef};
 
-use crate::error::{Error, at};
+use crate::error::{Error, at, missing};
 use crate::glue::{self, StubCalls};
 use crate::merge::{Exports, Merger, PAGE_BYTES};
 use crate::module::Module;
-use crate::plan::{CoreItem, Plan, missing};
+use crate::plan::Plan;
 use crate::rewrite::Half;
+use crate::scope::CoreItem;
 use crate::services::Import;
 use crate::table::word;
 

@@ -16,6 +16,7 @@ mod outline;
 mod plan;
 mod rewrite;
 mod schema;
+mod scope;
 mod services;
 mod shim;
 mod table;
@@ -71,7 +72,7 @@ pub fn engine(afresh: bool) -> Result<Vec<u8>, Error> {
 }
 
 /// A component may hold an interpreter, so it gets a script's fuel.
-const FUEL: u64 = 2_000_000_000;
+const FUEL: u64 = 10_000_000_000;
 /// The memory that it gets besides what it starts with.
 const WORKING_MIB: u32 = 64;
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use wasmparser::{
-    CanonicalFunction, CanonicalOption, Chunk, ComponentAlias, ComponentExternalKind as Kind,
-    ComponentInstance, ComponentOuterAliasKind, ComponentType, ComponentTypeRef, ExternalKind,
-    Instance, Parser, Payload,
+    CanonicalFunction, Chunk, ComponentExternalKind as Kind, ComponentInstance, ComponentType,
+    ComponentTypeRef, ExternalKind, Instance, Parser, Payload,
 };
 
-use crate::error::{Error, at};
+use crate::error::{Error, at, missing};
 use crate::outline::FunctionPath;
+use crate::scope::{ASYNC, CoreItem, Item, Items, Lifted, Namespace, Scope};
 
 /// What instantiating a component would do.
 #[derive(Default)]
@@ -29,35 +29,8 @@ pub(crate) struct CoreInstance<'a> {
     pub arguments: BTreeMap<&'a str, Namespace<'a>>,
 }
 
-#[derive(Clone)]
-pub(crate) enum Namespace<'a> {
-    /// An index into [`Plan::instances`].
-    Instance(usize),
-    Items(Rc<BTreeMap<&'a str, CoreItem<'a>>>),
-}
-
-/// A core function, table, memory or global.
-#[derive(Clone, PartialEq)]
-pub(crate) enum CoreItem<'a> {
-    Export {
-        instance: usize,
-        name: &'a str,
-    },
-    /// An index into [`Plan::lowered`].
-    Lowered(usize),
-    /// `resource.new` or `resource.rep`. A handle is its own representation.
-    Identity,
-    /// `resource.drop`, with the destructor to call.
-    Drop(Option<Rc<CoreItem<'a>>>),
-}
-
 pub(crate) struct Lowered<'a> {
     pub path: FunctionPath<'a>,
-    pub reallocator: Option<CoreItem<'a>>,
-}
-
-pub(crate) struct Lifted<'a> {
-    pub function: CoreItem<'a>,
     pub reallocator: Option<CoreItem<'a>>,
 }
 
@@ -82,44 +55,8 @@ impl<'a> Plan<'a> {
     }
 }
 
-impl<'a> Namespace<'a> {
-    pub(crate) fn get(&self, name: &'a str) -> Result<CoreItem<'a>, Error> {
-        match self {
-            Self::Instance(instance) => Ok(CoreItem::Export { instance: *instance, name }),
-            Self::Items(items) => items.get(name).cloned().ok_or_else(missing),
-        }
-    }
-}
-
 /// Nested components can multiply each other's instances without end.
 const MOST_INSTANCES: usize = 200;
-
-type Items<'a> = BTreeMap<&'a str, Item<'a>>;
-
-/// An entry in one of a component's index spaces.
-#[derive(Clone)]
-enum Item<'a> {
-    Module(&'a [u8]),
-    /// With the scope in which it was defined.
-    Component(&'a [u8], Rc<Scope<'a>>),
-    Instance(Rc<Items<'a>>),
-    ImportedInstance(&'a str),
-    Lifted(Rc<Lifted<'a>>),
-    Imported(FunctionPath<'a>),
-    /// Of a type, only a resource's destructor matters.
-    Type(Option<Rc<CoreItem<'a>>>),
-}
-
-/// One component's index spaces.
-#[derive(Clone, Default)]
-struct Scope<'a> {
-    /// By [`Kind`].
-    items: [Vec<Item<'a>>; 6],
-    /// By [`ExternalKind`].
-    core_items: [Vec<CoreItem<'a>>; 6],
-    core_instances: Vec<Namespace<'a>>,
-    outer: Option<Rc<Scope<'a>>>,
-}
 
 impl<'a> Plan<'a> {
     /// Returns the component's exports. The outermost has no `arguments`.
@@ -130,7 +67,7 @@ impl<'a> Plan<'a> {
         arguments: Option<&Items<'a>>,
     ) -> Result<Items<'a>, Error> {
         self.components_made += 1;
-        let mut scope = Scope { outer, ..Scope::default() };
+        let mut scope = Scope::within(outer);
         let mut exports = Items::new();
         let mut parser = Parser::new(0);
         let mut rest = wasm;
@@ -281,73 +218,10 @@ impl<'a> Plan<'a> {
             }
             _ => return Err(Error::Unsupported(ASYNC)),
         };
-        scope.core_items[ExternalKind::Func as usize].push(core);
+        scope.push_core(ExternalKind::Func, core);
         Ok(())
     }
 }
-
-impl<'a> Scope<'a> {
-    fn push(&mut self, kind: Kind, item: Item<'a>) {
-        self.items[kind as usize].push(item);
-    }
-
-    fn get(&self, kind: Kind, index: u32) -> Result<Item<'a>, Error> {
-        at(&self.items[kind as usize], index).cloned()
-    }
-
-    fn core(&self, kind: ExternalKind, index: u32) -> Result<CoreItem<'a>, Error> {
-        at(&self.core_items[kind as usize], index).cloned()
-    }
-
-    fn alias(&mut self, alias: ComponentAlias<'a>) -> Result<(), Error> {
-        match alias {
-            ComponentAlias::CoreInstanceExport { kind, instance_index, name } => {
-                let item = at(&self.core_instances, instance_index)?.get(name)?;
-                self.core_items[kind as usize].push(item);
-            }
-            ComponentAlias::InstanceExport { kind, instance_index, name } => {
-                let item = match (self.get(Kind::Instance, instance_index)?, kind) {
-                    (Item::Instance(items), _) => items.get(name).ok_or_else(missing)?.clone(),
-                    (Item::ImportedInstance(interface), Kind::Func) => {
-                        Item::Imported(FunctionPath { interface: Some(interface), function: name })
-                    }
-                    (_, Kind::Type) => Item::Type(None),
-                    _ => return Err(Error::Unserved(vec![name.escape_debug().to_string()])),
-                };
-                self.push(kind, item);
-            }
-            ComponentAlias::Outer { kind, count, index } => {
-                let kind = match kind {
-                    ComponentOuterAliasKind::CoreModule => Kind::Module,
-                    ComponentOuterAliasKind::Type => Kind::Type,
-                    ComponentOuterAliasKind::Component => Kind::Component,
-                    ComponentOuterAliasKind::CoreType => return Ok(()),
-                };
-                let mut scopes = std::iter::successors(Some(&*self), |it| it.outer.as_deref());
-                let item = scopes.nth(count as usize).ok_or_else(missing)?.get(kind, index)?;
-                self.push(kind, item);
-            }
-        }
-        Ok(())
-    }
-
-    /// The allocator among a function's options, which are checked on the way.
-    fn reallocator(&self, options: &[CanonicalOption]) -> Result<Option<CoreItem<'a>>, Error> {
-        use CanonicalOption::{CompactUTF16, Memory, PostReturn, Realloc, UTF8, UTF16};
-        let mut found = None;
-        for option in options {
-            match option {
-                Realloc(index) => found = Some(self.core(ExternalKind::Func, *index)?),
-                UTF8 | Memory(_) | PostReturn(_) => {}
-                UTF16 | CompactUTF16 => return Err(Error::Unsupported("strings in UTF-16")),
-                _ => return Err(Error::Unsupported(ASYNC)),
-            }
-        }
-        Ok(found)
-    }
-}
-
-const ASYNC: &str = "asynchronous calls or threads, as in WASI 0.3";
 
 fn imported(name: &str, ty: ComponentTypeRef) -> Result<Item<'_>, Error> {
     match ty {
@@ -358,9 +232,4 @@ fn imported(name: &str, ty: ComponentTypeRef) -> Result<Item<'_>, Error> {
         ComponentTypeRef::Type(_) => Ok(Item::Type(None)),
         _ => Err(Error::Unserved(vec![name.escape_debug().to_string()])),
     }
-}
-
-/// What validation rules out.
-pub(crate) fn missing() -> Error {
-    Error::invalid("it refers to something that it lacks")
 }

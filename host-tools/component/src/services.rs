@@ -8,11 +8,13 @@ use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::outline::{FunctionPath, Outline};
-use crate::plan::{CoreItem, Plan};
+use crate::plan::Plan;
+use crate::scope::CoreItem;
 use crate::types::{Reader, Side, Signature};
 
 /// One of [`Plan::lowered`], with what serves it.
 pub(crate) struct Import<'a> {
+    pub path: FunctionPath<'a>,
     pub signature: Signature,
     pub reallocator: Option<CoreItem<'a>>,
     pub service: Service,
@@ -45,7 +47,7 @@ pub(crate) fn bind<'a>(
                     return Err(Error::ConfigCollection);
                 }
                 let reallocator = lowered.reallocator.clone();
-                imports.push(Import { signature, reallocator, service });
+                imports.push(Import { path: lowered.path, signature, reallocator, service });
             }
             None => unserved.push(lowered.path.to_string()),
         }
@@ -84,7 +86,8 @@ fn cli(function: &str, is_command: bool) -> Option<Service> {
             constant(Value::Null)
         }
         "exit" | "exit-with-code" => handler("cli_exit").with(is_command),
-        "get-stdin" => handler("standard_input"),
+        "get-stdin" if is_command => handler("standard_input"),
+        "get-stdin" => create(json!({})),
         "get-stdout" if is_command => create(json!({ "fd": 1 })),
         "get-stdout" | "get-stderr" => create(json!({ "fd": 2 })),
         _ => return None,

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 
 use crate::exports::Export;
 use crate::fuse::Callees;
-use crate::plan::{CoreItem, Lifted};
+use crate::outline::FunctionPath;
+use crate::scope::{CoreItem, Lifted};
 use crate::services::Import;
 use crate::types::{Form, Signature, Type};
 
@@ -21,16 +22,21 @@ pub(crate) fn write<'a>(
     let header_bytes = 4 * (header.len() + FUNCTION_WORDS * (1 + imports.len()));
     let mut table = Table { bytes: vec![0; header_bytes], written: HashMap::new() };
     let mut number = |item: &Option<CoreItem<'a>>| item.as_ref().map_or(0, |it| callees.number(it));
-    header.extend(table.function(&export.signature, number(&lifted.reallocator), ""));
+    header.extend(table.function(export.path, &export.signature, number(&lifted.reallocator), ""));
     for import in imports {
         let reallocator = number(&import.reallocator);
-        header.extend(table.function(&import.signature, reallocator, &import.service.setting));
+        header.extend(table.function(
+            import.path,
+            &import.signature,
+            reallocator,
+            &import.service.setting,
+        ));
     }
     table.bytes.splice(..header_bytes, header.into_iter().flat_map(u32::to_le_bytes));
     table.bytes
 }
 
-const FUNCTION_WORDS: usize = 5;
+const FUNCTION_WORDS: usize = 7;
 
 struct Table<'t> {
     bytes: Vec<u8>,
@@ -49,13 +55,16 @@ struct Layout {
 impl<'t> Table<'t> {
     fn function(
         &mut self,
+        path: FunctionPath,
         signature: &'t Signature,
         reallocator: u32,
         setting: &str,
     ) -> [u32; FUNCTION_WORDS] {
         let parameters = self.add_type(&signature.parameters).0;
         let result = signature.result.as_ref().map_or(0, |ty| self.add_type(ty).0);
-        [parameters, result, reallocator, self.add(setting.bytes()), word(setting.len())]
+        let [name, name_length] = self.add_text(&path.to_string());
+        let [setting, setting_length] = self.add_text(setting);
+        [parameters, result, reallocator, name, name_length, setting, setting_length]
     }
 
     fn add_type(&mut self, ty: &'t Type) -> (u32, Layout) {
@@ -72,12 +81,17 @@ impl<'t> Table<'t> {
         let count = if let Form::FixedList(length) = ty.form { length } else { word(parts.len()) };
         let mut words = vec![form_code(ty), size, alignment, slots, tag_size(parts.len()), count];
         for ((member, reference), offset) in ty.members.iter().zip(references).zip(offsets) {
-            let name = self.add(member.name.bytes());
-            words.extend([name, word(member.name.len()), reference, offset]);
+            words.extend(self.add_text(&member.name));
+            words.extend([reference, offset]);
         }
         let written = (self.add(words.into_iter().flat_map(u32::to_le_bytes)), layout);
         self.written.insert(ty, written);
         written
+    }
+
+    /// Returns its offset and its length.
+    fn add_text(&mut self, text: &str) -> [u32; 2] {
+        [self.add(text.bytes()), word(text.len())]
     }
 
     fn add(&mut self, bytes: impl Iterator<Item = u8>) -> u32 {

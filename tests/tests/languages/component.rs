@@ -19,11 +19,19 @@ fn a_component_becomes_tools_whose_requests_go_through_the_gate() {
     office.declare("destinations.api", &api.url("/v1"), &rules);
     project.write("visitor.wasm", making::visitor());
 
-    // Its imports must lie within its manifest.
-    project.anchorite(&["tool", "add", "web", "visitor.wasm"]).fails(1, &["net.egress"]);
     project.anchorite(&["tool", "add", "web", "visitor.wasm", "--allow", "net.egress=api"]).ok();
-    project
-        .append("tools/web_visit.toml", "[[cases]]\nname = 'idle'\narguments = '{}'\nerror = ''");
+
+    // Its imports must lie within its manifest.
+    let manifest = project.read("tools/web_visit.toml");
+    project.edit("tools/web_visit.toml", r#""net.egress" = ["api"]"#, "");
+    project.anchorite(&["tool", "sign", "web_visit"]).fails(1, &["net.egress"]);
+    project.write("tools/web_visit.toml", manifest);
+
+    let case = r#"arguments = '{"authority": "nowhere.test", "path": "/"}'"#;
+    project.append(
+        "tools/web_visit.toml",
+        &format!("[[cases]]\nname = 'lost'\n{case}\nerror = 'denied'"),
+    );
     project.anchorite(&["tool", "sign", "web_visit", "--level", "tested"]).ok();
     let rule = "tool = 'web_visit'\ncapability = 'net.egress'\ntarget = 'api'";
     project.append("anchorite.toml", &format!("[[preapprove]]\n{rule}"));

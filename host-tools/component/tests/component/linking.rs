@@ -1,6 +1,7 @@
 //! Merging a component's modules, and refusing what cannot be merged.
 
-use anchorite_engine::Context;
+use anchorite_engine::{Context, Function, Language, Origin};
+use anchorite_wire::fixed::hash;
 
 use crate::making::visitor;
 use crate::relay::{MEMORY, from_wat};
@@ -63,8 +64,20 @@ fn a_component_can_take_all_the_memory_that_it_sees_and_new_pages_are_blank() {
 fn the_same_component_gives_the_same_bytes() {
     let component = visitor();
     let [first, second] = [(); 2].map(|()| {
-        let built = build(&component);
-        Vec::from_iter(built.functions.iter().map(|it| it.stack.memory().unwrap()))
+        let Function { name, account, stack, needs, .. } = build(&component).functions.remove(0);
+        let origin = Origin {
+            anchorite: String::new(),
+            language: Language::Component,
+            name: String::new(),
+            source: None,
+            digest: hash(&[&component]),
+            inputs: Default::default(),
+            context: Context::default(),
+            function: name,
+            account,
+        };
+        // The top layer holds the hash of the engine.
+        stack.finish(needs, &origin, &mut Default::default()).unwrap()
     });
     assert!(first == second);
 }

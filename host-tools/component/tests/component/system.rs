@@ -132,3 +132,15 @@ fn a_command_reads_its_arguments_and_writes_its_result() {
     assert_eq!(call(&built, "run", r#"{"any": 1}"#).unwrap(), r#"{"any": 1}"#);
     assert_has(&call(&built, "run", "{}").unwrap_err(), "reported a failure");
 }
+
+/// The adapter for preview 1 opens the streams before the arguments have been read.
+#[test]
+fn a_function_gets_its_arguments_though_its_runtime_opened_standard_input() {
+    let wit = "package a:b;
+        world w { import wasi:cli/stdin@0.2.0; export same: func(number: u32) -> u32; }
+        package wasi:cli@0.2.0 { interface stdin { get-stdin: func() -> u32; } }";
+    let module = r#"(import "wasi:cli/stdin@0.2.0" "get-stdin" (func $open (result i32)))
+        (func (export "_initialize") (drop (call $open)))
+        (func (export "same") (param i32) (result i32) (local.get 0))"#;
+    assert_eq!(call(&build(&from_wat(wit, module)), "same", json!({ "number": 4 })).unwrap(), "4");
+}

@@ -43,13 +43,15 @@ fn large_integers_are_strings_and_are_exact() {
 fn every_finite_float_is_read_and_written_exactly() {
     let mut random = fastrand::Rng::with_seed(53);
     let any = Vec::from_iter((0..400).map(|_| random.u64(..)));
-    let usual = Vec::from_iter((0..400).map(|_| (random.f64() * 1e4).to_bits()));
+    let usual = Vec::from_iter(
+        (0..4000).map(|_| (random.f64() * 10_f64.powi(random.i32(-7..18))).to_bits()),
+    );
     let edges =
         [0.0, -0.0, 0.1, 1e15, 1e16, 9007199254740994.0, 5e-324, f64::MAX].map(f64::to_bits);
     let bits =
         any.into_iter().chain(usual).chain(edges).filter(|it| f64::from_bits(*it).is_finite());
     let bits = Vec::from_iter(bits);
-    let text = Vec::from_iter(bits.iter().map(|it| format!("{:e}", f64::from_bits(*it))));
+    let text = Vec::from_iter(bits.iter().map(|it| spelt(f64::from_bits(*it))));
 
     let written =
         call(&echo("list<u64>", "list<f64>"), "echo", json!({ "value": strings(&bits) })).unwrap();
@@ -64,6 +66,11 @@ fn every_finite_float_is_read_and_written_exactly() {
         format!(r#"{{"value":[{}]}}"#, text.join(",")),
     );
     assert_eq!(read.unwrap().replace('"', ""), json!(bits).to_string());
+}
+
+/// The gate takes a large number only with an exponent.
+fn spelt(number: f64) -> String {
+    if number.abs() < 9e15 { format!("{number:?}") } else { format!("{number:e}") }
 }
 
 fn strings(numbers: &[u64]) -> Vec<String> {
@@ -111,6 +118,16 @@ fn the_largest_arguments_fit_the_default_limits() {
         parse(call(&echo("list<row>", "list<row>"), "echo", json!({ "value": rows }))),
         rows
     );
+}
+
+#[test]
+fn the_largest_list_of_measurements_takes_little_of_the_default_fuel() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let numbers = Vec::from_iter((0..100_000).map(|_| (1.0 + random.f64()).to_string())).join(",");
+    let mut built = echo("list<f64>", "list<f64>");
+    built.functions[0].limits.fuel /= 10;
+    let written = call(&built, "echo", format!(r#"{{"value":[{numbers}]}}"#)).unwrap();
+    assert!(written.len().abs_diff(numbers.len()) < 100);
 }
 
 #[test]
