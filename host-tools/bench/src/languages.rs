@@ -44,7 +44,7 @@ pub fn compare() {
         let project = Project::starter();
         project.edit("anchorite.toml", r#""echo", "post_note", "read_record""#, "");
         project.write("people.csv", "name,city\nworld,Earth\n");
-        let seed = "seed = { people = { file = \"people.csv\", key_column = \"name\" } }";
+        let seed = "seed.tables.people = { file = \"people.csv\", key_column = \"name\" }";
         project
             .append("anchorite.toml", &format!("[collections.people]\nlabel = \"PUBLIC\"\n{seed}"));
         for number in 1..=MANY {
@@ -63,10 +63,12 @@ fn measure(project: &Project, number: usize) -> String {
     let built = project.json(&["build"]);
     let boot_file = fs::metadata(project.root.join(built["image"].as_str().unwrap())).unwrap();
     let size = Figure::of([boot_file.len() as f64 / f64::from(1 << 20)]);
-    let default = u32::try_from(built["memory_mib"].as_u64().unwrap()).unwrap();
 
     // The first boot also stores the seeds.
     let booted = project.boot();
+    let qemu = fs::read_to_string(format!("/proc/{}/cmdline", booted.qemu_pid)).unwrap();
+    let default =
+        qemu.split('\0').skip_while(|word| *word != "-m").nth(1).unwrap().parse().unwrap();
     let cell = project.new_cell(&format!("bench-{number}"));
     let (tool, arguments) = (format!("greet_{number}"), json!({ "name": "world" }));
     let mut load =

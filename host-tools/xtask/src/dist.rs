@@ -14,6 +14,15 @@ use crate::shell::{PLATFORM, cargo, output, root, run, sources, target, tool};
 
 const NAME: &str = concat!("anchorite-", env!("CARGO_PKG_VERSION"), "-x86_64-linux");
 const DOCS: &str = "share/doc/anchorite";
+const DOCUMENTS: [&str; 7] = [
+    "LICENSE-*",
+    "README.md",
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    "SECURITY.md",
+    "docs",
+    "host-tools/sdk/wit",
+];
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/anchorite"),
     ("fish", "share/fish/vendor_completions.d/anchorite.fish"),
@@ -84,9 +93,7 @@ fn lay_out(anchorite: &Path, prefix: &Path) -> Result<()> {
         copy(file, Path::new("share/anchorite/engines").join(name))?;
     }
 
-    for pattern in
-        ["LICENSE-*", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md", "docs"]
-    {
+    for pattern in DOCUMENTS {
         for file in sources(pattern)? {
             copy(&root().join(&file), Path::new(DOCS).join(file))?;
         }

@@ -36,8 +36,10 @@ fn alter(project: &Project, change: impl FnOnce(&mut Layer)) {
 fn the_tools_of_another_release_are_not_rebuilt_and_do_not_stop_it() {
     let project = project_with_a_script("word");
     let ours = format!("\"anchorite\":\"{}\"", env!("CARGO_PKG_VERSION"));
-    alter(&project, |layer| layer.origin = layer.origin.replace(&ours, "\"anchorite\":\"0.0.1\""));
-    let ran = reproduce(&project).fails(3, &["guest: compiling", "Anchorite 0.0.1 made it"]);
+    alter(&project, |layer| {
+        layer.origin = layer.origin.replace(&ours, r#""anchorite":"0.0.1\nbeta""#)
+    });
+    let ran = reproduce(&project).fails(3, &["guest: compiling", "Anchorite 0.0.1 beta made it"]);
     assert!(!ran.err.contains("afresh"), "{ran:#?}");
 }
 

@@ -144,10 +144,12 @@ impl fmt::Display for Checked {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A reason quotes the tool's own record, which must not be able to add a line.
+        let line = |why: &str| why.replace(char::is_control, " ");
         match self {
             Self::Same => write!(f, "rebuilt, and the same"),
-            Self::Differs(why) => write!(f, "DIFFERS ({why})"),
-            Self::NotRebuilt(why) => write!(f, "not rebuilt ({why})"),
+            Self::Differs(why) => write!(f, "DIFFERS ({})", line(why)),
+            Self::NotRebuilt(why) => write!(f, "not rebuilt ({})", line(why)),
         }
     }
 }

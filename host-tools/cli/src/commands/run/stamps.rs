@@ -42,6 +42,11 @@ impl Stamps {
         self.0.insert(path, stamp);
     }
 
+    /// Whether a watched file is no longer as it was.
+    pub fn has_changed(&self, path: &Path) -> bool {
+        self.0.get(path).is_some_and(|before| *before != stamp(path))
+    }
+
     /// Waits for a change and for the end of its burst, and returns the files that changed.
     pub async fn next_change(&mut self) -> BTreeSet<PathBuf> {
         while self.now() == *self {

@@ -88,11 +88,13 @@ impl Watcher {
         let mut add = Add::again(name, file);
         add.signer.key.clone_from(&self.key);
         let draft = add.draft(&project)?;
+        // What is written here is no reason to build again, but an edit during the build is.
+        let names = draft.tools.iter().map(|tool| &tool.package.manifest.name).chain(&draft.gone);
+        let mut written = Vec::from_iter(names.flat_map(|name| own_files(name)));
+        written.push(CONFIG.into());
+        written.retain(|path| !self.stamps.has_changed(path));
         add.save(&project, &draft)?;
-        // What was written here is no reason to build again.
-        let written = draft.tools.iter().map(|tool| &tool.package.manifest.name).chain(&draft.gone);
-        written.flat_map(|name| own_files(name)).for_each(|path| self.stamps.accept(path));
-        self.stamps.accept(CONFIG.into());
+        written.into_iter().for_each(|path| self.stamps.accept(path));
         self.read.insert(name.into(), draft.inputs);
         Ok(())
     }
