@@ -61,7 +61,7 @@ impl Machine {
     }
 
     /// Makes the call in a new cell, which may spend any sum.
-    pub fn call(mut self, tool: &str, arguments: &str) -> Result<(Ended, Trace), Refusal> {
+    pub fn call(&mut self, tool: &str, arguments: &str) -> Result<(Ended, Trace), Refusal> {
         let (cell, secret) = (Id::default(), Secret(Hex(self.seed)));
         let terms = Terms { name: "try".into(), money: u64::MAX, ..Terms::default() };
         self.ask(Request::NewCell { terms, key: cell, secret })?;
@@ -76,7 +76,7 @@ impl Machine {
             }
         }
         self.trace.label = self.gate.cell(cell).map(|it| it.banner.to_string()).unwrap_or_default();
-        Ok((ended, self.trace))
+        Ok((ended, std::mem::take(&mut self.trace)))
     }
 
     fn run_to_end(&mut self, Child { mut call, arguments }: Child) -> Ended {
