@@ -269,30 +269,28 @@ static void load_runtime(const uint8_t *bytecode, size_t length) {
   JS_FreeValue(engine, done);
 }
 
-// Gives all of standard input to the runtime's function `name`.
-static void serve(const char *name) {
-  size_t length;
-  uint8_t *bytes = read_input(&length);
-  JSValue input = check(JS_NewUint8ArrayCopy(engine, bytes, length));
-  free(bytes);
+// Gives `bytes` to the runtime's function `name`, which keeps no hold on them.
+static void serve(const char *name, uint8_t *bytes, size_t length) {
+  JSValue input = check(JS_NewUint8Array(engine, bytes, length, NULL, NULL, false));
   call_runtime(name, 1, &input);
   JS_FreeValue(engine, input);
 }
 
 __attribute__((export_name("_prepare"))) void prepare(void) {
+  size_t length;
+  uint8_t *input = read_input(&length);
   if (engine) {
-    serve("prepare");
-  } else {
-    size_t length;
-    uint8_t *input = read_input(&length);
+    serve("prepare", input, length);
+  } else if (input[0] == COMPILE_RUNTIME) {
     create_engine();
-    if (input[0] == COMPILE_RUNTIME) {
-      check(emit_bytecode(parse("runtime", (const char *)input + 1, length - 1)));
-    } else if (input[0] == LOAD_RUNTIME) {
-      load_runtime(input + 1, length - 1);
-    }
-    free(input);
+    check(emit_bytecode(parse("runtime", (const char *)input + 1, length - 1)));
+  } else if (input[0] == LOAD_RUNTIME) {
+    create_engine();
+    load_runtime(input + 1, length - 1);
   }
+  // A layer holds whatever is not as it was, and every call copies that.
+  memset(input, 0, length);
+  free(input);
   random_left = 0;
 }
 
@@ -300,5 +298,8 @@ __attribute__((export_name("_start"))) void start(void) {
   if (!engine) fail("this is an engine, and needs a tool's layers on it");
   size_t held = __builtin_wasm_memory_size(0) * PAGE_BYTES;
   JS_SetGCThreshold(JS_GetRuntime(engine), held + BYTES_BEFORE_COLLECTION);
-  serve("start");
+  size_t length;
+  uint8_t *input = read_input(&length);
+  serve("start", input, length);
+  free(input);
 }

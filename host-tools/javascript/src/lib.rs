@@ -19,7 +19,7 @@ use crate::steps::Export;
 use crate::toolchain::Toolchain;
 
 /// These suit ordinary work on the largest arguments: checking them with zod, grouping, and printing.
-pub const LIMITS: Limits = Limits { fuel: 5_000_000_000, memory_mib: 32 };
+pub const LIMITS: Limits = Limits { fuel: 10_000_000_000, memory_mib: 32 };
 
 /// Why a file could not be made into tools.
 #[derive(Debug, thiserror::Error)]
@@ -39,10 +39,25 @@ pub enum Error {
     /// The code failed as it was loaded, or defines no tool.
     #[error("{}: {said}", path.display())]
     Loading { path: PathBuf, said: String },
+    #[error("it would be too slow: {0}")]
+    SlowToLoad(Deferral),
     #[error("the bundler or the runtime gave a reply that cannot be read: {0}")]
     Reply(#[from] serde_json::Error),
     #[error(transparent)]
     Engine(#[from] anchorite_engine::Error),
+}
+
+/// A package that cannot stay loaded in a layer.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the package {package} reads the clock or random bytes as it loads, so every call has to load \
+     it anew, for {} million fuel\n  help: if it may keep the same values for all calls, add \
+     \"anchorite\": {{\"loadOnce\": [\"{package}\"]}} to package.json",
+    fuel.div_ceil(1_000_000)
+)]
+pub struct Deferral {
+    pub package: String,
+    pub fuel: u64,
 }
 
 /// Makes a tool of each that `source` exports.

@@ -8,9 +8,10 @@ use std::io::{self, Write as _};
 use anchorite_engine::{Account, Destination, Stack};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::toolchain::Bundle;
-use crate::{Error, quickjs};
+use crate::{Deferral, Error, quickjs};
 
 /// A tool that the source exports.
 #[derive(Deserialize)]
@@ -25,20 +26,26 @@ pub(crate) fn packages(runtime: &Stack, bundle: &Bundle) -> Result<Stack, Error>
     let mut deferred = Vec::new();
     // Packages can have code in common, so deferring one can leave its reading to another.
     loop {
-        let (stack, observers): (_, Vec<String>) =
+        let (stack, observers): (_, Vec<Observer>) =
             Step::Packages { deferred: &deferred }.take(runtime, &bytecode)?;
         if observers.is_empty() {
             return Ok(stack);
         }
-        observers.iter().for_each(|name| say_deferred(&format!("the package {name}")));
-        deferred.extend(observers);
+        for Observer { name, fuel } in observers {
+            let deferral = Deferral { package: name.clone(), fuel };
+            if fuel > MOST_DEFERRED_FUEL {
+                return Err(Error::SlowToLoad(deferral));
+            }
+            _ = writeln!(io::stderr(), "note: {deferral}");
+            deferred.push(name);
+        }
     }
 }
 
 /// Adds the layer of the user's own code.
 pub(crate) fn source(packages: &Stack, bundle: &Bundle) -> Result<Stack, Error> {
     let load = |defer| {
-        let step = Step::Source { source_map: &bundle.source_map, defer };
+        let step = Step::Source { line_map: &bundle.line_map, defer };
         step.take::<bool>(packages, bundle.source.as_bytes())
     };
     let (stack, has_observed) = load(false)?;
@@ -58,10 +65,14 @@ pub(crate) fn select(
     Ok(Step::Select { name, destinations }.take::<()>(source, &[])?.0)
 }
 
-/// The user can choose another package, if calls are then too slow.
-fn say_deferred(what: &str) {
-    let reason = "reads the clock or random bytes as it loads, so each call loads it anew";
-    _ = writeln!(io::stderr(), "note: {what} {reason}");
+/// To spend more than this on one package in every call takes seconds.
+const MOST_DEFERRED_FUEL: u64 = 1_000_000_000;
+
+/// A package that read a clock or random bytes, and the fuel that it took to load.
+#[derive(Deserialize)]
+struct Observer {
+    name: String,
+    fuel: u64,
 }
 
 /// The first line of `_prepare`'s input, which node/runtime/main.ts reads. A body follows it.
@@ -70,10 +81,10 @@ fn say_deferred(what: &str) {
 enum Step<'a> {
     /// Emits the bytecode of the packages' text.
     Compile,
-    /// Loads that bytecode, and replies with the packages that read a clock or random bytes.
+    /// Loads that bytecode, and replies with each [`Observer`].
     Packages { deferred: &'a [String] },
     /// Loads the user's code, and replies whether it read one of them.
-    Source { source_map: &'a str, defer: bool },
+    Source { line_map: &'a RawValue, defer: bool },
     /// Replies with each [`Export`].
     Describe,
     /// Keeps what one tool's calls need.

@@ -12,6 +12,7 @@ use anchorite_engine::recipe::{BuildError, cached};
 use anchorite_files::building::{cache_folder, isolated};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use tempfile::TempDir;
 
 use crate::{Error, at};
@@ -25,7 +26,7 @@ pub(crate) struct Toolchain(Vec<u8>);
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Bundle {
     pub source: String,
-    pub source_map: String,
+    pub line_map: Box<RawValue>,
     pub packages: String,
     pub inputs: Vec<PathBuf>,
 }

@@ -6,13 +6,15 @@
 import { isUtf8 } from "node:buffer";
 import { existsSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
+import { decode, encode } from "@jridgewell/sourcemap-codec";
 import { type BuildOptions, build, type Metafile, type OutputFile, type Plugin } from "esbuild";
 import { explain, explainPackage, isFailure, packageOf } from "./explain";
 
 interface Bundle {
   /** The tool's own code, as a module that imports the packages by name. */
   source: string;
-  sourceMap: string;
+  /** Its source map, with the mappings of each line encoded apart. */
+  lineMap: { sources: string[]; lines: string[] };
   /** A module whose default export lists each package's name and a function that loads it. */
   packages: string;
   /** The user's files that were read. */
@@ -26,6 +28,7 @@ const SDK = "anchorite";
 
 const file = resolve(process.argv[2] ?? "");
 const folder = dirname(file);
+const manifest = findManifest(folder);
 const entryPoints = [`./${basename(file)}`];
 
 const SETTINGS = {
@@ -75,12 +78,16 @@ async function bundle(): Promise<Bundle> {
   });
   // Only a build of everything together finds an import of a name that a package lacks.
   await build({ ...SETTINGS, entryPoints, outfile: "whole.js", plugins: [plainText()] });
-  return { source, sourceMap: output(own, ".js.map"), packages, inputs: inputs(own.metafile) };
+  const { sources, mappings } = JSON.parse(output(own, ".js.map"));
+  const lineMap = { sources, lines: decode(mappings).map((line) => encode([line])) };
+  return { source, lineMap, packages, inputs: inputs(own.metafile) };
 }
 
 async function bundlePackages(names: string[]): Promise<string> {
-  const quoted = names.map((name) => JSON.stringify(name));
-  const loaders = quoted.map((name) => `[${name}, () => import(${name})]`);
+  const loaders = names.map((name) => {
+    const quoted = JSON.stringify(name);
+    return `[${quoted}, () => import(${quoted}), ${loadsOnce(name)}]`;
+  });
   const built = await build({
     ...SETTINGS,
     stdin: { contents: `export default [${loaders.join()}];`, resolveDir: folder },
@@ -89,6 +96,21 @@ async function bundlePackages(names: string[]): Promise<string> {
     minify: true,
   });
   return output(built, ".js");
+}
+
+/** Whether a package may stay loaded in its layer even if it has read the clock or random bytes. */
+function loadsOnce(name: string): boolean {
+  // lodash reads the clock only to limit how often it sets functions' `toString`.
+  if (/^lodash(-es)?($|[./])/.test(name)) return true;
+  const listed: unknown = manifest && JSON.parse(readText(manifest)).anchorite?.loadOnce;
+  return Array.isArray(listed) && listed.includes(name);
+}
+
+/** The package.json in `from`, or else the nearest above it. */
+function findManifest(from: string): string | undefined {
+  const path = join(from, "package.json");
+  if (existsSync(path)) return path;
+  return dirname(from) === from ? undefined : findManifest(dirname(from));
 }
 
 /** Builds each alone, so that a fault deep in its dependencies is told by the name that the user knows. */
@@ -112,13 +134,16 @@ function plainText(): Plugin {
     setup(bundler) {
       bundler.onLoad({ filter: /\.([cm]?[jt]sx?|json|txt)$/, namespace: "file" }, ({ path }) => {
         if (packageOf(path)) return undefined;
-        const bytes = readFileSync(path);
-        if (!isUtf8(bytes)) return { errors: [{ text: `${path} is not UTF-8; save it as that` }] };
-        const contents = new TextDecoder().decode(bytes).replaceAll("\r\n", "\n");
-        return { contents, loader: "default" };
+        if (isUtf8(readFileSync(path))) return { contents: readText(path), loader: "default" };
+        return { errors: [{ text: `${path} is not UTF-8; save it as that` }] };
       });
     },
   };
+}
+
+/** It has no byte-order mark, and its lines end as on Unix. */
+function readText(path: string): string {
+  return new TextDecoder().decode(readFileSync(path)).replaceAll("\r\n", "\n");
 }
 
 /** Leaves each import of an installed package as it is, and adds its name to `shared`. */
@@ -149,9 +174,10 @@ function inLoadingOrder(shared: Set<string>, source: string): string[] {
   return [...new Set([...bare.filter((name) => shared.has(name)), ...[...shared].sort()])];
 }
 
-/** The user's own sources, and the files beside the tool that say how they are built. */
+/** The user's own sources, and the files that say how they are built. */
 function inputs({ inputs }: Metafile): string[] {
   const sources = Object.keys(inputs).filter((path) => !packageOf(path));
-  const all = [...sources, "package.json", "package-lock.json", "tsconfig.json"];
-  return all.map((path) => join(folder, path)).filter((path) => existsSync(path));
+  const settings = manifest ? [manifest, join(dirname(manifest), "package-lock.json")] : [];
+  const all = [...sources, ...settings, "tsconfig.json"];
+  return all.map((path) => resolve(folder, path)).filter((path) => existsSync(path));
 }

@@ -1,6 +1,6 @@
 // Describes an error by the user's own files and lines.
 
-import { originalPositionFor, TraceMap } from "@jridgewell/trace-mapping";
+import { decode } from "@jridgewell/sourcemap-codec";
 
 /** The name under which the bundle of the user's own code is known to the engine. */
 export const SOURCE = "source";
@@ -8,9 +8,14 @@ export const SOURCE = "source";
 /** A fault in how a tool is written or called, whose message is all that there is to say. */
 export class Mistake extends Error {}
 
-/** The map stays text, and is read only when there is an error to describe. */
-export function setSourceMap(text: string): void {
-  sourceMap = text;
+/** A source map in which each line's mappings stand alone, so that only a few need be decoded. */
+export interface LineMap {
+  sources: string[];
+  lines: string[];
+}
+
+export function setLineMap(map: LineMap): void {
+  lineMap = map;
 }
 
 /** The message, the places in the user's code that led to it, and likewise its causes. */
@@ -28,7 +33,7 @@ export function describeError(error: Error, causesLeft = 2): string {
 const MOST_CHARACTERS = 1_000;
 const MOST_PLACES = 8;
 
-let sourceMap = "";
+let lineMap: LineMap = { sources: [], lines: [] };
 
 function shorten(text: string): string {
   return text.length > MOST_CHARACTERS ? `${text.slice(0, MOST_CHARACTERS)}...` : text;
@@ -36,18 +41,19 @@ function shorten(text: string): string {
 
 /** A frame is like `at greet (source:3:9)`. That of a syntax error is like `at source:3:9`. */
 function places(stack: string): string[] {
-  const frames = [...new Set(stack.split("\n"))].flatMap((frame) => {
+  const frames = [...new Set(stack.split("\n"))].filter((frame) => frame.includes(`${SOURCE}:`));
+  return frames.slice(0, MOST_PLACES).flatMap((frame) => {
     const [, name, file, line, column] = /^ +at (?:(.*) \()?(\w+):(\d+):(\d+)/.exec(frame) ?? [];
-    return file === SOURCE ? [{ name, line: Number(line), column: Number(column) }] : [];
+    const place = file === SOURCE && originalPlace(Number(line), Number(column));
+    if (!place) return [];
+    return name && !name.startsWith("<") ? `  at ${name} (${place})` : `  at ${place}`;
   });
-  if (frames.length === 0) return [];
-  const map = new TraceMap(sourceMap);
-  const described = frames.flatMap(({ name, line, column }) => {
-    // Source maps count columns from 0, and the engine and editors from 1.
-    const found = originalPositionFor(map, { line, column: Math.max(column - 1, 0) });
-    if (found.source === null) return [];
-    const place = `${found.source}:${found.line}:${found.column + 1}`;
-    return [name && !name.startsWith("<") ? `  at ${name} (${place})` : `  at ${place}`];
-  });
-  return described.slice(0, MOST_PLACES);
+}
+
+/** Source maps count from 0, and the engine and editors from 1. */
+function originalPlace(line: number, column: number): string | undefined {
+  const [segments = []] = decode(lineMap.lines[line - 1] ?? "");
+  const segment = segments.findLast(([start]) => start < column) ?? segments[0];
+  if (!segment || segment.length === 1) return undefined;
+  return `${lineMap.sources[segment[1]]}:${segment[2] + 1}:${segment[3] + 1}`;
 }

@@ -43,3 +43,6 @@ Math.random = native.random;
 
 // An error deep in a package should still reach back to the user's line.
 Reflect.set(Error, "stackTraceLimit", 32);
+
+// zod would otherwise compile a parser for each object in each call, which costs more than it saves.
+defineGlobals({ __zod_globalConfig: { jitless: true } });

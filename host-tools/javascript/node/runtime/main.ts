@@ -3,7 +3,7 @@
 import "./globals";
 import { show } from "./console";
 import { allowEffects } from "./effects";
-import { Mistake, setSourceMap } from "./errors";
+import { type LineMap, Mistake, setLineMap } from "./errors";
 import { type Destination, setDestinations } from "./fetch";
 import { settle } from "./loop";
 import { loadPackages, loadSource, PACKAGES } from "./modules";
@@ -15,7 +15,7 @@ import { callTool, describeTool, Tool } from "./tool";
 type Step =
   | { step: "compile" }
   | { step: "packages"; deferred: string[] }
-  | { step: "source"; source_map: string; defer: boolean }
+  | { step: "source"; line_map: LineMap; defer: boolean }
   | { step: "describe" }
   | { step: "select"; name: string; destinations: Destination[] };
 
@@ -46,7 +46,7 @@ function prepare(step: Step, body: Uint8Array): unknown {
     case "packages":
       return loadPackages(body, step.deferred);
     case "source":
-      setSourceMap(step.source_map);
+      setLineMap(step.line_map);
       return keepSource(decode(body), step.defer);
     case "describe":
       return describe();

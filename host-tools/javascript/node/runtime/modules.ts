@@ -11,21 +11,30 @@ import { sdk } from "./sdk";
 export const PACKAGES = "packages";
 
 type Namespace = Record<string, unknown>;
-type Package = [name: string, load: () => Promise<Namespace>];
+/** `once` says that what it reads while it loads need not be fresh. */
+type Package = [name: string, load: () => Promise<Namespace>, once: boolean];
 
-/** Loads all packages but those in `deferred`. Returns the names of any that must be deferred too. */
-export function loadPackages(bytecode: Uint8Array, deferred: string[]): string[] {
+/** A package that read a clock or random bytes, and the fuel that it took to load. */
+interface Observer {
+  name: string;
+  fuel: number;
+}
+
+/** Loads all packages but those in `deferred`. Returns any that must be deferred too. */
+export function loadPackages(bytecode: Uint8Array, deferred: string[]): Observer[] {
   expose("anchorite", sdk);
   native.defineCompiled(bytecode);
   const packages = load(PACKAGES).default as Package[];
   waiting = packages.filter(([name]) => deferred.includes(name));
-  const observers = packages.filter((entry) => {
-    if (waiting.includes(entry)) return false;
+  return packages.flatMap((entry) => {
+    if (waiting.includes(entry)) return [];
+    const [name, , once] = entry;
+    const start = native.now();
     native.takeObserved();
     loadPackage(entry);
-    return native.takeObserved();
+    if (!native.takeObserved() || once) return [];
+    return { name, fuel: Math.round((native.now() - start) * FUEL_PER_MILLISECOND) };
   });
-  return observers.map(([name]) => name);
 }
 
 /** Loads the packages that were deferred, and then the user's code. Returns what that exports. */
@@ -34,6 +43,9 @@ export function loadSource(text: string): Namespace {
   native.define(SOURCE, text);
   return load(SOURCE);
 }
+
+/** The sandbox's clock counts fuel. */
+const FUEL_PER_MILLISECOND = 1e6;
 
 let waiting: Package[] = [];
 

@@ -34,7 +34,6 @@ const USES: &[(&str, &str, &str)] = &[
     ),
     ("Decimal from 'decimal.js'", "new Decimal('0.1').plus('0.2')", r#""0.3""#),
     ("Handlebars from 'handlebars'", "Handlebars.compile('{{a}}')({ a: '<' })", r#""&lt;""#),
-    ("{ evaluate } from 'mathjs'", "`${evaluate('2 inch to cm')}`", r#""5.08 cm""#),
     ("Ajv from 'ajv'", "new Ajv().compile({ type: 'integer' })(1.5)", "false"),
     ("{ load } from 'cheerio'", "load('<p>a &amp; <b>b')('p').text()", r#""a & b""#),
     (
@@ -77,7 +76,7 @@ fn slow_popular_packages_work_or_are_refused_by_name() {
                 json!({ "status": 200, "headers": request["headers"], "body": request["body"] });
             Answer::Done(reply.to_string().into())
         });
-        println!("{import}: {} fuel", call.fuel);
+        assert!(call.fuel < 50_000_000, "{import}: {}", call.fuel);
         assert_eq!(call.json()[0], serde_json::from_str::<Value>(value).unwrap(), "{import}");
     }
     for (import, schema) in SCHEMAS {
@@ -93,4 +92,20 @@ fn slow_popular_packages_work_or_are_refused_by_name() {
     ] {
         assert_has(&build(import, members).err().unwrap(), &[reason]);
     }
+}
+
+/// mathjs seeds a generator from the clock, and takes seconds to load.
+#[test]
+#[ignore = "slow"]
+fn slow_a_package_that_no_call_could_load_is_refused_until_it_may_load_once() {
+    let folder = Folder::with_packages("tests/packages");
+    let source = format!(
+        "{IMPORT} import {{ evaluate }} from 'mathjs';
+         export default tool({{ description: 'a', run: () => `${{evaluate('2 inch to cm')}}` }});"
+    );
+    let refusal = folder.try_build("main.ts", &source).err().unwrap();
+    assert_has(&refusal, &["too slow: the package mathjs", r#"{"loadOnce": ["mathjs"]}"#]);
+    folder.write("package.json", r#"{"anchorite": {"loadOnce": ["mathjs"]}}"#);
+    let call = Call::of(&folder.build("main.ts", &source)[0], &json!({}));
+    assert_eq!(call.result.unwrap(), "5.08 cm");
 }

@@ -88,7 +88,7 @@ fn the_console_prints_to_standard_error_alone() {
     assert_eq!(
         call.prints,
         "one of 2 { text: \"a\", map: Map { 1 => Set [ 2n ] }, ring: [Circular] }\n\
-         [ undefined, 1970-01-01T00:00:00.000Z ] TypeError: é\n"
+         [ undefined, 1970-01-01T00:00:00.000Z ] TypeError: é\n  at run (lone.mjs:5:88)\n"
     );
 }
 
