@@ -74,7 +74,7 @@ fn steps(page: &str) -> Vec<Step> {
     for line in transcript.lines() {
         if let Some(command) = line.strip_prefix("$ ").or((line == INTERRUPT).then_some(line)) {
             steps.push(Step { command: command.into(), shown: Vec::new() });
-        } else if let Some(more) = line.strip_prefix("> ") {
+        } else if let Some(more) = line.strip_prefix("> ").or((line == ">").then_some("")) {
             steps.last_mut().unwrap().command += &format!("\n{more}");
         } else {
             steps.last_mut().unwrap().shown.push(line.into());
