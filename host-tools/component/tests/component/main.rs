@@ -5,6 +5,7 @@ mod linking;
 mod making;
 mod random_types;
 mod relay;
+mod store;
 mod system;
 mod values;
 

@@ -9,7 +9,9 @@ use crate::making::world;
 use crate::relay::{MEMORY, core_types, from_wat};
 use crate::{build, call, parse};
 
-const TYPES: usize = 120;
+const TYPES: usize = 200;
+/// What lies between fields, which no conversion may read.
+const PADDING: u8 = 0xa5;
 
 /// For each type, `stored` returns a value that the test laid out, `echo` returns its argument,
 /// which is passed in memory, and `flat` returns its core parameters.
@@ -43,6 +45,7 @@ fn values_of_random_types_are_lifted_and_lowered_as_the_canonical_abi_says() {
         let ty = flat.params[0].ty;
         let at = encoder.allocate(encoder.size(&ty) + 1);
         let (value, slots) = encoder.value(&ty, at);
+        encoder.store(at + encoder.size(&ty), 1, 7);
         let [parameters, _] = core_types(&resolve, id, flat);
         let stores = parameters.iter().enumerate().map(|(slot, ty)| {
             format!("({ty}.store (i32.const {}) (local.get {slot}))", 8 + 8 * slot)
@@ -63,7 +66,7 @@ fn values_of_random_types_are_lifted_and_lowered_as_the_canonical_abi_says() {
 
     assert!(cases.iter().filter(|(.., slots)| slots.is_some()).count() > TYPES / 2);
     for (n, value, slots) in cases {
-        assert_eq!(parse(call(&built, &format!("stored{n}"), "{}")), json!([value, 0]), "{n}");
+        assert_eq!(parse(call(&built, &format!("stored{n}"), "{}")), json!([value, 7]), "{n}");
         let echoed = call(&built, &format!("echo{n}"), json!({ "value": value, "end": 9 }));
         assert_eq!(parse(echoed), json!([value, 9]), "{n}");
         let seen = parse(call(&built, &format!("flat{n}"), json!({ "value": value })));
@@ -136,7 +139,7 @@ impl Encoder<'_> {
 
     fn allocate(&mut self, size: usize) -> usize {
         let at = self.memory.len().next_multiple_of(8);
-        self.memory.resize(at + size, 0);
+        self.memory.resize(at + size, PADDING);
         at
     }
 
