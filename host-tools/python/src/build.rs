@@ -13,13 +13,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anchorite_engine::{Account, Built, Context, Error as EngineError, Function, Stack};
 use anchorite_wire::effect::Answer;
+use anchorite_wire::limits::Limits;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::compiler::{Compiler, Request};
 use crate::packages::Packages;
 use crate::sources::Sources;
-use crate::{Error, LIMITS, archive, engine};
+use crate::{Error, archive, engine};
 
 /// Makes a tool of each function in `source` that is marked `@tool`.
 pub fn build(source: &Path, context: &Context) -> Result<Built, Error> {
@@ -82,12 +83,19 @@ fn functions(
     let files = archive::pack(&sources.files);
     let (stack, described) = take(&stack, "source", json!({ "main": sources.main }), &files)?;
 
+    let limits = default_limits(&stack)?;
     let select = |(index, Described { name, account }): (usize, Described)| {
         let (stack, _) = take(&stack, "select", json!({ "index": index }), &[])?;
-        Ok(Function { name, account, stack, limits: LIMITS, needs: BTreeSet::new() })
+        Ok(Function { name, account, stack, limits, needs: BTreeSet::new() })
     };
     let described: Vec<Described> = serde_json::from_slice(&described)?;
     described.into_iter().enumerate().map(select).collect()
+}
+
+/// Enough to parse, sort and rewrite the largest arguments, beside the modules that are loaded.
+fn default_limits(stack: &Stack) -> Result<Limits, Error> {
+    let loaded_mib = u32::try_from(stack.memory()?.len() >> 20).expect("a memory has 32 bits");
+    Ok(Limits { fuel: 10_000_000_000, memory_mib: (loaded_mib + 32).next_multiple_of(8) })
 }
 
 /// Follows the imports, which runs none of the user's code. Its layer is not kept.

@@ -15,13 +15,8 @@ mod sources;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anchorite_wire::limits::Limits;
-
 pub use crate::build::build;
 pub use crate::engine::{LinkError, engine, licences};
-
-/// What a call may use by default: enough to parse, sort and rewrite the largest arguments.
-pub const LIMITS: Limits = Limits { fuel: 10_000_000_000, memory_mib: 64 };
 
 /// Why a Python file could not be made into tools.
 #[derive(Debug, thiserror::Error)]

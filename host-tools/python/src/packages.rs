@@ -44,7 +44,7 @@ fn requirements(path: &Path) -> Result<String, Error> {
     let text = anchorite_files::read_text(path).map_err(Error::file)?;
     let mut found = BTreeSet::new();
     let mut requirement = String::new();
-    for (index, line) in text.lines().chain([""]).enumerate() {
+    for (index, line) in text.split(['\n', '\r']).chain([""]).enumerate() {
         let line = line.split('#').next().unwrap_or_default().trim();
         requirement += line.trim_end_matches('\\');
         if line.ends_with('\\') || requirement.is_empty() {

@@ -7,7 +7,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -106,7 +105,7 @@ static char *contents(const File *file) {
   if (inflateInit2_(&stream, RAW_DEFLATE, "1", sizeof stream)) abort();
   if (inflate(&stream, FINISH) != STREAM_END) abort();
   inflateEnd(&stream);
-  free(deflated);
+  system_free(deflated);
   return bytes;
 }
 
@@ -172,7 +171,7 @@ int REPLACE(open)(const char *path, int flags, ...) {
 int REPLACE(close)(int descriptor) {
   OpenFile *file = opened(descriptor);
   if (!file) return close(descriptor);
-  free(file->bytes);
+  system_free(file->bytes);
   file->bytes = NULL;
   return 0;
 }

@@ -2,6 +2,7 @@
 // library's allocator takes many more instructions.
 #include "python.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,8 @@ enum { POOLS = (1 << 30) / POOL_BYTES };
 typedef struct Block {
   struct Block *next;
 } Block;
+
+bool making_layer;
 
 // By the size of their blocks in steps.
 static Block *free_blocks[LARGEST / STEP + 1];
@@ -59,6 +62,8 @@ void *REPLACE(malloc)(size_t size) {
 void REPLACE(free)(void *memory) {
   size_t steps = steps_of(memory);
   if (steps == 0) {
+    // What was freed would otherwise become part of the layer.
+    if (making_layer && memory) explicit_bzero(memory, malloc_usable_size(memory));
     free(memory);
     return;
   }
@@ -77,11 +82,12 @@ void *REPLACE(calloc)(size_t count, size_t size) {
 void *REPLACE(realloc)(void *memory, size_t size) {
   if (!memory) return system_malloc(size);
   size_t had = steps_of(memory) * STEP;
-  if (had == 0) return realloc(memory, size);
+  if (had == 0 && !making_layer) return realloc(memory, size);
   if (size <= had) return memory;
+  if (had == 0) had = malloc_usable_size(memory);
   void *moved = system_malloc(size);
   if (!moved) return NULL;
-  memcpy(moved, memory, had);
+  memcpy(moved, memory, had < size ? had : size);
   system_free(memory);
   return moved;
 }

@@ -1,6 +1,7 @@
 // Declares the few parts of CPython's library that the system module uses, and how to export to it.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -43,6 +44,12 @@ Object *PYTHON(PyBytes_FromStringAndSize)(const char *bytes, ssize_t length);
 char *PYTHON(PyBytes_AsString)(Object *);
 void PYTHON(Py_IncRef)(Object *);
 void PYTHON(PyErr_Print)(void);
+
+// Whether `_prepare` is running.
+extern bool making_layer;
+
+// Frees what either allocator gave.
+void system_free(void *memory);
 
 // Adds an archive's files to the file system. The null pointer stands for the standard library.
 void mount_archive(const char *archive);

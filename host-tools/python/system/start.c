@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 extern const Method sandbox_methods[];
@@ -53,6 +54,22 @@ static void start_interpreter(void) {
   runtime = or_exit(PyImport_ImportModule("_anchorite"));
 }
 
+// A layer is made with the clock at zero. Packages see the start of 2026 instead, since some, such
+// as dateutil, choose the century of a two-digit year as they load.
+enum { LOADING_TIME = 1767225600 };
+
+int REPLACE(clock_gettime)(clockid_t clock, struct timespec *now) {
+  int status = clock_gettime(clock, now);
+  if (making_layer && clock == CLOCK_REALTIME) now->tv_sec += LOADING_TIME;
+  return status;
+}
+
+time_t REPLACE(time)(time_t *also) {
+  time_t now = time(NULL) + (making_layer ? LOADING_TIME : 0);
+  if (also) *also = now;
+  return now;
+}
+
 // What is left on the stack would otherwise become part of the layer.
 static void clear_stack(void) {
   volatile uint64_t *word = __builtin_frame_address(0);
@@ -61,8 +78,10 @@ static void clear_stack(void) {
 }
 
 __attribute__((export_name("_prepare"))) void prepare(void) {
+  making_layer = true;
   if (!runtime) start_interpreter();
   or_exit(PyObject_CallMethod(runtime, "prepare", NULL));
+  making_layer = false;
   void *volatile spare = malloc(SPARE_BYTES);
   free(spare);
   clear_stack();

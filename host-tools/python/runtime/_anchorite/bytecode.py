@@ -7,6 +7,7 @@ import _sandbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import SourceFileLoader
     from types import CodeType
 else:
@@ -19,6 +20,8 @@ building = False
 ahead: dict[str, bytes] = {}
 # What has been loaded for the layer that is being made.
 loaded: "list[CodeType]" = []
+# Each is shown a module before it runs.
+observers: "list[Callable[[CodeType], None]]" = []
 
 
 def load(path: str) -> "CodeType":
@@ -31,6 +34,8 @@ def load(path: str) -> "CodeType":
     code: CodeType = marshal.loads(data)
     if building:
         loaded.append(code)
+        for observer in observers:
+            observer(code)
     return code
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import bytecode
 
-_MESSAGE = (
+MESSAGE = (
     "a random value made while a module loads would be the same in every call; "
     "make it in the tool's function"
 )
@@ -35,11 +35,15 @@ def reseed() -> None:
         _seed(generator)
 
 
+def is_unseeded(generator: object) -> bool:
+    return isinstance(generator, random.Random) and generator in _unseeded
+
+
 def check_unused() -> None:
-    """Ends a layer."""
+    """Ends a layer, in which a package may have drawn a value."""
     untouched = random.Random(0).getstate()
     if any(generator.getstate() != untouched for generator in _unseeded):
-        raise RuntimeError(f"`random` was used: {_MESSAGE}")
+        raise RuntimeError(f"`random` was used: {MESSAGE}")
 
 
 def _noting_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
@@ -53,7 +57,7 @@ def _noting_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
 
 def _guarded_urandom(size: int, /) -> bytes:
     if bytecode.building and not _library_is_loading():
-        raise RuntimeError(_MESSAGE)
+        raise RuntimeError(MESSAGE)
     return _urandom(size)
 
 

@@ -60,7 +60,7 @@ class Shapes:
     def of(self, hint: Any) -> Shape:
         origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
         if origin is typing.Annotated:
-            return _annotate(self.of(arguments[0]), arguments[1:])
+            return _annotate(self.of(arguments[0]), arguments[1:], self.result)
         if origin in _QUALIFIERS:
             return self.of(arguments[0])
         if origin in (typing.Union, types.UnionType):
@@ -217,7 +217,7 @@ def _choice(choices: tuple[Any, ...]) -> Shape:
     return Shape(schema, values.choice(list(zip(written, choices, strict=True))))
 
 
-def _annotate(shape: Shape, notes: tuple[Any, ...]) -> Shape:
+def _annotate(shape: Shape, notes: tuple[Any, ...], result: bool) -> Shape:
     """Notes are read by their attributes, so those of `annotated_types` work as `Field` does."""
     schema = dict(shape.schema)
     for note in notes:
@@ -229,7 +229,8 @@ def _annotate(shape: Shape, notes: tuple[Any, ...]) -> Shape:
             if bound is None:
                 continue
             fitting = [keywords[kind] for kind in _kinds(schema) if kind in keywords]
-            if not fitting or not isinstance(
+            # A Decimal is a string in a result, where its bounds have no keyword.
+            if not (fitting or result) or not isinstance(
                 bound, int | float | decimal.Decimal | str
             ):
                 raise Unsupported(f"{attribute}={bound!r} cannot bound this type")
@@ -260,10 +261,10 @@ _SCALARS: dict[object, Shape] = {
     object: Shape({}, values.anything),
     None: _NULL,
     type(None): _NULL,
-    bool: Shape({"type": "boolean"}, values.exactly(bool, "true or false")),
+    bool: Shape({"type": "boolean"}, values.boolean),
     int: Shape({"type": "integer"}, values.integer),
     float: Shape({"type": "number"}, values.real),
-    str: _text(values.exactly(str, "a string")),
+    str: _text(values.string),
     bytes: _text(values.base64, contentEncoding="base64"),
     datetime.date: _text(values.date, format="date"),
     datetime.time: _text(values.time, format="time"),

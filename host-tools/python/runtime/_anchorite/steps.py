@@ -14,7 +14,7 @@ import anchorite
 
 import _anchorite
 
-from . import bytecode, imports, randomness, report
+from . import bytecode, imports, randomness, report, watch
 from .function import Function
 from .report import Mistake
 
@@ -65,8 +65,9 @@ def _source(main: str) -> list[dict[str, object]]:
     spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, path))
     assert spec and spec.loader
     sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[name])
-    _import_for_functions()
+    with watch.users_code():
+        spec.loader.exec_module(sys.modules[name])
+        _import_for_functions()
 
     for declared in anchorite._declared:
         if declared.function.__module__ == name:

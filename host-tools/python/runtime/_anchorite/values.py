@@ -74,12 +74,16 @@ def parsed(parse: Callable[[str], object], expected: str) -> Loader:
     return load
 
 
+string = exactly(str, "a string")
+boolean = exactly(bool, "true or false")
 date = parsed(datetime.date.fromisoformat, "a date, such as 2025-01-31")
 time = parsed(datetime.time.fromisoformat, "a time, such as 09:30:00")
 moment = parsed(datetime.datetime.fromisoformat, "a time, such as 2025-01-31T09:30:00Z")
 identifier = parsed(uuid.UUID, "a UUID")
 base64 = parsed(lambda text: binascii.a2b_base64(text, strict_mode=True), "base64")
 integer_key = parsed(int, "an object whose keys are integers")
+# The type that a loader returns as it is. Most values are of it, and so need no call.
+_UNCHANGED: dict[Loader, type] = {string: str, boolean: bool, integer: int, real: float}
 
 
 def choice(choices: list[tuple[object, object]]) -> Loader:
@@ -113,9 +117,11 @@ def array(make: Callable[[Any], object], item: Loader) -> Loader:
     def load(value: Any) -> object:
         if type(value) is not list:
             raise Mismatch("an array")
+        if item is anything or set(map(type, value)) == {_UNCHANGED.get(item)}:
+            return make(value)
         items: list[object] = []
         try:
-            items.extend(value if item is anything else map(item, value))
+            items.extend(map(item, value))
         except Mismatch as mismatch:
             mismatch.path.insert(0, str(len(items)))
             raise
@@ -147,11 +153,15 @@ def mapping(key: Loader, item: Loader) -> Loader:
 def record(
     make: Callable[..., object], members: dict[str, Loader], required: set[str]
 ) -> Loader:
+    unchanged = {name: _UNCHANGED.get(member) for name, member in members.items()}
+
     def load(value: Any) -> object:
         if type(value) is not dict or not required <= value.keys() <= members.keys():
             raise Mismatch(f"an object with {', '.join(members) or 'no members'}")
-        loaded = {}
+        loaded = value.copy()
         for name, part in value.items():
+            if type(part) is unchanged[name]:
+                continue
             try:
                 loaded[name] = members[name](part)
             except Mismatch as mismatch:

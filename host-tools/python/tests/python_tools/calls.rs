@@ -167,7 +167,7 @@ fn the_default_limits_suit_the_largest_arguments() {
         assert!((PAYLOAD_BYTES * 9 / 10..PAYLOAD_BYTES).contains(&arguments.len()));
         let called = call(&built, name, &arguments);
         println!("{name}: {} fuel", called.fuel);
-        assert!(called.fuel < anchorite_python::LIMITS.fuel / 2, "{name}: {}", called.fuel);
+        assert!(called.fuel < function(&built, name).limits.fuel / 2, "{name}: {}", called.fuel);
         assert_eq!(called.json().as_array().unwrap().len(), count);
     }
 }

@@ -70,11 +70,11 @@ fn a_tool_takes_in_its_modules_and_data_and_nothing_else() {
 fn packages_are_pinned_and_shared() {
     let first = "from jinja2 import Environment, FileSystemLoader\nfrom dateutil import parser\n\
                  pages = Environment(loader=FileSystemLoader('templates'), autoescape=True)\n\
-                 g = lambda: pages.get_template('a').render(x='<', day=parser.parse('3 May 2030'))\n";
+                 g = lambda: pages.get_template('a').render(x='<', day=parser.parse('3 May 30'))\n";
     let second =
         "import dateutil.parser, jinja2, csv\ng = lambda: jinja2.Template('{{ a.b }}').render()\n";
     let folder = folder(&[
-        ("requirements.txt", "\u{feff}# Ours\r\nJinja2==3.1.6  # pages\r\n\r\npython-dateutil\r\n"),
+        ("requirements.txt", "\u{feff}# Ours\rJinja2==3.1.6  # pages\r\n\r\npython-dateutil\r\n"),
         ("templates/a", "{{ x }} {{ day.date() }}"),
         ("first.py", &format!("{first}{TOOL}")),
         ("second.py", &format!("{second}{TOOL}")),

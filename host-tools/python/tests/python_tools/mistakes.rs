@@ -6,8 +6,8 @@ use crate::{TOOL, assert_has, build, folder};
 fn a_mistake_is_shown_with_its_file_and_line() {
     let tool = |rest: &str| format!("from anchorite import *\n@tool\ndef f{rest}\n");
     let after = |code: &str| format!("{code}\n{TOOL}");
-    let random = "would be the same in every call";
-    let cases: [(String, &[&str]); 18] = [
+    let stale = "would be the same in every call";
+    let cases: [(String, &[&str]); 21] = [
         (after("\ndef g(:"), &["main.py\", line 2", "SyntaxError"]),
         (after("import broken"), &["broken.py\", line 2", "NameError"]),
         (after("\nimport yaml"), &["main.py\", line 2", "has yaml to requirements.txt"]),
@@ -15,9 +15,12 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         (after("import ssl"), &["line 1", "the sandbox does not have"]),
         (after("import requests"), &["main.py:1: requests needs sockets", "anchorite.net"]),
         (after("import calendar"), &["main.py:1: your calendar.py has the name of another"]),
-        (after("import secrets\nKEY = secrets.token_hex()"), &["line 2", random]),
-        (after("import uuid\nID = uuid.uuid4()"), &["line 2", random]),
-        (after("import random\nX = random.random()"), &[random]),
+        (after("import secrets\nKEY = secrets.token_hex()"), &["line 2", stale]),
+        (after("import uuid\nID = uuid.uuid4()"), &["line 2", stale]),
+        (after("import random\nX = random.random()"), &["line 2", stale]),
+        (after("import random\nX = list(map(random.randrange, [9]))"), &[stale]),
+        (after("import time\nX = time.time()"), &["line 2", stale]),
+        (after("from datetime import date\ndef g(on=date.today()): pass"), &["line 2", stale]),
         (after("from anchorite import store\nstore.get('a', 'b')"), &["line 2", "only a tool's"]),
         ("x = 1\n".into(), &["it has no tool"]),
         (tool("(): pass"), &["main.py:2: f needs a docstring"]),

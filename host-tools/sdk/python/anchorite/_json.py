@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import functools
 import json
 import uuid
 from collections.abc import Iterable, Mapping
@@ -25,9 +26,9 @@ def encode(value: object) -> str:
 def _simplify(value: object) -> object:
     if isinstance(value, Image):
         raise TypeError("to return an Image, name Image in the tool's return type")
-    if dataclasses.is_dataclass(value):
-        fields = dataclasses.fields(value)
-        return {field.name: getattr(value, field.name) for field in fields}
+    kind: type = type(value)
+    if (names := _field_names(kind)) is not None:
+        return {name: getattr(value, name) for name in names}
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, datetime.date | datetime.time):
@@ -43,6 +44,13 @@ def _simplify(value: object) -> object:
     if isinstance(value, Iterable):
         return list(value)
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
+@functools.cache
+def _field_names(kind: type) -> list[str] | None:
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return None
 
 
 def _with_plain_keys(value: object) -> object:

@@ -41,7 +41,7 @@ class Tree:
 
 @dataclass
 class Total:
-    amount: Decimal
+    amount: Annotated[Decimal, Field(ge=0)]
     by_day: dict[date, int]
     colour: Colour
 
