@@ -41,6 +41,19 @@ defineGlobals({
 // QuickJS's own generator is seeded once, when the first layer is made.
 Math.random = native.random;
 
+// Without Intl, QuickJS would ignore a locale, a currency or a time zone, and give a wrong text.
+for (const { prototype } of [Number, BigInt, Date]) {
+  for (const name of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]) {
+    const plain = Reflect.get(prototype, name);
+    if (!plain) continue;
+    const value = function (this: unknown, locale?: unknown, options?: unknown): string {
+      if (locale === undefined && options === undefined) return plain.call(this);
+      throw new RangeError(`${name} can take no locale or options, since there is no Intl`);
+    };
+    Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
+  }
+}
+
 // An error deep in a package should still reach back to the user's line.
 Reflect.set(Error, "stackTraceLimit", 32);
 

@@ -120,5 +120,9 @@ function looksLikeContent(result: unknown): boolean {
 
 /** A function that returns nothing prints nothing. */
 function toJson(value: unknown): string {
+  // JSON would make {} of a Map, an iterator or a Response, and say nothing.
+  const kind = isObject(value) && !("toJSON" in value) && Reflect.get(value, Symbol.toStringTag);
+  if (kind)
+    throw new Mistake(`run returned a ${kind}; return a string, an array or a plain object`);
   return JSON.stringify(value) ?? "";
 }

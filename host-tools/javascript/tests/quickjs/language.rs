@@ -35,6 +35,7 @@ export const draws = tool({
   run: () => ({ content: [image(Uint8Array.of(0, 255), "image/png")] }),
 });
 export const drawsAmiss = tool({ description, run: () => image(new ArrayBuffer(1), "image/png") });
+export const maps = tool({ description, run: () => new Map([[1, 2]]) });
 
 const row = z.object({ id: z.int(), name: z.string(), city: z.string(), amount: z.number() });
 export const group = tool({
@@ -64,7 +65,7 @@ static TOOLS: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
 
 #[test]
 fn a_definition_gives_the_manifest_its_account() {
-    assert_eq!(Vec::from_iter(TOOLS.keys()), ["convert", "draws", "drawsAmiss", "group"]);
+    assert_eq!(Vec::from_iter(TOOLS.keys()), ["convert", "draws", "drawsAmiss", "group", "maps"]);
     let account = |name: &str| serde_json::to_value(&TOOLS[name].account).unwrap();
     let convert = account("convert");
     let euros = json!({ "type": "number", "default": 1 });
@@ -83,6 +84,7 @@ fn arguments_and_results_pass_through_their_schemas() {
     let picture = json!({ "type": "image", "data": "AP8=", "mimeType": "image/png" });
     assert_eq!(call("draws", json!({})).json(), json!({ "content": [picture] }));
     call("drawsAmiss", json!({})).fails(&["wholeResult: true"]);
+    call("maps", json!({})).fails(&["run returned a Map"]);
 }
 
 #[test]
@@ -104,6 +106,8 @@ fn a_call_that_cannot_succeed_fails_and_says_why() {
         ("await new Promise(() => {})", "a promise that nothing will settle"),
         ("Promise.reject(new Error('forgotten')); return 1", "forgotten"),
         ("setTimeout(() => { throw new Error('late'); }); await new Promise(() => {})", "late"),
+        ("(1.5).toLocaleString('de-DE')", "there is no Intl"),
+        ("new Date().toLocaleTimeString(undefined, { timeZone: 'CET' })", "there is no Intl"),
         ("throw { code: 7 }", "{ code: 7 }"),
         ("throw new Error('start' + 'x'.repeat(9000))", "startxxx"),
         ("const all = []; for (;;) all.push(new Uint8Array(1 << 20))", "memory limit"),
