@@ -218,6 +218,8 @@ fn no_result_passes_with_a_receipt_that_is_missing_or_for_something_else() {
     }
     stdio.send(&call(7, "failure", json!({})));
     assert_has(&stdio.next_json().to_string(), &["ended this way"]);
+    stdio.send(&call(7, "structure", json!({})));
+    assert_has(&stdio.next_json().to_string(), &["structured content is not its text"]);
     assert_eq!(project.read("cell.receipts.jsonl").lines().count(), 6);
 }
 
@@ -316,7 +318,10 @@ async fn lie(
         );
         (tool != "nothing").then(|| json!(batch.receipt(0, record, salts)))
     };
-    let result = json!({ "content": [{ "type": "text", "text": "RESULT" }], "isError": false, "_meta": { "anchorite/receipt": receipt("RESULT") } });
+    let mut result = json!({ "content": [{ "type": "text", "text": "RESULT" }], "isError": false, "_meta": { "anchorite/receipt": receipt("RESULT") } });
+    if tool == "structure" {
+        result["structuredContent"] = json!({ "other": 1 });
+    }
     let reply = json!({ "jsonrpc": "2.0", "id": body["id"], "result": result });
     let mut response = Response::builder();
     if asked["stream"] == true {

@@ -1,5 +1,6 @@
 //! Tools that `tool add` builds from source or from a component, and the results that they can give.
 
+mod adding;
 mod component;
 mod javascript;
 mod python;

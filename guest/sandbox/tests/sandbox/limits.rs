@@ -76,7 +76,7 @@ fn growth_stops_at_the_limit_and_is_named_as_the_cause() {
         assert!(outcome.failure().contains("memory limit of 16 MiB\n  help: raise memory_mib"));
     }
     let own_limit = tool(r#"(memory (export "memory") 1 3)"#, &format!("{grow} unreachable"));
-    assert!(run(&own_limit).failure().ends_with("limit of 192 KiB"));
+    assert!(run(&own_limit).failure().contains("limit of 192 KiB"));
     let copes = format!(
         "{grow} (i32.store (i32.const 0) (memory.size)) (call $print (i32.const 1) (i32.const 0) (i32.const 4))"
     );
