@@ -87,6 +87,8 @@ fn run(requirements: &str, what: &str, options: &[&str]) -> Result<TempDir, Erro
     let mut pip = Command::new("python3");
     pip.args(["-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check"]);
     pip.args(["--requirement=requirements.txt", "--target", TARGET]).args(OPTIONS).args(options);
+    // Settings for where the user's own packages go do not apply to a scratch folder.
+    pip.arg("--no-user").env("PIP_REQUIRE_VIRTUALENV", "0");
     let output = match pip.current_dir(&scratch).stdin(Stdio::null()).output() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Err(Error::NoPip),
         other => other.map_err(Error::at(Path::new("python3")))?,
