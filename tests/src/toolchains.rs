@@ -1,4 +1,4 @@
-//! The compilers that tool authors use, and a real interpreter that one of them builds.
+//! The compilers that tool authors use.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,15 +27,6 @@ pub fn run(folder: &Path, script: &str) -> String {
     let output = shell.output().unwrap();
     assert!(output.status.success(), "{script}\n{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
-}
-
-/// The Rhai interpreter, as a tool that takes `{"script": "6 * 7"}`. The first build takes minutes.
-pub fn interpreter() -> Vec<u8> {
-    let build = "cargo build --quiet --locked --release --target wasm32-unknown-unknown \
-                 --manifest-path tests/tools/interpreter/Cargo.toml --target-dir target/interpreter";
-    let module = "target/interpreter/wasm32-unknown-unknown/release/tool.wasm";
-    run(repository(), build);
-    std::fs::read(repository().join(module)).unwrap()
 }
 
 fn compilers() -> [PathBuf; 2] {

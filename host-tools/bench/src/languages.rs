@@ -34,10 +34,12 @@ pub fn compare() {
         "Language",
         "Tools",
         "A call, ms",
+        "QEMU's CPU in it",
         "Boot file, MiB",
         "Default RAM, MiB",
         "Least RAM, MiB",
         "`run`, ms",
+        "QEMU's CPU in it",
     ];
     heading("Languages, under emulation", &columns);
     for (language, write) in LANGUAGES {
@@ -73,11 +75,34 @@ fn measure(project: &Project, number: usize) -> String {
     let (tool, arguments) = (format!("greet_{number}"), json!({ "name": "world" }));
     let mut load =
         Load::brief(Work::in_cell(&cell, &tool, arguments.clone(), &greeting(number)), 1);
-    let [calls] = interleaved([&mut || load.round().percentile(50)]);
+    let (before, mut calls) = (cpu_ms(booted.qemu_pid), 0);
+    let [latencies] = interleaved([&mut || {
+        let round = load.round();
+        calls += round.calls();
+        round.percentile(50)
+    }]);
+    let call = Figure::of(latencies);
+    let call_cpu = Figure::of([(cpu_ms(booted.qemu_pid) - before) / calls as f64]);
     drop(booted.stop());
-    let boot = Figure::of((0..3).map(|_| milliseconds(|| project.boot())));
+
+    let boot_once = |_| {
+        let mut booted = None;
+        let took = milliseconds(|| booted = Some(project.boot()));
+        (took, cpu_ms(booted.as_ref().unwrap().qemu_pid))
+    };
+    let (boot, boot_cpu): (Vec<_>, Vec<_>) = (0..3).map(boot_once).unzip();
+    let [boot, boot_cpu] = [boot, boot_cpu].map(Figure::of);
     let least = least_ram(project, default, &tool, &arguments);
-    format!("{} | {size} | {default} | {least} | {boot}", Figure::of(calls))
+    format!("{call} | {call_cpu} | {size} | {default} | {least} | {boot} | {boot_cpu}")
+}
+
+/// The processor time that a process has used, which other work on the machine hardly changes.
+fn cpu_ms(pid: u32) -> f64 {
+    /// Linux counts it in hundredths of a second, in the 12th and 13th fields after the name.
+    const MS_PER_TICK: f64 = 10.0;
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    fields.map(|ticks| ticks.parse::<f64>().unwrap() * MS_PER_TICK).sum()
 }
 
 /// The least RAM in which the VM boots and answers a call.

@@ -11,7 +11,7 @@ mod load;
 mod peers;
 mod scale;
 
-const SECTIONS: [(&str, fn()); 12] = [
+const SECTIONS: [(&str, fn()); 11] = [
     ("guest", peers::guest),
     ("native", peers::native),
     ("start", peers::start),
@@ -19,7 +19,6 @@ const SECTIONS: [(&str, fn()); 12] = [
     ("commands", features::commands),
     ("model", features::model),
     ("scale", scale::sizes),
-    ("interpreter", scale::interpreter),
     ("languages", languages::compare),
     ("ram", scale::least_ram),
     ("audit", audit::commands),

@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use anchorite_client::{CellFile, Principal};
 use anchorite_project::test_state::TestState;
-use anchorite_tests::{Booted, Project, puppet, toolchains};
+use anchorite_tests::{Booted, Project, puppet};
 use anchorite_wire::owner::Terms;
 use serde_json::json;
 
@@ -71,25 +71,6 @@ pub fn sizes() {
         interleaved([&mut || quiet.round().percentile(99), &mut beside_a_spinner]);
     let added = disturbed.iter().zip(quiet).map(|(disturbed, quiet)| disturbed - quiet);
     report("what a spinning tool adds to others' p99", "ms", Figure::of(added));
-}
-
-pub fn interpreter() {
-    let module = toolchains::interpreter();
-    let megabytes = module.len() as f64 / 1e6;
-    heading(&format!("An interpreter of {megabytes:.1} MB, under emulation"), &["Work", "Result"]);
-    let project = Project::starter();
-    project.write("rhai.wasm", module);
-    let add = || timed(&project, &["tool", "add", "rhai", "rhai.wasm"]);
-    report("`tool add`", "ms", Figure::of([add()]));
-    row("`build`", "ms", || timed(&project, &["build"]));
-    let _booted = boot_thrice("`run`", &project);
-    let cell = project.new_cell("bench");
-    let sum = "let sum = 0; for n in 0..1000 { sum += n }; sum";
-    for (name, script, value) in [("a product", "6 * 7077", "42462"), ("a loop", sum, "499500")] {
-        let mut load =
-            Load::new(Work::in_cell(&cell, "rhai", json!({ "script": script }), value), 1);
-        row(&format!("a call that works out {name}"), "ms", || load.round().percentile(50));
-    }
 }
 
 pub fn least_ram() {
