@@ -69,7 +69,7 @@ pub fn run(arguments: &[String]) -> Result<Ending> {
         // QEMU sets these itself for a confidential guest.
         .args([
             "-global",
-            "virtio-pci.disable-legacy=on",
+            "virtio-net-pci.disable-legacy=on",
             "-global",
             "virtio-device.iommu_platform=on",
         ])

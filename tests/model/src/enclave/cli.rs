@@ -113,7 +113,7 @@ fn answer_heartbeat(
     settings: &Settings,
 ) -> Result<()> {
     const NO_HEARTBEAT: Refusal = Refusal(36, "Enclave boot failure.");
-    let deadline = Instant::now() + settings.patience;
+    let deadline = Instant::now() + Duration::from_mins(2);
     listener.set_nonblocking(true)?;
     let mut stream = loop {
         match listener.accept() {

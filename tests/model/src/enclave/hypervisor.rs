@@ -9,6 +9,7 @@ use std::{env, fs};
 use anyhow::{Context as _, Result, bail};
 use rustix::event::{Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::eif::Eif;
 use super::loader;
@@ -84,6 +85,10 @@ pub(super) fn hold(request: &Request) -> Result<()> {
     }
     let mut qemu = anchorite_launcher::spawn_tied(qemu).context("cannot start QEMU")?;
     drop((inherited, files));
+    if settings.cpu_seconds.is_some() {
+        let limit = Rlimit { current: settings.cpu_seconds, maximum: settings.cpu_seconds };
+        prlimit(Some(Pid::from_child(&qemu)), Resource::Cpu, limit)?;
+    }
 
     while vsock.backend.is_connected() && folder.exists() {
         let mut waits = vsock.waits();

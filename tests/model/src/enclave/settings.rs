@@ -2,7 +2,6 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anchorite_launcher::VSOCK_FOLDER_VARIABLE;
 use anyhow::{Context as _, Result};
@@ -34,8 +33,8 @@ pub struct Settings {
     pub ramdisks: Placement,
     /// Fills RAM with breakpoints first, where the format's specification has zeros.
     pub dirty_memory: bool,
-    /// How long `nitro-cli` waits for the heartbeat.
-    pub patience: Duration,
+    /// Ends the enclave when it has used this many seconds of CPU time, however busy the machine is.
+    pub cpu_seconds: Option<u64>,
     pub lie: Option<Lie>,
 }
 
@@ -100,7 +99,7 @@ impl Settings {
             more_arguments: String::new(),
             ramdisks: Placement::At(32 << 20),
             dirty_memory: false,
-            patience: Duration::from_mins(2),
+            cpu_seconds: None,
             lie: None,
         }
     }
