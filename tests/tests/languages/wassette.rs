@@ -7,8 +7,8 @@ mod web;
 
 use std::process::Command;
 
+use anchorite_tests::Ran;
 use anchorite_tests::office::{SECRET, parse};
-use anchorite_tests::{Ran, assert_has};
 use serde_json::json;
 
 use self::scene::Scene;
@@ -87,11 +87,11 @@ fn rust(scene: &Scene) {
 
 fn the_gate_refuses_what_the_project_does_not_allow(scene: &Scene) {
     let fetch = |url: &str| scene.call("fetch", json!({ "url": url }), &[]);
-    // A path outside the destination's, another tool's destination, and a host that is none.
-    for url in ["https://example.com/admin", "https://api.github.com/user", "https://other.test/"] {
-        assert_eq!(fetch(url).status, Some(1), "{url}");
-    }
+    fetch("https://example.com/admin").fails(1, &["may not send this to \"site\""]);
+    // This destination is another tool's.
+    fetch("https://api.github.com/user").fails(1, &["github"]);
+    fetch("https://other.test/").fails(1, &["no net.egress destination at https://other.test"]);
     let effects = scene.office.events("effect");
     let refusals = effects.iter().filter_map(|effect| effect["verdict"].get("refused"));
-    assert_has(&json!(Vec::from_iter(refusals)).to_string(), &["route"]);
+    assert_eq!(Vec::from_iter(refusals), ["route", "undeclared"]);
 }

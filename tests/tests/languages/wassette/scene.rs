@@ -45,7 +45,8 @@ impl Scene<'_> {
         }
         let disk = cloud.disk(Some(&cloud.hints()));
         let mut qemu = disk_qemu(&anchorite_launcher::find_qemu().unwrap(), "q35", &disk);
-        qemu.args(cloud.network.virtio_card()).args(["-m", "2G"]);
+        // Parked vCPUs spin under emulation, and would slow a boot that compiles five interpreters.
+        qemu.args(cloud.network.virtio_card()).args(["-m", "3G", "-smp", "1"]);
         let _vm = cloud.boot(qemu);
         for (key, value) in CONFIG {
             project.anchorite(&["data", "put", "config", key, value]).ok();
