@@ -81,6 +81,12 @@ pub enum Failure {
         size(*limit_bytes)
     )]
     MemoryLimit { limit_bytes: usize },
+    #[error(
+        "the tool needed more than its memory limit of {}, which is the module's own maximum\n  \
+         help: link it with a higher --max-memory, or with none, and add it again",
+        size(*limit_bytes)
+    )]
+    MemoryMaximum { limit_bytes: usize },
     #[error("the tool overflowed its call stack")]
     StackOverflow,
     #[error("the tool trapped ({kind}){}", quote(said))]

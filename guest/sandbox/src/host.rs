@@ -71,6 +71,8 @@ pub(crate) struct Fuel {
 /// The limit on the tool's memory, and whether the tool has run into it.
 pub(crate) struct Growth {
     pub limit_bytes: usize,
+    /// Whether that is the module's own maximum, which no manifest can raise.
+    pub is_maximum: bool,
     pub refused: bool,
 }
 
@@ -95,7 +97,7 @@ impl Host {
         Self {
             instance: None,
             memory: None,
-            growth: Growth { limit_bytes: memory_limit, refused: false },
+            growth: Growth { limit_bytes: memory_limit, is_maximum: false, refused: false },
             fuel: Fuel { limit: fuel, used: 0, slice: 0 },
             environment,
             slept_nanos: 0,

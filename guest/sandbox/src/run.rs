@@ -13,7 +13,7 @@ use crate::abi;
 use crate::compiled::Compiled;
 use crate::failure::{Failure, LoadError};
 use crate::footprint::PAGE_BYTES;
-use crate::host::{ERROR_BYTES, Environment, Host, Interruption};
+use crate::host::{ERROR_BYTES, Environment, Growth, Host, Interruption};
 use crate::imports::{Import, dispatch};
 use crate::program::Program;
 use crate::wasi::fill_random;
@@ -98,6 +98,7 @@ impl Run {
     fn new(program: &Program, input: Vec<u8>, environment: Environment, fuel: u64) -> Self {
         let mut host = Host::new(input, environment, fuel, program.memory_limit);
         host.fuel.slice = fuel.min(SLICE);
+        host.growth.is_maximum = program.memory_limit == program.code.size.memory.maximum;
         let mut store = Store::new(program.code.module.engine(), host);
         store.limiter(|host| &mut host.growth);
         let stage = match instantiate(&program.code, &mut store) {
@@ -208,7 +209,13 @@ fn instantiate(code: &Compiled, store: &mut Store<Host>) -> Result<Func, Error> 
 /// The failure to report if the tool was refused memory. Allocators then abort or exit, which would
 /// hide the cause.
 fn blame_memory(host: &Host) -> Option<Failure> {
-    host.growth.refused.then_some(Failure::MemoryLimit { limit_bytes: host.growth.limit_bytes })
+    let Growth { limit_bytes, is_maximum, refused } = host.growth;
+    let failure = if is_maximum {
+        Failure::MemoryMaximum { limit_bytes }
+    } else {
+        Failure::MemoryLimit { limit_bytes }
+    };
+    refused.then_some(failure)
 }
 
 fn trap(host: &Host, error: Error) -> Failure {

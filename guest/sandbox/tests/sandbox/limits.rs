@@ -75,8 +75,15 @@ fn growth_stops_at_the_limit_and_is_named_as_the_cause() {
         let outcome = run(&tool("", &format!("{grow} {end}")));
         assert!(outcome.failure().contains("memory limit of 16 MiB\n  help: raise memory_mib"));
     }
-    let own_limit = tool(r#"(memory (export "memory") 1 3)"#, &format!("{grow} unreachable"));
-    assert!(run(&own_limit).failure().contains("limit of 192 KiB"));
+    for (pages, words) in [
+        (3, "192 KiB, which is the module's own maximum\n  help: link it"),
+        (256, "16 MiB, which is the module's own maximum\n  help: link it"),
+        (257, "16 MiB\n  help: raise memory_mib"),
+    ] {
+        let memory = format!(r#"(memory (export "memory") 1 {pages})"#);
+        let failure = run(&tool(&memory, &format!("{grow} unreachable"))).failure();
+        assert!(failure.contains(words), "{failure}");
+    }
     let copes = format!(
         "{grow} (i32.store (i32.const 0) (memory.size)) (call $print (i32.const 1) (i32.const 0) (i32.const 4))"
     );
