@@ -57,6 +57,12 @@ pub enum LoadError {
     Setup(String),
     #[error("a layer of the tool is damaged; add the tool again from its source")]
     DamagedLayer,
+    #[error(
+        "a layer of the tool has {0} bytes, over the limit of {limit} MiB; load less at the top \
+         level of its source, and keep data in a collection",
+        limit = MODULE_BYTES >> 20
+    )]
+    LayerTooLarge(usize),
     #[error("the tool has more than {DEPTH} layers; add it again from its source")]
     TooManyLayers,
     #[error(

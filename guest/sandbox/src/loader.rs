@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anchorite_wire::fixed::{Digest, hash};
 use anchorite_wire::layer::{Bases, DEPTH, Layer};
+use anchorite_wire::limits::MODULE_BYTES;
 use anchorite_wire::manifest::Manifest;
 
 use crate::compiled::Compiled;
@@ -41,6 +42,9 @@ impl Loader {
         }
         let compiled = match Layer::decode(file).map_err(|_| LoadError::DamagedLayer)? {
             None => Compiled::module(file)?,
+            Some(_) if file.len() > MODULE_BYTES => {
+                return Err(LoadError::LayerTooLarge(file.len()));
+            }
             Some(layer) => {
                 let depth = depth.checked_sub(1).ok_or(LoadError::TooManyLayers)?;
                 let is_base =

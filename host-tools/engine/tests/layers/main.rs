@@ -7,6 +7,7 @@ use anchorite_sandbox::{Environment, Failure, LoadError, Loader, Program, Step};
 use anchorite_wire::effect::{Capability, Op};
 use anchorite_wire::fixed::hash;
 use anchorite_wire::layer::{Bases, DEPTH, Layer};
+use anchorite_wire::limits::MODULE_BYTES;
 use anchorite_wire::manifest::Manifest;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -120,6 +121,8 @@ fn a_layer_cannot_reach_outside_its_memory_or_pass_its_limits() {
     }
     assert!(refusal(Layer { pages: 0, ..good.clone() }).contains("damaged"));
     assert!(refusal(Layer { pages: u32::MAX, ..good.clone() }).contains("over its limit"));
+    let large = Layer { bytes: vec![0; MODULE_BYTES].into(), ..good.clone() };
+    assert!(refusal(large).contains("over the limit of 64 MiB"));
     assert_eq!(load(&file[..file.len() - 1], &bases, &[]).unwrap_err(), LoadError::DamagedLayer);
 
     let mut top = file;
