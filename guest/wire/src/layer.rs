@@ -43,16 +43,26 @@ impl Layer {
     /// The layer's file.
     pub fn encode(&self) -> Vec<u8> {
         let section = crate::encode_onto(self, NAME.to_vec());
-        let length = [0, 7, 14, 21, 28].map(|shift| {
-            let bits = (section.len() >> shift).to_le_bytes()[0] & 0x7f;
-            if shift == 28 { bits } else { bits | 0x80 }
-        });
-        [HEADER, &length, &section].concat()
+        [HEADER, &length_of(&section), &section].concat()
     }
 
     /// Reads a file that [`Self::encode`] wrote. Any other module gives `None`.
     pub fn decode(file: &[u8]) -> Result<Option<Self>, postcard::Error> {
-        let body = file.strip_prefix(HEADER).and_then(|rest| rest.get(5..)?.strip_prefix(NAME));
-        body.map(crate::decode).transpose()
+        let parts = file.strip_prefix(HEADER).and_then(<[u8]>::split_first_chunk::<5>);
+        let Some((length, section)) = parts else { return Ok(None) };
+        let Some(body) = section.strip_prefix(NAME) else { return Ok(None) };
+        // After a shorter section, a signer's wasm tools would find code that is not what runs.
+        if *length != length_of(section) {
+            return Err(postcard::Error::DeserializeBadEncoding);
+        }
+        crate::decode(body).map(Some)
     }
+}
+
+/// A section's length in LEB128, padded to five bytes.
+fn length_of(section: &[u8]) -> [u8; 5] {
+    [0, 7, 14, 21, 28].map(|shift| {
+        let bits = (section.len() >> shift).to_le_bytes()[0] & 0x7f;
+        if shift == 28 { bits } else { bits | 0x80 }
+    })
 }

@@ -124,6 +124,10 @@ fn a_layer_cannot_reach_outside_its_memory_or_pass_its_limits() {
     let large = Layer { bytes: vec![0; MODULE_BYTES].into(), ..good.clone() };
     assert!(refusal(large).contains("over the limit of 64 MiB"));
     assert_eq!(load(&file[..file.len() - 1], &bases, &[]).unwrap_err(), LoadError::DamagedLayer);
+    // Its section must reach the end of the file, or the rest could pass for a module's code.
+    let mut misframed = file.clone();
+    misframed[9] ^= 1;
+    assert_eq!(load(&misframed, &bases, &[]).unwrap_err(), LoadError::DamagedLayer);
 
     let mut top = file;
     for _ in 0..DEPTH {
