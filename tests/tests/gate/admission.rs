@@ -9,6 +9,7 @@ use anchorite_wire::effect::Capability;
 use anchorite_wire::fixed::Hex;
 use anchorite_wire::manifest::{BUNDLE_FILES, Level, Manifest, Package};
 use anchorite_wire::policy::{Flavour, Policy, Preapproval};
+use serde_json::json;
 
 use crate::policy::{SIGNER, key, manifest, policy, signed};
 
@@ -218,6 +219,30 @@ fn a_tested_tool_has_cases_and_they_pass() {
         resigned(Level::Tested, sneaks),
         &["store_erase", "not the next of the case's effects"],
     );
+}
+
+#[test]
+fn a_case_can_expect_what_a_caller_gets_of_a_whole_result() {
+    let expecting = |printed: &str, result: Option<&str>, error: Option<&str>| {
+        let mut manifest = manifest("puppet");
+        manifest.presentation.whole_result = true;
+        let case = &mut manifest.cases[0];
+        case.arguments = r#"{"script":"get public k"}"#.into();
+        let fixture = json!({ "op": "get", "target": "public", "answer": printed });
+        case.effects = vec![serde_json::from_value(fixture).unwrap()];
+        case.result = result.map(String::from);
+        case.error = error.map(String::from);
+        let mut policy = policy();
+        policy.tools[0] = signed(manifest, Level::Tested);
+        admit(&policy).err().map(|rejection| rejection.to_string())
+    };
+    let (fine, failing) = (r#"{"content":[]}"#, r#"{"content":["no such row"],"isError":true}"#);
+    assert_eq!(expecting(fine, Some("{\"content\":[]}\n"), None), None);
+    assert_eq!(expecting(fine, Some(r#"{"content":[],"isError":false}"#), None), None);
+    assert_eq!(expecting(failing, None, Some("no such row")), None);
+    assert_has(&expecting(failing, None, Some("other")).unwrap(), &["its result is an error"]);
+    assert_has(&expecting(fine, None, Some("content")).unwrap(), &["the tool printed"]);
+    assert_has(&expecting("text", Some("text\n"), None).unwrap(), &["not an MCP result"]);
 }
 
 fn preapproval(capability: Capability, target: &str, cap: Option<u64>) -> Vec<Preapproval> {

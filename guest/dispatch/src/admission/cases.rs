@@ -25,12 +25,9 @@ pub fn run(manifest: &Manifest, code: &Code, case: &Case) -> Result<(), CaseFail
     };
     match (&case.result, &case.error, outcome) {
         (Some(_), Some(_), _) | (None, None, _) => return Err(CaseFailure::NoExpectation),
-        (Some(result), _, Ok(output)) if result.as_bytes() == output => {
-            code.output.result(output).map_err(CaseFailure::Output)?;
-        }
         // A case names the error that it expects by the words that a caller would be shown.
         (_, Some(part), Err(failure)) if failure.to_string().contains(part) => {}
-        (.., Ok(output)) => return Err(CaseFailure::WrongOutput(output)),
+        (.., Ok(output)) => check_output(code, case, output)?,
         (.., Err(failure)) => return Err(CaseFailure::WrongFailure(failure)),
     }
     fixtures.next().map_or(Ok(()), |unused| {
@@ -49,6 +46,16 @@ pub(super) fn require(manifest: &Manifest, code: &Code) -> Result<(), ToolProble
             failure: failure.into(),
         })
     })
+}
+
+/// A case may give its result as the tool prints it, or as a caller gets it.
+fn check_output(code: &Code, case: &Case, output: Vec<u8>) -> Result<(), CaseFailure> {
+    match (code.output.result(output.clone()), &case.result, &case.error) {
+        (Ok(given), Some(result), _) if *result == given || result.as_bytes() == output => Ok(()),
+        (Ok(_), ..) => Err(CaseFailure::WrongOutput(output)),
+        (Err(problem), _, Some(part)) if problem.to_string().contains(part) => Ok(()),
+        (Err(problem), ..) => Err(CaseFailure::Output(problem)),
+    }
 }
 
 /// The answer that the next fixture gives, if `effect` is the one that it expects.
