@@ -34,7 +34,7 @@ fn author(policy: &mut Policy) -> &mut anchorite_wire::policy::Signer {
 
 #[test]
 fn a_signature_covers_the_code_and_every_field_of_the_manifest() {
-    let changes: [fn(&mut Manifest); 7] = [
+    let changes: [fn(&mut Manifest); 10] = [
         |manifest| manifest.name = "renamed".into(),
         |manifest| manifest.description.push('!'),
         |manifest| manifest.schema = r#"{"type":"object"}"#.into(),
@@ -42,6 +42,9 @@ fn a_signature_covers_the_code_and_every_field_of_the_manifest() {
         |manifest| _ = manifest.capabilities.insert(Capability::Read, ["secret".into()].into()),
         |manifest| manifest.limits.fuel += 1,
         |manifest| manifest.cases.clear(),
+        |manifest| manifest.presentation.output_schema = Some(r#"{"type":"object"}"#.into()),
+        |manifest| manifest.presentation.whole_result = true,
+        |manifest| manifest.presentation.annotations.idempotent_hint = Some(true),
     ];
     for (change, flavour) in
         changes.into_iter().zip([Flavour::Enclaved, Flavour::Open].into_iter().cycle())
@@ -243,6 +246,21 @@ fn a_case_can_expect_what_a_caller_gets_of_a_whole_result() {
     assert_has(&expecting(failing, None, Some("other")).unwrap(), &["its result is an error"]);
     assert_has(&expecting(fine, None, Some("content")).unwrap(), &["the tool printed"]);
     assert_has(&expecting("text", Some("text\n"), None).unwrap(), &["not an MCP result"]);
+}
+
+#[test]
+fn an_output_that_breaks_its_schema_fails_the_call_and_drops_its_writes() {
+    let mut policy = policy();
+    resigned(Level::Declared, |manifest| {
+        manifest.presentation.output_schema = Some(r#"{"type":"object"}"#.into());
+    })(&mut policy);
+    crate::world::test_with(policy, async |world| {
+        let cell = world.cell("agent").await;
+        let broken = world.call(cell, "puppet", "put public a 1;say []").await;
+        assert_has(&broken.text, &["does not fit its output schema"]);
+        assert_eq!(world.call(cell, "puppet", "put public b 1;say {}").await.text, "{}");
+        assert_has(&world.call(cell, "trusted", "scan public").await.text, &["[b=1,]"]);
+    });
 }
 
 fn preapproval(capability: Capability, target: &str, cap: Option<u64>) -> Vec<Preapproval> {
