@@ -48,9 +48,10 @@ impl Import {
             file.display()
         );
         let principal = &mut principal.connect().await?;
-        if !replace {
-            refuse_database(principal, &collection, "add a table to it with --table").await?;
-        }
+        // With --replace, a forgotten --table would otherwise delete every table.
+        let help =
+            "name a table with --table, or first remove it with `anchorite data delete --all`";
+        refuse_database(principal, &collection, help).await?;
         let mode = if replace { ImportMode::Replace } else { ImportMode::Merge };
         let rows = store(principal, &collection, objects, mode).await?;
         output.report(
@@ -93,7 +94,7 @@ pub async fn refuse_part_of_database(
     refuse_database(principal, collection, help).await
 }
 
-/// Changing single objects would damage a collection that is a SQL database.
+/// Storing or deleting plain objects would damage a collection that is a SQL database.
 async fn refuse_database(principal: &mut Principal, collection: &str, help: &str) -> Result<()> {
     let request = Request::Get { collection: collection.into(), key: layout::HEADER_KEY.into() };
     let header = principal.ask(&request).await?;
