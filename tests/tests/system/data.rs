@@ -112,6 +112,9 @@ fn a_fault_stores_nothing_and_an_export_gives_back_every_byte() {
     assert_eq!(project.json(&["data", "delete", "copy", "1"])["deleted"], 1);
     project.anchorite(&["data", "delete", "copy", "1"]).fails(1, &["has no key"]);
     assert_eq!(project.json(&["data", "delete", "copy", "--all"])["deleted"], 2);
+    let header = r#"{"format":"sqlite","version":1,"bytes":9}"#;
+    project.anchorite(&["data", "put", "people", "sqlite", header]).ok();
+    assert_eq!(project.json(&["data", "export", "people", "--out", "all.jsonl"])["rows"], 4);
     // One more is the seed of the starter project.
     assert_eq!(events(&project, "import"), 3 + 1);
 }

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::counted;
-use crate::output::Output;
+use crate::output::{Output, note};
 use crate::target::AsPrincipal;
 
 #[derive(clap::Args)]
@@ -26,12 +26,21 @@ impl Export {
         let Self { collection, out } = self;
         let objects = principal.connect().await?.export(&collection).await?.objects;
         let is_database = objects.get(layout::HEADER_KEY).is_some_and(|it| layout::is_database(it));
-        let (bytes, mut fields, what) = if is_database {
+        // A tool can write any key, and must not be able to prevent an export that way.
+        let copies = objects.iter().map(|(key, value)| (key.clone(), value.clone()));
+        let joined = if is_database { layout::join(copies) } else { Ok(None) };
+        let database = joined.unwrap_or_else(|_| {
+            note(format_args!(
+                "\"{collection}\" is not exactly one SQL database that this release reads, so its \
+                 objects are exported as JSON Lines"
+            ));
+            None
+        });
+        let (bytes, mut fields, what) = if let Some(bytes) = database {
             ensure!(
                 out.is_some() || !(output.json || io::stdout().is_terminal()),
                 "\"{collection}\" holds a SQL database, which is not text\n  help: name a file with --out"
             );
-            let bytes = layout::join(objects)?.unwrap_or_default();
             let fields = json!({ "bytes": bytes.len() });
             (bytes, fields, "a SQLite database".into())
         } else {
