@@ -129,6 +129,8 @@ fn is_json(path: &Path, text: &str) -> bool {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let start = text.trim_start();
     match extension.to_str() {
+        // `data export --out` takes any name.
+        _ if start.starts_with("{\"anchorite_data\":") => true,
         Some("jsonl" | "ndjson" | "json") => true,
         Some("csv" | "tsv") => false,
         _ => {

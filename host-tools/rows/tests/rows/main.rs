@@ -152,6 +152,7 @@ fn an_export_of_format_1_is_read() {
                 {\"anchorite_data\":1,\"key\":\"b\",\"text\":\"x\\r\\n\"}\n\
                 {\"anchorite_data\":1,\"key\":\"c\",\"hex\":\"ff00\"}\n";
     let objects = open("a", text).unwrap().into_objects(None).unwrap();
+    assert_eq!(open("a.csv", text).unwrap().into_objects(None).unwrap(), objects);
     assert!(objects.iter().map(|(_, value)| value).eq([&b"{\"n\":1.0}"[..], b"x\r\n", b"\xff\0"]));
     assert_eq!(
         String::from_iter(objects.iter().map(|(key, value)| export::line(key, value))),
