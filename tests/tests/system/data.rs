@@ -110,7 +110,7 @@ fn a_fault_stores_nothing_and_an_export_gives_back_every_byte() {
     assert_eq!(project.json(&["data", "get", "copy", "binary"])["value_hex"], "ff000d0a");
 
     assert_eq!(project.json(&["data", "delete", "copy", "1"])["deleted"], 1);
-    project.anchorite(&["data", "delete", "copy", "1"]).fails(1, &["has no key"]);
+    project.anchorite(&["data", "delete", "copy", "1"]).fails(1, &["has no key", "undo history"]);
     assert_eq!(project.json(&["data", "delete", "copy", "--all"])["deleted"], 2);
     let header = r#"{"format":"sqlite","version":1,"bytes":9}"#;
     project.anchorite(&["data", "put", "people", "sqlite", header]).ok();

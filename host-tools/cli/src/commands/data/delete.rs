@@ -32,7 +32,10 @@ impl Delete {
             bail!(ClientError::unexpected());
         };
         if let Some(key) = key.filter(|_| deleted == 0) {
-            bail!(Failure::new(Status::Refused, format!("\"{collection}\" has no key {key:?}")));
+            let message = format!(
+                "\"{collection}\" has no key {key:?}\n  any undo history of that key is now deleted"
+            );
+            bail!(Failure::new(Status::Refused, message));
         }
         let text = format!("Deleted {} from {collection}", counted(deleted.try_into()?, "object"));
         output.report(json!({ "deleted": deleted }), text)
