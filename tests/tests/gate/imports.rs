@@ -193,6 +193,9 @@ fn an_import_gives_way_to_calls_that_need_its_memory() {
         }
         assert!(can_take_a_snapshot(&world).await);
         assert_has(&finish(&world, id).await.unwrap_err().message, &["stored nothing"]);
+        // The gate no longer knows the area, so the record is for those who may read them all.
+        let log = world.outside.export();
+        assert_has(log.lines().rfind(|line| line.contains("denied")).unwrap(), &["CONFIDENTIAL"]);
         let refusal = begin(&world, "public", Replace, &objects).await.unwrap_err();
         assert_has(&refusal.message, &["size_mib = 2"]);
     });

@@ -7,6 +7,7 @@
 //! if its client falls silent.
 
 use anchorite_audit::record::{Event, Rule};
+use anchorite_labels::Label;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::owner::{IMPORT_PART_OBJECTS, Import, ImportMode, Reply};
 use anchorite_wire::{Time, fields};
@@ -15,7 +16,7 @@ use serde_bytes::ByteBuf;
 use super::Gate;
 use super::data::{LabelledRefusal, check_object, cleared_area, emptying};
 use crate::refusal::Refusal;
-use crate::rules::{AdmittedPrincipal, Area};
+use crate::rules::{AdmittedPrincipal, Area, Rules};
 use crate::state::Change;
 use crate::store::{StagedImport, import_weight};
 
@@ -65,16 +66,15 @@ impl Gate {
         by: &AdmittedPrincipal,
         id: Id,
         objects: ByteBuf,
-    ) -> Result<Reply, Refusal> {
-        let import = self.imports.get_mut(&id).ok_or_else(lapsed)?;
+    ) -> Result<Reply, LabelledRefusal> {
+        let rules = self.rules.clone();
+        let import = self.imports.get_mut(&id).ok_or_else(|| lapsed(&rules, by))?;
         let collection = import.terms.collection.clone();
-        cleared_area(&self.rules, by, &collection)?;
+        cleared_area(&rules, by, &collection)?;
         let (count, bytes) = measure_part(&objects)?;
         if count > import.objects_left.min(IMPORT_PART_OBJECTS) || bytes > import.bytes_left {
-            return Err(Refusal::new(
-                Rule::Limit,
-                "this part has more than the import has room for",
-            ));
+            let message = "this part has more than the import has room for";
+            return Err(Refusal::new(Rule::Limit, message).into());
         }
         import.objects_left -= count;
         import.bytes_left -= bytes;
@@ -89,9 +89,10 @@ impl Gate {
         id: Id,
     ) -> Result<Reply, LabelledRefusal> {
         let rules = self.rules.clone();
-        let collection = self.imports.get(&id).ok_or_else(lapsed)?.terms.collection.clone();
+        let open = self.imports.get(&id).ok_or_else(|| lapsed(&rules, by))?;
+        let collection = open.terms.collection.clone();
         let area = cleared_area(&rules, by, &collection)?;
-        let import = self.imports.remove(&id).ok_or_else(lapsed)?;
+        let import = self.imports.remove(&id).ok_or_else(|| lapsed(&rules, by))?;
         if let Err(refusal) = self.check_finished(area, &import) {
             self.change(Change::AbandonImport { collection });
             return Err(refusal);
@@ -198,10 +199,14 @@ fn measure_part(objects: &[u8]) -> Result<(usize, usize), Refusal> {
     })
 }
 
-fn lapsed() -> Refusal {
-    Refusal::new(Rule::Unknown, "the import was given up, and stored nothing")
+/// This can tell how full calls have made an area, which may be any that the principal is cleared for.
+fn lapsed(rules: &Rules, by: &AdmittedPrincipal) -> LabelledRefusal {
+    let cleared = rules.areas.iter().filter(|area| by.clearance.dominates(area.label));
+    let label = cleared.fold(Label::BOTTOM, |all, area| all.join(area.label));
+    let refusal = Refusal::new(Rule::Unknown, "the import was given up, and stored nothing")
         .because(
             "another into its collection began, it paused for 2 minutes, or calls needed its room",
         )
-        .help("try again")
+        .help("try again");
+    LabelledRefusal { refusal, label }
 }

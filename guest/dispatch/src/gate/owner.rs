@@ -55,7 +55,7 @@ impl Gate {
                 self.export(by, &collection, &from, since)
             }
             Request::BeginImport(terms) => Ok(self.begin_import(by, fresh, terms)?),
-            Request::ImportPart { import, objects } => self.add_to_import(by, import, objects),
+            Request::ImportPart { import, objects } => Ok(self.add_to_import(by, import, objects)?),
             Request::FinishImport(import) => Ok(self.finish_import(by, import)?),
             Request::Renew { collection } => Ok(self.renew(by, &collection)?),
             Request::Approvals => Ok(self.approvals(by)),
