@@ -20,15 +20,17 @@ pub(super) struct Number {
 
 impl Number {
     pub(super) fn read(text: &str, mark: Mark) -> Option<Self> {
-        let in_brackets = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
-        let (outer_sign, text) = take_sign(in_brackets.unwrap_or(text));
+        let (outer_sign, text) = take_sign(text);
         let (unit, text) = take_unit(text);
         let (inner_sign, text) = take_sign(text);
-        let is_negative = match (in_brackets.is_some(), outer_sign, inner_sign) {
-            (false, sign, None) | (false, None, sign) => sign.is_some_and(|sign| sign != '+'),
-            (true, None, None) => true,
+        let is_negative = match (outer_sign, inner_sign) {
+            (sign, None) | (None, sign) => sign.is_some_and(|sign| sign != '+'),
             _ => return None,
         };
+        // A spreadsheet's accounting format writes zero as `$ -`.
+        if is_negative && text.is_empty() && !matches!(unit, "" | "%") {
+            return Some(Self { plain: "0".into(), unit, scale: 0, looks_like_code: false });
+        }
         if !text.starts_with(|c: char| c.is_ascii_digit() || c == '.' || c == ',') {
             return None;
         }
@@ -84,12 +86,17 @@ pub(super) fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-const UNITS: [&str; 22] = [
-    "$", "€", "£", "¥", "₹", "₩", "R$", "%", "USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR",
-    "CAD", "AUD", "BRL", "SEK", "NOK", "DKK", "PLN",
+/// The first that fits is taken, so a unit comes before any that is a part of it.
+const UNITS: &[&str] = &[
+    "US$", "CA$", "A$", "C$", "HK$", "NZ$", "R$", "$", "€", "£", "¥", "₹", "₩", "₽", "₺", "₪", "₱",
+    "₴", "zł", "Kč", "kr.", "kr", "%", "USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD",
+    "AUD", "BRL", "SEK", "NOK", "DKK", "PLN",
 ];
 
 fn take_sign(text: &str) -> (Option<char>, &str) {
+    if let Some(inner) = text.strip_prefix('(').and_then(|text| text.strip_suffix(')')) {
+        return (Some('-'), inner);
+    }
     match text.strip_prefix(['-', '\u{2212}', '+']) {
         Some(rest) => (text.chars().next(), rest),
         // Accounting programs put it last.
@@ -103,7 +110,7 @@ fn take_unit(text: &str) -> (&'static str, &str) {
         return ("", text);
     }
     let around = |unit| Some((unit, text.strip_prefix(unit).or(text.strip_suffix(unit))?.trim()));
-    UNITS.into_iter().find_map(around).unwrap_or(("", text))
+    UNITS.iter().copied().find_map(around).unwrap_or(("", text))
 }
 
 /// The digits of a whole number, which may be in groups of three, or of two as in India.
