@@ -55,6 +55,8 @@ pub(super) struct AsNumbers {
     pub has_huge: bool,
     /// Whether some cell is not as SQL would write it.
     pub is_rewritten: bool,
+    /// Whether some value other than zero has no unit.
+    has_bare: bool,
     /// The number of decimals with which each value was written.
     scales: HashMap<u64, usize>,
 }
@@ -165,6 +167,12 @@ impl AsNumbers {
         if self.unit.is_empty() {
             self.unit = number.unit;
         } else if !number.unit.is_empty() && number.unit != self.unit {
+            cell.note(&mut self.other_unit);
+        }
+        // Beside 7%, 0.5 could be 50% or 0.5%.
+        self.has_bare |=
+            number.unit.is_empty() && number.plain.contains(|c| matches!(c, '1'..='9'));
+        if self.has_bare && self.unit == "%" {
             cell.note(&mut self.other_unit);
         }
         if self.miss.is_some() {
