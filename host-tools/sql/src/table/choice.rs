@@ -67,7 +67,7 @@ pub(super) fn as_told(name: &str, survey: &Survey, wanted: Type) -> Column {
         Type::DecimalPoint => numbers(name, survey, Mark::Point),
         Type::DecimalComma => numbers(name, survey, Mark::Comma),
         Type::DayFirst => dates(name, survey, Order::DayFirst),
-        Type::MonthFirst => dates(name, survey, Order::MonthFirst),
+        Type::MonthFirst => dates(name, survey, Order::AlwaysMonthFirst),
     }
 }
 
@@ -170,10 +170,13 @@ fn dates(name: &str, survey: &Survey, order: Order) -> Column {
         Some(b'T') if is_kept => "YYYY-MM-DDTHH:MM:SS".to_owned(),
         Some(_) => "YYYY-MM-DD HH:MM:SS".to_owned(),
     }];
-    if survey.ambiguous.is_some() || only_order(survey).is_some() {
+    if survey.ambiguous.is_some()
+        || only_order(survey).is_some()
+        || order == Order::AlwaysMonthFirst
+    {
         notes.push(match order {
             Order::DayFirst => "read with the day first".into(),
-            Order::MonthFirst => "read with the month first".into(),
+            Order::MonthFirst | Order::AlwaysMonthFirst => "read with the month first".into(),
         });
     }
     if found.zones.len() > 1 {

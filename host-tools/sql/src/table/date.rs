@@ -10,7 +10,10 @@ use super::number::is_digits;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
     DayFirst,
+    /// Except with full stops, as in `01.02.2024`, which few write with the month first.
     MonthFirst,
+    /// Whatever the separator, since the user has said so.
+    AlwaysMonthFirst,
 }
 
 pub(super) struct Date {
@@ -37,10 +40,10 @@ impl Date {
         let (year, month, day) = match order {
             _ if !is_digits(first) => (third, first, second),
             _ if first.len() == 4 => (first, second, third),
-            // Nobody writes the month first with full stops.
-            _ if has_name || separator == "." => (third, second, first),
+            _ if has_name => (third, second, first),
             Order::DayFirst => (third, second, first),
-            Order::MonthFirst => (third, first, second),
+            Order::MonthFirst if separator == "." => (third, second, first),
+            Order::MonthFirst | Order::AlwaysMonthFirst => (third, first, second),
         };
         // Such texts are more often codes, or the versions of programs.
         let is_padded = first.len() == 2 && second.len() == 2;

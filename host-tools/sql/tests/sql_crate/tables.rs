@@ -48,6 +48,7 @@ fn a_column_that_would_take_a_guess_is_refused_until_it_has_a_type() {
         ("5|1,234", "\"1,234\" on line 3, where the mark", DecimalPoint, "5|1234"),
         ("1.234", "where the mark", DecimalComma, "1234"),
         ("01/02/2024", "the day or the month", MonthFirst, "'2024-01-02'"),
+        ("01.02.2024|01.13.2024", "is not a date", MonthFirst, "'2024-01-02'|'2024-01-13'"),
         ("31/01/24|31/01/70", "no century", DayFirst, "'2024-01-31'|'1970-01-31'"),
         ("1.234,56|1,234.56", "on line 3 is not written as", Text, "'1.234,56'|'1,234.56'"),
         ("1.5|2.5|soon", "\"soon\" on line 4", Text, "'1.5'|'2.5'|'soon'"),
