@@ -50,11 +50,12 @@ impl Doubt {
 }
 
 impl Habits {
-    pub(super) fn of(surveys: &[Survey], separator: Option<u8>) -> Self {
-        let marks = surveys.iter().filter(|it| it.point.has_fraction || it.comma.has_fraction);
+    pub(super) fn of(surveys: &[&Survey], separator: Option<u8>) -> Self {
+        let marks =
+            surveys.iter().copied().filter(|it| it.point.has_fraction || it.comma.has_fraction);
         Self {
             mark: the_same(marks.filter_map(only_mark)),
-            order: the_same(surveys.iter().filter_map(only_order)),
+            order: the_same(surveys.iter().copied().filter_map(only_order)),
             favours_point: separator.is_none_or(|separator| separator == b','),
         }
     }

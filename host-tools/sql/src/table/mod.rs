@@ -146,7 +146,10 @@ fn choose_columns(table: &Table, rows: Rows, key: Option<usize>) -> Result<Vec<C
         }
     }
 
-    let habits = Habits::of(&surveys, separator);
+    // A key or a text such as 1.2 says nothing of how the file writes its numbers.
+    let is_read = |at: &usize| told[*at].map_or(key != Some(*at), |wanted| wanted != Type::Text);
+    let read = Vec::from_iter((0..names.len()).filter(is_read).map(|at| &surveys[at]));
+    let habits = Habits::of(&read, separator);
     let choose = |(at, (name, survey)): (usize, (&String, &Survey))| match told[at] {
         Some(wanted) => Ok(choice::as_told(name, survey, wanted)),
         None if key == Some(at) => Ok(choice::as_key(name, survey)),

@@ -72,6 +72,14 @@ fn the_rest_of_a_file_settles_a_column() {
     let text = "a;b;c;d\n1.234;0,5;01/02/2024;01/31/2024\n";
     let shop = stored(add(Database::empty().unwrap(), "t.csv", text, Table::default(), false));
     assert_eq!(shop.rows("SELECT * FROM t"), json!([[1234, 0.5, "2024-01-02", "2024-01-31"]]));
+
+    for table in [
+        Table { key_column: Some("item".into()), ..Table::default() },
+        Table { types: vec![("item".into(), Type::Text)], ..Table::default() },
+    ] {
+        let added = add(Database::empty().unwrap(), "t.csv", "item;n\n1.2;1.000\n", table, false);
+        assert_has(&added.err().unwrap(), "where the mark");
+    }
 }
 
 #[test]
