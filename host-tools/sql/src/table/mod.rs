@@ -105,7 +105,10 @@ impl Database {
 
         let name = identifier(&table.name);
         let transaction = self.connection.transaction()?;
-        transaction.execute(&format!("DROP TABLE IF EXISTS {name}"), [])?;
+        // The name may also be that of a table in which a full-text index keeps its data.
+        if exists {
+            transaction.execute(&format!("DROP TABLE {name}"), [])?;
+        }
         transaction.execute(&create_table(&table.name, &columns, key), [])?;
         let places = vec!["?"; columns.len()].join(", ");
         let insert = transaction.prepare(&format!("INSERT INTO {name} VALUES ({places})"))?;

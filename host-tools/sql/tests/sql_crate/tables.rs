@@ -122,6 +122,11 @@ fn a_table_is_replaced_only_when_that_is_asked_and_others_stay() {
     assert_has(&add(two(), "t.csv", "a\n", upper(), true).err().unwrap(), "no rows");
     let shop = stored(add(two(), "t.csv", "a\n5\n", upper(), true));
     assert_eq!(shop.rows(r#"SELECT * FROM t, "a ""b""; --""#), json!([[5, 2, 3]]));
+
+    let notes = Collection::made_by("CREATE VIRTUAL TABLE notes USING fts5(body)");
+    let notes = Database::from_bytes(&layout::join(notes.0).unwrap().unwrap()).unwrap();
+    let inner = Table { name: "notes_content".into(), ..Table::default() };
+    assert_has(&add(notes, "t.csv", "a\n5\n", inner, false).err().unwrap(), "already exists");
 }
 
 #[test]
