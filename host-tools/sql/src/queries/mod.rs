@@ -86,6 +86,11 @@ pub enum Problem {
     Writes,
     #[error("a query has one statement; begin the next with `-- name: NAME`")]
     SecondStatement,
+    #[error(
+        "this comment does not end before the next query or the file's end; to switch a query off, \
+         put `-- ` before each of its lines"
+    )]
+    OpenComment,
     #[error("{0}")]
     Syntax(String),
 }
@@ -95,7 +100,9 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Query>, Mistake> {
     let lines = Vec::from_iter(text.lines());
     let is_start = |line: &str| comment(line).and_then(|it| directive(it, "name")).is_some();
     let first = lines.iter().position(|line| is_start(line)).unwrap_or(lines.len());
-    if let Some(line) = statement::first_line(&lines[..first].join("\n"), 1) {
+    let preamble = lines[..first].join("\n");
+    statement::check_comments(&preamble, 1)?;
+    if let Some(line) = statement::first_line(&preamble, 1) {
         return Err(Problem::Unnamed.at(line));
     }
 
@@ -140,6 +147,7 @@ fn parse_query(lines: &[&str], start: usize) -> Result<Query, Mistake> {
 
     let sql = lines[comments.len()..].join("\n");
     let line = start + comments.len();
+    statement::check_comments(&sql, line)?;
     let body = match (builtin, statement::first_line(&sql, line)) {
         (Some(builtin), None) if parameters.is_empty() => builtin,
         (Some(_), first) => return Err(Problem::BuiltinWithMore.at(first.unwrap_or(start))),

@@ -11,6 +11,17 @@ pub(super) fn first_line(sql: &str, line: usize) -> Option<usize> {
     tokens(sql).next().map(|token| line_at(sql, token.start, line))
 }
 
+/// Refuses a `/*` that is open at the end of `sql`. The query that follows would seem to be switched
+/// off, and yet become a tool.
+pub(super) fn check_comments(sql: &str, line: usize) -> Result<(), Mistake> {
+    match pieces(sql).last() {
+        Some(Token { start, text }) if text.starts_with("/*") && !text[2..].ends_with("*/") => {
+            Err(Problem::OpenComment.at(line_at(sql, start, line)))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Returns the one statement in `sql`, which begins at `line`, without what lies around it.
 pub(super) fn check<'a>(
     sql: &'a str,
@@ -83,14 +94,18 @@ fn syntax_error(statement: &str) -> Option<(String, usize)> {
 
 /// The words, parameters, quoted texts and signs of `sql`, without its comments.
 fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
+    pieces(sql).filter(|Token { text, .. }| {
+        !(text.trim_ascii().is_empty() || text.starts_with("--") || text.starts_with("/*"))
+    })
+}
+
+/// Its tokens, comments and spaces.
+fn pieces(sql: &str) -> impl Iterator<Item = Token<'_>> {
     let mut at = 0;
-    let pieces = std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let start = at;
         at += token_length(&sql[start..])?;
         Some(Token { start, text: &sql[start..at] })
-    });
-    pieces.filter(|Token { text, .. }| {
-        !(text.trim_ascii().is_empty() || text.starts_with("--") || text.starts_with("/*"))
     })
 }
 

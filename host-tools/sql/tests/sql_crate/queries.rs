@@ -95,6 +95,7 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         ("-- max_rows: 0\nSELECT 1", "3: max_rows must be"),
         ("-- builtin: write", "3: there is no builtin"),
         ("-- builtin: query\nSELECT 1", "4: a builtin takes no statement"),
+        ("SELECT 1;\n/*\n-- name: r\n-- builtin: query\n-- */", "4: this comment does not end"),
         ("", "1: the query has no statement"),
         ("SELECT 1;\n-- name: q\n-- Again.\nSELECT 2", "4: q is declared twice"),
         ("SELECT 1;\n-- name: r\nSELECT 2", "4: the query has no description"),
@@ -104,4 +105,6 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         assert_has(&error, &format!("q.sql:{message}"));
     }
     assert_has(&build("\nSELECT 1").err().unwrap(), "q.sql:2: a query must begin with");
+    let off = "/*\n-- name: r\n-- builtin: query\n-- */";
+    assert_has(&build(off).err().unwrap(), "q.sql:1: this comment does not end");
 }
