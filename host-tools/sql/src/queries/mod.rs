@@ -91,6 +91,8 @@ pub enum Problem {
          put `-- ` before each of its lines"
     )]
     OpenComment,
+    #[error("remove the invisible character U+{0:04X}, or put a plain space or line end there")]
+    Invisible(u32),
     #[error("{0}")]
     Syntax(String),
 }
@@ -98,6 +100,12 @@ pub enum Problem {
 /// The queries in `text`, of which there is at least one.
 pub(crate) fn parse(text: &str) -> Result<Vec<Query>, Mistake> {
     let lines = Vec::from_iter(text.lines());
+    // SQLite ends a statement at a NUL, and does not end a comment at a carriage return.
+    for (line, text) in (1..).zip(&lines) {
+        if let Some(found) = text.chars().find(|c| c.is_control() && *c != '\t') {
+            return Err(Problem::Invisible(found.into()).at(line));
+        }
+    }
     let is_start = |line: &str| comment(line).and_then(|it| directive(it, "name")).is_some();
     let first = lines.iter().position(|line| is_start(line)).unwrap_or(lines.len());
     let preamble = lines[..first].join("\n");

@@ -36,6 +36,12 @@ pub(super) fn check<'a>(
     };
     let statement = &sql[first.start..last.start + last.text.len()];
 
+    // SQLite takes a no-break space, as text from a web page has, for a letter of a name.
+    for token in all.iter().filter(|token| !token.text.starts_with(['\'', '"', '`', '['])) {
+        if let Some(space) = token.text.chars().find(|c| c.is_whitespace()) {
+            return Err(mistake(Problem::Invisible(space.into()), token.start));
+        }
+    }
     // To compile some other statements, such as a pragma, is to carry them out.
     if !["SELECT", "WITH", "VALUES"].iter().any(|word| first.is(word)) {
         return Err(mistake(Problem::Writes, first.start));
