@@ -16,8 +16,10 @@ pub(super) const FIRST_RAMDISK: [u8; 1] = *b"B";
 /// A bzImage whose three entries jump to the ramdisk. The offsets and names are those of Linux's x86
 /// boot protocol, version 2.13.
 pub(super) fn kernel(boot_file: &[u8]) -> Vec<u8> {
-    // The 32-bit entry is the payload's start, and runs on into the 64-bit one.
-    let mut payload = [&[CLD; 0x200][..], &JUMP_TO_RAMDISK].concat();
+    // The 32-bit entry is the payload's start, and runs on into the 64-bit one at 0x200. Two more
+    // fillers put the jump's displacement at a multiple of four. Otherwise the zeros that align the
+    // ramdisk could be cut into it, and have it name a tool's bytes.
+    let mut payload = [&[CLD; 0x202][..], &JUMP_TO_RAMDISK].concat();
     payload.resize(payload.len().next_multiple_of(16), CLD);
     let paragraphs = u32::try_from(payload.len() / 16).expect("the payload is small");
 

@@ -13,12 +13,12 @@ const SWAPPED: [u16; 3] = [KERNEL, RAMDISK, COMMAND_LINE];
 const MOVED: &str = "the image's sections were moved, or its command line was changed [image]";
 /// What the tool's machine code writes to the serial port.
 const ESCAPED: &str = "~~";
+/// `mov dx, 0x3F8; mov al, '~'; out dx, al; out dx, al; ud2`
+const ESCAPE: [u8; 10] = [0x66, 0xBA, 0xF8, 0x03, 0xB0, b'~', 0xEE, 0xEE, 0x0F, 0x0B];
 
 /// A policy with a tool that is machine code wherever it is entered, and that holds a kernel's mark.
 fn hostile_image() -> Eif {
-    // mov dx, 0x3F8; mov al, '~'; out dx, al; out dx, al; ud2
-    let code = [0x66, 0xBA, 0xF8, 0x03, 0xB0, b'~', 0xEE, 0xEE, 0x0F, 0x0B];
-    let block = [&[0x90; 4086][..], &code].concat();
+    let block = [&[0x90; 4086][..], &ESCAPE].concat();
     Eif::read(&image(&[&block.repeat(512)[..], b"HdrS"].concat())).unwrap()
 }
 
@@ -82,6 +82,21 @@ fn a_cut_before_the_entry_runs_no_tool_whatever_a_command_line_hides() {
 }
 
 #[test]
+fn the_zeros_that_align_a_ramdisk_give_no_tool_the_stubs_jump() {
+    // Two zeros before the displacement would have the stub read its target at 0x218_7000. This tool
+    // lies there, and is both its own address and code that does nothing.
+    let tool = [&vec![0x02; 2 << 20][..], &[0xFC; 8], &ESCAPE].concat();
+    let original = Eif::read(&image(&tool)).unwrap();
+    let load_address = (0x220_0000 - original.ramdisks.len() as u64).next_multiple_of(4096);
+    let jump = original.kernel.windows(2).rposition(|it| it == b"\x8B\x9E").unwrap();
+    let cut = jump + 2;
+    let end = load_address + (cut - payload_start(&original)) as u64;
+    let ramdisks = Placement::At(end.next_multiple_of(4));
+    let settings = Settings { load_address, ramdisks, ..honest() };
+    is_stopped_by_the_check(settings, &recut(&original, USUAL, [cut, cut]), "aligned to 4 bytes");
+}
+
+#[test]
 fn only_the_original_sections_boot() {
     let original = hostile_image();
     let start = payload_start(&original);
@@ -109,7 +124,7 @@ fn pcr1_covers_one_kernel_and_one_command_line_whatever_the_tools_hold() {
     assert_eq!(bytes.windows(4).filter(|it| it == b"HdrS").count(), 1);
     // The slow test has booted every cut of these. Run it again if they change.
     let code = b"\x8B\x9E\x18\x02\0\0\xFF\xE3";
-    assert_eq!(bytes[1024..], [&[0xFC; 512][..], code, &[0xFC; 8], b"AB"].concat());
+    assert_eq!(bytes[1024..], [&[0xFC; 514][..], code, &[0xFC; 6], b"AB"].concat());
 }
 
 mod every_cut {
