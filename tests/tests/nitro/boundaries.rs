@@ -122,6 +122,8 @@ fn pcr1_covers_one_kernel_and_one_command_line_whatever_the_tools_hold() {
     let bytes = hostile_image().first_sections;
     assert_eq!(bytes, Eif::read(&image(b"")).unwrap().first_sections);
     assert_eq!(bytes.windows(4).filter(|it| it == b"HdrS").count(), 1);
+    // Nor could a loader for Arm, or one that takes ELF, find a kernel in them.
+    assert!(!bytes.windows(4).any(|it| it == b"ARM\x64" || it == b"\x7FELF"));
     // The slow test has booted every cut of these. Run it again if they change.
     let code = b"\x8B\x9E\x18\x02\0\0\xFF\xE3";
     assert_eq!(bytes[1024..], [&[0xFC; 514][..], code, &[0xFC; 6], b"AB"].concat());
