@@ -67,7 +67,8 @@ fn the_kernel_leaves_the_parked_vcpus_memory_alone_where_the_map_calls_it_free()
     assert_has(&DiskVm::start(model).until_stopped(), &["no hints name a broker"]);
 }
 
-/// The model ends a guest that reads a file there, before it can say anything.
+/// The model ends a guest that reads a file there, before it can say anything. It also calls the event
+/// log cut short, so a guest that went on to copy that would give another reason.
 #[test]
 fn the_kernel_stops_and_reads_no_hints_if_it_was_loaded_into_the_parked_vcpus_memory() {
     let host = Host::new(Project::starter(), Tee::Tdx);

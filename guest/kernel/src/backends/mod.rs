@@ -39,7 +39,7 @@ pub(crate) unsafe fn detect(firmware: &Handover) -> Result<(), Fatal> {
     } else if Tdx::is_present() {
         set_platform(&Tdx);
         // SAFETY: the caller's promise is the same.
-        unsafe { Tdx::prepare(firmware.event_log) }
+        unsafe { Tdx::prepare(firmware.event_log, firmware.placement) }
     } else {
         Plain::check()
     }

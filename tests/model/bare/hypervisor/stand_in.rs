@@ -160,7 +160,8 @@ impl Guest<'_> {
                     }
                 }
                 if e != 0 {
-                    self.write(e, false)?;
+                    // A misplaced guest that went on to copy the log stops for this, and so shows it.
+                    self.write(e, host::wants(Trick::MisplacedImage))?;
                 }
                 0
             }

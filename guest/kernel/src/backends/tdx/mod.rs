@@ -32,11 +32,15 @@ impl Tdx {
     }
 
     /// Checks how the trust domain was made, and copies the event log. Whether it may be debugged
-    /// or migrated is in its quote, for the verifier to judge.
+    /// or migrated is in its quote, for the verifier to judge. `placement` is whether the image may
+    /// run where it lies.
     ///
     /// # Safety
     /// Call once, with the firmware's log area, while the firmware's memory is mapped.
-    pub(crate) unsafe fn prepare(log_area: Option<*const u8>) -> Result<(), Fatal> {
+    pub(crate) unsafe fn prepare(
+        log_area: Option<*const u8>,
+        placement: Result<(), Fatal>,
+    ) -> Result<(), Fatal> {
         const SEPT_VE_DISABLE: u64 = 1 << 28;
         let info = tdx::tdcall_get_td_info().ok().filter(|info| matches!(info.gpaw, 48 | 52));
         let info = info.ok_or(Fatal::TdxAddressWidth)?;
@@ -50,6 +54,8 @@ impl Tdx {
         if info.num_vcpus != 1 && !boot_disk::is_present() {
             return Err(Fatal::SeveralVcpus);
         }
+        // The log holds bytes that the host chose, which must not land where those vCPUs run.
+        placement?;
         // SAFETY: the caller's promise is the same.
         let kept = log_area.and_then(|area| unsafe { event_log::keep(area) });
         kept.ok_or(Fatal::NoEventLog)
