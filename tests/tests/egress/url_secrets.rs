@@ -81,6 +81,7 @@ fn a_random_value_is_refused_under_any_name_but_that_of_an_account() {
             ("/", "X-Access = 'KEY'", "x-access"),
             ("/", "X-Who = 'Basic KEY'", "x-who"),
             ("/", "X-Account-Key = 'KEY'", "x-account-key"),
+            ("/", "X-Honeycomb-Team = 'KEY'", "x-honeycomb-team"),
         ] {
             let [target, header] = [target, header].map(|text| text.replace("KEY", key));
             let refusal = policy(&target, &header, "").map(drop).unwrap_err();

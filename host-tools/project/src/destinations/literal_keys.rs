@@ -13,7 +13,7 @@ const ENDINGS: &str = "key token secret password passwd pwd signature auth autho
 /// Short names that carry a credential only when they are the whole name.
 const NAMES: &str = "sig code pass appid";
 /// How the names of those that only say whose request it is end, before any `id`.
-const OWNERS: &str = "account client org organization project subscription team tenant workspace";
+const OWNERS: &str = "account client org organization project subscription tenant workspace";
 /// What `not_secret` calls the URL's path.
 const PATH: &str = "path";
 
