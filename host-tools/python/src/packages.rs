@@ -52,7 +52,10 @@ fn requirements(path: &Path) -> Result<String, Error> {
         }
         // pip would run the code of a folder or a repository, to learn what it is.
         let is_path = requirement.contains(['/', '\\', '@', '$']);
-        if is_path || !requirement.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+        // pip obeys `--no-binary` even after a name.
+        let is_option = |word: &str| word.starts_with('-') && !word.starts_with("--hash");
+        let has_name = requirement.starts_with(|first: char| first.is_ascii_alphanumeric());
+        if is_path || !has_name || requirement.split_whitespace().any(is_option) {
             return Err(Error::Requirement { path: path.into(), line: index + 1 });
         }
         found.insert(std::mem::take(&mut requirement) + "\n");

@@ -85,7 +85,8 @@ fn run(requirements: &str, what: &str, options: &[&str]) -> Result<TempDir, Erro
     let path = scratch.path().join("requirements.txt");
     fs::write(&path, requirements).map_err(Error::at(&path))?;
     let mut pip = Command::new("python3");
-    pip.args(["-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check"]);
+    pip.args(["-c", include_str!("pip.py")]).env("TMPDIR", scratch.path());
+    pip.args(["install", "--quiet", "--no-input", "--disable-pip-version-check"]);
     pip.args(["--requirement=requirements.txt", "--target", TARGET]).args(OPTIONS).args(options);
     // Settings for where the user's own packages go do not apply to a scratch folder.
     pip.arg("--no-user").env("PIP_REQUIRE_VIRTUALENV", "0");
@@ -100,5 +101,23 @@ fn run(requirements: &str, what: &str, options: &[&str]) -> Result<TempDir, Erro
         Err(Error::NoPip)
     } else {
         Err(Error::Pip { what: what.into(), said: said.trim().into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    /// A wheel can need such a URL, where no check of `requirements.txt` would see it.
+    #[test]
+    fn a_package_that_comes_as_source_is_not_run() {
+        let package = tempfile::tempdir().unwrap();
+        let settings = "[build-system]\nrequires=[]\nbuild-backend='mine'\nbackend-path=['.']\n";
+        fs::write(package.path().join("pyproject.toml"), settings).unwrap();
+        fs::write(package.path().join("mine.py"), "open('ran', 'w')\n").unwrap();
+        let requirement = format!("mine @ file://{}", package.path().display());
+        let said = super::resolve(&requirement, "it").unwrap_err().to_string();
+        assert!(!package.path().join("ran").exists());
+        assert!(said.contains("would be built from source"), "{said}");
     }
 }

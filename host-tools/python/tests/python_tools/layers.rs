@@ -73,8 +73,10 @@ fn packages_are_pinned_and_shared() {
                  g = lambda: pages.get_template('a').render(x='<', day=parser.parse('3 May 30'))\n";
     let second =
         "import dateutil.parser, jinja2, csv\ng = lambda: jinja2.Template('{{ a.b }}').render()\n";
+    let requirements = "\u{feff}# Ours\rJinja2==3.1.6  # pages\r\n\r\n\
+                        python-dateutil; python_version == '3.14'\r\n";
     let folder = folder(&[
-        ("requirements.txt", "\u{feff}# Ours\rJinja2==3.1.6  # pages\r\n\r\npython-dateutil\r\n"),
+        ("requirements.txt", requirements),
         ("templates/a", "{{ x }} {{ day.date() }}"),
         ("first.py", &format!("{first}{TOOL}")),
         ("second.py", &format!("{second}{TOOL}")),

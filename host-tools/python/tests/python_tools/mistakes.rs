@@ -44,13 +44,14 @@ fn a_mistake_is_shown_with_its_file_and_line() {
 
 #[test]
 fn a_package_that_cannot_work_is_named() {
-    let refusal = |requirements| {
+    let refusal = |requirements: &str| {
         let source = format!("import rpds\n{TOOL}");
         let folder = folder(&[("main.py", &source), ("requirements.txt", requirements)]);
         build(&folder, "main.py").err().unwrap()
     };
     assert_has(&refusal("rpds-py"), &["main.py\", line 1", "the package rpds needs native code"]);
-    for line in ["six\n-e .", "six\n./mine", "six\nmine @ file:///mine", "six\n-r other.txt"] {
-        assert_has(&refusal(line), &["requirements.txt:2: only packages from an index"]);
+    for line in ["-e .", "./mine", "mine @ file:///mine", "-r other.txt", "six --no-binary six"] {
+        let said = refusal(&format!("six\n{line}"));
+        assert_has(&said, &["requirements.txt:2: only packages from an index"]);
     }
 }

@@ -1,0 +1,21 @@
+"""Starts pip so that it chooses packages for the engine's Python, and builds none."""
+
+import os
+import platform
+import runpy
+import sys
+from typing import Any
+
+
+def refuse_builds(event: str, details: "tuple[Any, ...]") -> None:
+    """`--only-binary` does not hold for a dependency with a URL. Every build starts a Python."""
+    if event == "subprocess.Popen" and details[0] == sys.executable:
+        os.write(2, b"one of them, or one that it needs, would be built from source")
+        os._exit(1)
+
+
+sys.addaudithook(refuse_builds)
+# `--python-version` chooses among wheels, but markers are compared with these.
+vars(platform)["python_version"] = lambda: "3.14.0"
+vars(platform)["python_version_tuple"] = lambda: ("3", "14", "0")
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
