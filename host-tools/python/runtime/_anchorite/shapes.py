@@ -117,7 +117,8 @@ class Shapes:
         if issubclass(kind, enum.Enum):
             return _choice(tuple(kind))
         if issubclass(kind, tuple) and hasattr(kind, "_make"):
-            return self._tuple(kind._make, tuple(_hints(kind).values()))
+            hints = dict.fromkeys(getattr(kind, "_fields", ()), Any) | _hints(kind)
+            return self._tuple(kind._make, tuple(hints.values()))
         if dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__"):
             return self._named(kind, lambda: self._fields(kind))
         raise _unsupported(kind)
@@ -240,6 +241,9 @@ def _annotate(shape: Shape, notes: tuple[Any, ...], result: bool) -> Shape:
 
 
 def _kinds(schema: Schema) -> list[str]:
+    # A bound on bytes would count the characters of their base64.
+    if "contentEncoding" in schema:
+        return []
     branches = [kind for branch in schema.get("anyOf", []) for kind in _kinds(branch)]
     return [schema["type"]] if "type" in schema else branches
 

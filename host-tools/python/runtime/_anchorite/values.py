@@ -46,7 +46,8 @@ def integer(value: Any) -> int:
     if type(value) is int:
         return value
     if isinstance(value, float) and value.is_integer():
-        return int(value)
+        # `int(1e30)` has other digits than were written.
+        return int(decimal.Decimal(repr(value)))
     raise Mismatch("an integer")
 
 
@@ -108,7 +109,10 @@ def union(branches: list[Loader]) -> Loader:
                 return branch(value)
             except Mismatch as mismatch:
                 mismatches.append(mismatch)
-        raise max(mismatches, key=lambda mismatch: len(mismatch.path))
+        deepest = max(mismatches, key=lambda mismatch: len(mismatch.path))
+        if deepest.path:
+            raise deepest
+        raise Mismatch(", or ".join(mismatch.expected for mismatch in mismatches))
 
     return load
 
@@ -134,7 +138,9 @@ def fixed_array(make: Callable[[Any], object], items: list[Loader]) -> Loader:
     def load(value: Any) -> object:
         if type(value) is not list or len(value) != len(items):
             raise Mismatch(f"an array of {len(items)} items")
-        return make([item(part) for item, part in zip(items, value, strict=True)])
+        return make(
+            [_at(index, item, value[index]) for index, item in enumerate(items)]
+        )
 
     return load
 
@@ -145,7 +151,7 @@ def mapping(key: Loader, item: Loader) -> Loader:
             raise Mismatch("an object")
         if key is anything and item is anything:
             return value
-        return {key(name): item(part) for name, part in value.items()}
+        return {key(name): _at(name, item, part) for name, part in value.items()}
 
     return load
 
@@ -170,3 +176,11 @@ def record(
         return make(**loaded)
 
     return load
+
+
+def _at(place: str | int, load: Loader, value: Any) -> Any:
+    try:
+        return load(value)
+    except Mismatch as mismatch:
+        mismatch.path.insert(0, str(place))
+        raise

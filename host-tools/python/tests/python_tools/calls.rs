@@ -52,6 +52,8 @@ fn hints_give_schemas_and_arguments_arrive_as_their_types() {
             "Tree(name='a', children=[Tree(name='b', children=[])])",
         ),
         ("free", "[1.5,null]", "[1.5, None]"),
+        ("either", "1e23", "100000000000000000000000"),
+        ("point", "[1,2]", "Point(x=1, y=2)"),
     ] {
         assert_eq!(call(&built, "show", &format!(r#"{{"{name}":{given}}}"#)).json()[name], arrived);
     }
@@ -62,6 +64,8 @@ fn hints_give_schemas_and_arguments_arrive_as_their_types() {
     assert_eq!(summed.json(), sum);
     let refused = call(&built, "total", r#"{"lines":[{"price":1,"due":"2030-13-02"}]}"#);
     assert_has(&refused.result.unwrap_err(), &["lines/0/due must be a date"]);
+    let refused = call(&built, "show", r#"{"days":{"a":[1,"2030-13-02"]}}"#);
+    assert_has(&refused.result.unwrap_err(), &["days/a/1 must be an integer, or a date"]);
 
     assert_eq!(account("draw")["whole_result"], true);
     let image = json!({ "type": "image", "data": "iVBORw==", "mimeType": "image/png" });

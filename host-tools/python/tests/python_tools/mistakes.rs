@@ -7,7 +7,7 @@ fn a_mistake_is_shown_with_its_file_and_line() {
     let tool = |rest: &str| format!("from anchorite import *\n@tool\ndef f{rest}\n");
     let after = |code: &str| format!("{code}\n{TOOL}");
     let stale = "would be the same in every call";
-    let cases: [(String, &[&str]); 21] = [
+    let cases: [(String, &[&str]); 22] = [
         (after("\ndef g(:"), &["main.py\", line 2", "SyntaxError"]),
         (after("import broken"), &["broken.py\", line 2", "NameError"]),
         (after("\nimport yaml"), &["main.py\", line 2", "has yaml to requirements.txt"]),
@@ -28,6 +28,11 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         (tool("(*x: int): 'Does.'"), &["x must be one argument"]),
         (tool("(x: list[complex]): 'Does.'"), &["x: complex has no JSON Schema"]),
         (tool("(x: int = Field(ge=1)): 'Does.'"), &["x: write it as Annotated"]),
+        (
+            "import typing\n".to_owned()
+                + &tool("(x: typing.Annotated[bytes, Field(min_length=16)]): 'Does.'"),
+            &["x: min_length=16 cannot bound this type"],
+        ),
         (tool("(): 'Does.'").repeat(2), &["main.py:5: two tools are named f"]),
     ];
     for (source, parts) in cases {

@@ -1,6 +1,7 @@
 """Tools that take and return every kind of type."""
 
 import enum
+from collections import namedtuple
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
@@ -26,6 +27,9 @@ class Line:
     price: Decimal
     due: date
     count: int = 1
+
+
+Point = namedtuple("Point", "x y")
 
 
 class Address(TypedDict):
@@ -62,6 +66,8 @@ def show(
     data: bytes = b"",
     tree: Tree | None = None,
     free: Any = None,
+    point: Point | None = None,
+    days: dict[str, tuple[int, int | date]] | None = None,
 ) -> dict[str, str]:
     """Shows its arguments.
 
