@@ -15,6 +15,17 @@ void __wasm_call_ctors(void);
 void PYTHON(__wasm_apply_data_relocs)(void);
 void PYTHON(_initialize)(void);
 
+// The start of SQLite's `sqlite3_vfs`.
+typedef struct {
+  void *before[14];
+  int (*randomness)(void *self, int length, char *to);
+} Vfs;
+
+int PYTHON(sqlite3_open_v2)(const char *path, void **database, int flags, const char *vfs);
+int PYTHON(sqlite3_file_control)(void *database, const char *name, int operation, void *answer);
+int PYTHON(sqlite3_close_v2)(void *database);
+void PYTHON(sqlite3_randomness)(int length, void *to);
+
 // A small call fits in this much free heap, and so does not pay for growing the memory.
 enum { SPARE_BYTES = 1 << 19 };
 
@@ -28,11 +39,28 @@ static Object *or_exit(Object *result) {
   return result;
 }
 
+static int fresh_seed(void *self, int length, char *to) {
+  if (getentropy(to, length)) abort();
+  return length;
+}
+
+// As it is built for WASI, SQLite seeds `random()` with zeros.
+static void give_sqlite_seeds(void) {
+  enum { READ_AND_WRITE = 2, VFS_POINTER = 27 };
+  void *database = NULL;
+  Vfs *vfs = NULL;
+  if (sqlite3_open_v2(":memory:", &database, READ_AND_WRITE, NULL)) abort();
+  if (sqlite3_file_control(database, "main", VFS_POINTER, &vfs) || !vfs) abort();
+  vfs->randomness = fresh_seed;
+  sqlite3_close_v2(database);
+}
+
 static void start_interpreter(void) {
   __wasm_call_ctors();
   __wasm_apply_data_relocs();
   _initialize();
   mount_archive(NULL);
+  give_sqlite_seeds();
 
   Config *config = PyInitConfig_Create();
   char *const path[] = {"/lib"};
@@ -81,6 +109,8 @@ __attribute__((export_name("_prepare"))) void prepare(void) {
   making_layer = true;
   if (!runtime) start_interpreter();
   or_exit(PyObject_CallMethod(runtime, "prepare", NULL));
+  // SQLite forgets any seed that it has taken, so that each call takes its own.
+  sqlite3_randomness(0, NULL);
   making_layer = false;
   void *volatile spare = malloc(SPARE_BYTES);
   free(spare);

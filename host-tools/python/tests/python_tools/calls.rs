@@ -83,8 +83,8 @@ fn the_interpreter_works_from_its_snapshot() {
     let built = sample("behaviour.py");
     let draw = |seed| call_with(function(&built, "draw"), "{}", seed, |_| Answer::Missing).json();
     let (first, second) = (draw(1), draw(2));
-    let is_fresh = Vec::from_iter((0..7).map(|index| first[index] != second[index]));
-    assert_eq!(is_fresh, [true, true, true, true, true, false, false]);
+    let is_fresh = Vec::from_iter((0..8).map(|index| first[index] != second[index]));
+    assert_eq!(is_fresh, [true, true, true, true, true, true, false, false]);
     assert_ne!(first[0], first[1]);
 
     let late = json!(["2025-03-03", "e980", "93fa967b", "xn--bcher-kva.example", 42, 1]);

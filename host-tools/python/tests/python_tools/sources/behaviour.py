@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import secrets
+import sqlite3
 import sys
 import uuid
 from datetime import datetime
@@ -12,19 +13,23 @@ from anchorite import tool
 
 OWN = random.Random()
 SEEDED = random.Random(7)
+DATABASE = sqlite3.connect(":memory:")
+DATABASE.execute("create table numbers as select 6 * 7")
+DATABASE.execute("select random()")
 
 
 @tool
 def draw() -> list[object]:
     """Draws from each source. The last two are meant to stay the same."""
     fresh = [random.random(), OWN.random(), uuid.uuid4(), secrets.token_hex()]
+    fresh += DATABASE.execute("select hex(randomblob(16))").fetchone()
     return [*fresh, os.urandom(16), SEEDED.random(), hash("text")]
 
 
 @tool
 def late() -> list[object]:
     """Uses modules that nothing has imported yet."""
-    import sqlite3
+    import fractions
 
     colours = __import__("colorsys")
     return [
@@ -32,7 +37,7 @@ def late() -> list[object]:
         "é€".encode("cp1252").hex(),
         "日本".encode("shift_jis").hex(),
         "bücher.example".encode("idna").decode(),
-        sqlite3.connect(":memory:").execute("select 6 * 7").fetchone()[0],
+        int(fractions.Fraction(*DATABASE.execute("select * from numbers").fetchone())),
         colours.rgb_to_hsv(1, 0, 0)[2],
     ]
 
