@@ -54,6 +54,8 @@ def _check(code: CodeType, offset: int, function: object, first: object) -> obje
         raise RuntimeError(randomness.MESSAGE)
     if owner is sys.modules["time"]:
         has_no_time = name in _TIME_CONVERTERS and first is _monitoring.MISSING
+        # The byte after a call's operation is its number of arguments.
+        has_no_time |= name == "strftime" and code.co_code[offset + 1] == 1
         if name in _TIME_CLOCKS or has_no_time:
             raise RuntimeError(_MESSAGE)
     if name in _CLOCKS:

@@ -7,7 +7,7 @@ fn a_mistake_is_shown_with_its_file_and_line() {
     let tool = |rest: &str| format!("from anchorite import *\n@tool\ndef f{rest}\n");
     let after = |code: &str| format!("{code}\n{TOOL}");
     let stale = "would be the same in every call";
-    let cases: [(String, &[&str]); 22] = [
+    let cases: [(String, &[&str]); 23] = [
         (after("\ndef g(:"), &["main.py\", line 2", "SyntaxError"]),
         (after("import broken"), &["broken.py\", line 2", "NameError"]),
         (after("\nimport yaml"), &["main.py\", line 2", "has yaml to requirements.txt"]),
@@ -20,6 +20,10 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         (after("import random\nX = random.random()"), &["line 2", stale]),
         (after("import random\nX = list(map(random.randrange, [9]))"), &[stale]),
         (after("import time\nX = time.time()"), &["line 2", stale]),
+        (
+            after("import time\ntime.strftime('%Y', time.gmtime(0))\nX = time.strftime('%Y')"),
+            &["line 3", stale],
+        ),
         (after("from datetime import date\ndef g(on=date.today()): pass"), &["line 2", stale]),
         (after("from anchorite import store\nstore.get('a', 'b')"), &["line 2", "only a tool's"]),
         ("x = 1\n".into(), &["it has no tool"]),
