@@ -28,6 +28,9 @@ class Mistake(Exception):
 
 
 def fail(error: BaseException, *, building: bool = False) -> NoReturn:
+    # A TaskGroup's own message and traceback say nothing of what went wrong.
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, Mistake) or (isinstance(error, ToolError) and not building):
         text = str(error)
     else:
@@ -42,7 +45,9 @@ def fail(error: BaseException, *, building: bool = False) -> NoReturn:
 
 
 def advice(error: BaseException) -> Iterator[str]:
-    """Says why a module is missing, if that is what caused the error."""
+    """Says why a file or a module is missing, if that is what caused the error."""
+    if isinstance(error, FileNotFoundError) and error.filename:
+        yield "help: a tool has only the files in its folders resources and templates"
     for cause in _chain(error):
         if not isinstance(cause, ImportError) or not cause.name:
             continue
@@ -55,6 +60,8 @@ def advice(error: BaseException) -> Iterator[str]:
             )
         elif not isinstance(cause, ModuleNotFoundError):
             continue
+        elif package in ("fastmcp", "mcp"):
+            yield "help: a tool needs no server; use @tool, from anchorite, for @mcp.tool"
         elif package in sys.stdlib_module_names:
             yield f"help: {package} is a part of Python that the sandbox does not have"
         elif package not in sys.modules:

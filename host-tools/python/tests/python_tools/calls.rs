@@ -96,8 +96,11 @@ fn the_interpreter_works_from_its_snapshot() {
 
     let source = include_str!("sources/behaviour.py");
     let line = source.lines().position(|line| line.ends_with("1 / by")).unwrap() + 1;
-    let failed = call(&built, "divide", r#"{"by":0}"#).result.unwrap_err();
-    assert_has(&failed, &[&format!("File \"behaviour.py\", line {line}"), "ZeroDivisionError"]);
+    let place = format!("File \"behaviour.py\", line {line}");
+    for (name, arguments) in [("divide", r#"{"by":0}"#), ("group", "{}")] {
+        let failed = call(&built, name, arguments).result.unwrap_err();
+        assert_has(&failed, &[&place, "ZeroDivisionError"]);
+    }
     assert_has(&call(&built, "recurse", "{}").result.unwrap_err(), &["RecursionError"]);
 }
 

@@ -7,11 +7,13 @@ fn a_mistake_is_shown_with_its_file_and_line() {
     let tool = |rest: &str| format!("from anchorite import *\n@tool\ndef f{rest}\n");
     let after = |code: &str| format!("{code}\n{TOOL}");
     let stale = "would be the same in every call";
-    let cases: [(String, &[&str]); 23] = [
+    let cases: [(String, &[&str]); 25] = [
         (after("\ndef g(:"), &["main.py\", line 2", "SyntaxError"]),
         (after("import broken"), &["broken.py\", line 2", "NameError"]),
         (after("\nimport yaml"), &["main.py\", line 2", "has yaml to requirements.txt"]),
         (after("def g():\n    import yaml"), &["main.py:2: No module named 'yaml'"]),
+        (after("from fastmcp import FastMCP"), &["line 1", "use @tool, from anchorite"]),
+        (after("open('broken.py')"), &["line 1", "only the files in its folders resources"]),
         (after("import ssl"), &["line 1", "the sandbox does not have"]),
         (after("import requests"), &["main.py:1: requests needs sockets", "anchorite.net"]),
         (after("import calendar"), &["main.py:1: your calendar.py has the name of another"]),

@@ -72,6 +72,13 @@ def divide(by: int) -> float:
 
 
 @tool
+async def group() -> None:
+    """Fails in a task."""
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(asyncio.to_thread(divide, 0))
+
+
+@tool
 def recurse() -> int:
     """Never ends."""
     return recurse() + 1
