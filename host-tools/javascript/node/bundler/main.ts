@@ -62,6 +62,7 @@ class UnusablePackages extends Error {}
 
 async function bundle(): Promise<Bundle> {
   const shared = new Set<string>();
+  const unshared = new Set<string>();
   const own = await build({
     ...SETTINGS,
     entryPoints,
@@ -69,8 +70,9 @@ async function bundle(): Promise<Bundle> {
     sourcemap: "external",
     sourcesContent: false,
     metafile: true,
-    plugins: [plainText(), leaveOutPackages(shared)],
+    plugins: [plainText(), leaveOutPackages(shared, unshared)],
   });
+  await checkConfined(unshared);
   const source = output(own, ".js");
   const names = inLoadingOrder(shared, source);
   const packages = await bundlePackages(names).catch(async (error) => {
@@ -94,8 +96,32 @@ async function bundlePackages(names: string[]): Promise<string> {
     outfile: "packages.js",
     // This also takes out the files' paths, which differ from one tool's folder to the next.
     minify: true,
+    plugins: [onlyPackages()],
   });
   return output(built, ".js");
+}
+
+/** Holds the packages' files that are bundled with the user's own code to `onlyPackages` too. */
+async function checkConfined(paths: Set<string>): Promise<void> {
+  if (paths.size === 0) return;
+  const contents = Array.from(paths, (path) => `import(${JSON.stringify(path)});`).join("");
+  const stdin = { contents, resolveDir: folder };
+  await build({ ...SETTINGS, stdin, outfile: "unshared.js", plugins: [onlyPackages()] });
+}
+
+/** A package could otherwise import any file of the host as text, such as a signing key. */
+function onlyPackages(): Plugin {
+  return {
+    name: "only-packages",
+    setup(bundler) {
+      bundler.onLoad({ filter: /./, namespace: "file" }, ({ path }) => {
+        if (packageOf(path)) return undefined;
+        return {
+          errors: [{ text: `a package may not import ${path}, which is outside node_modules` }],
+        };
+      });
+    },
+  };
 }
 
 /** Whether a package may stay loaded in its layer even if it has read the clock or random bytes. */
@@ -146,8 +172,11 @@ function readText(path: string): string {
   return new TextDecoder().decode(readFileSync(path)).replaceAll("\r\n", "\n");
 }
 
-/** Leaves each import of an installed package as it is, and adds its name to `shared`. */
-function leaveOutPackages(shared: Set<string>): Plugin {
+/**
+ * Leaves each import of an installed package as it is, and adds its name to `shared`. Packages' files
+ * that are bundled all the same, as after a `require`, are added to `unshared`.
+ */
+function leaveOutPackages(shared: Set<string>, unshared: Set<string>): Plugin {
   const PROBE = Symbol();
   return {
     name: "leave-out-packages",
@@ -163,6 +192,10 @@ function leaveOutPackages(shared: Set<string>): Plugin {
         if (!packageOf(path) || path !== (await from(folder))) return undefined;
         shared.add(name);
         return { path: name, external: true };
+      });
+      bundler.onLoad({ filter: /node_modules/, namespace: "file" }, (request) => {
+        if (packageOf(request.path) && !request.with.type) unshared.add(request.path);
+        return undefined;
       });
     },
   };

@@ -12,6 +12,11 @@ fn a_fault_is_named_with_its_line_or_its_package() {
     folder.write("node_modules/@a/native/index.js", "module.exports = require('./a.node');");
     folder.write("node_modules/@a/native/a.node", "\x7fELF");
     folder.write("node_modules/broken/index.js", "export const a = document.title;");
+    folder.write("keys/a.json", "1");
+    let prying = "export { default } from '../../keys/a.json' with { type: 'text' };";
+    folder.write("node_modules/prying/index.js", prying);
+    folder
+        .write("node_modules/any/index.js", "exports.a = (b) => require(`../../keys/${b}.json`);");
     for (line, parts) in [
         ("let a: number = ;", &["main.ts:3:17: Unexpected \";\"", "let a: number = ;"][..]),
         ("import 'node:fs';", &["main.ts:3:8: node:fs is a module of Node.js"]),
@@ -19,6 +24,8 @@ fn a_fault_is_named_with_its_line_or_its_package() {
         ("import { b } from 'broken'; b();", &["main.ts:3:10: No matching export"]),
         ("import 'outer';", &["the package outer needs modules of Node.js", ": fs, net"]),
         ("import '@a/native';", &["the package @a/native has native code"]),
+        ("import 'prying';", &["the package prying", "keys/a.json, which is outside"]),
+        ("require('any');", &["node_modules/any/index.js:1:", "keys/a.json, which is outside"]),
         ("import 'broken';", &["the package broken cannot be loaded", "document is not defined"]),
         ("const a: any = null; a.b;", &["TypeError", "at main.ts:3:"]),
         ("await fetch('https://a.test', { destination: 'a' });", &["top level", "main.ts:3:"]),
