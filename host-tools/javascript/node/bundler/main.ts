@@ -7,7 +7,7 @@ import { isUtf8 } from "node:buffer";
 import { existsSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { decode, encode } from "@jridgewell/sourcemap-codec";
-import { type BuildOptions, build, type Metafile, type OutputFile, type Plugin } from "esbuild";
+import { type BuildOptions, build, type OutputFile, type Plugin } from "esbuild";
 import { explain, explainPackage, isFailure, packageOf } from "./explain";
 
 interface Bundle {
@@ -63,14 +63,14 @@ class UnusablePackages extends Error {}
 async function bundle(): Promise<Bundle> {
   const shared = new Set<string>();
   const unshared = new Set<string>();
+  const read = new Set<string>();
   const own = await build({
     ...SETTINGS,
     entryPoints,
     outfile: "source.js",
     sourcemap: "external",
     sourcesContent: false,
-    metafile: true,
-    plugins: [plainText(), leaveOutPackages(shared, unshared)],
+    plugins: [plainText(read), leaveOutPackages(shared, unshared)],
   });
   await checkConfined(unshared);
   const source = output(own, ".js");
@@ -79,10 +79,10 @@ async function bundle(): Promise<Bundle> {
     throw new UnusablePackages((await blamePackages(names)).join("\n") || String(error));
   });
   // Only a build of everything together finds an import of a name that a package lacks.
-  await build({ ...SETTINGS, entryPoints, outfile: "whole.js", plugins: [plainText()] });
+  await build({ ...SETTINGS, entryPoints, outfile: "whole.js", plugins: [plainText(read)] });
   const { sources, mappings } = JSON.parse(output(own, ".js.map"));
   const lineMap = { sources, lines: decode(mappings).map((line) => encode([line])) };
-  return { source, lineMap, packages, inputs: inputs(own.metafile) };
+  return { source, lineMap, packages, inputs: inputs(read) };
 }
 
 async function bundlePackages(names: string[]): Promise<string> {
@@ -153,14 +153,18 @@ function output({ outputFiles }: { outputFiles: OutputFile[] }, ending: string):
   return outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? "";
 }
 
-/** Reads the user's own files so that no layer depends on how an editor saved them. */
-function plainText(): Plugin {
+/** Adds the user's own files to `read`, and makes no layer depend on how an editor saved them. */
+function plainText(read: Set<string>): Plugin {
   return {
     name: "plain-text",
     setup(bundler) {
-      bundler.onLoad({ filter: /\.([cm]?[jt]sx?|json|txt)$/, namespace: "file" }, ({ path }) => {
+      bundler.onLoad({ filter: /./, namespace: "file" }, ({ path, with: { type } }) => {
         if (packageOf(path)) return undefined;
-        if (isUtf8(readFileSync(path))) return { contents: readText(path), loader: "default" };
+        read.add(path);
+        const isText = type === "text" || type === "json";
+        if (!isText && (type || !/\.([cm]?[jt]sx?|json|txt)$/.test(path))) return undefined;
+        const loader = isText ? type : "default";
+        if (isUtf8(readFileSync(path))) return { contents: readText(path), loader };
         return { errors: [{ text: `${path} is not UTF-8; save it as that` }] };
       });
     },
@@ -208,8 +212,8 @@ function inLoadingOrder(shared: Set<string>, source: string): string[] {
 }
 
 /** The user's own sources, and the files that say how they are built. */
-function inputs({ inputs }: Metafile): string[] {
-  const sources = Object.keys(inputs).filter((path) => !packageOf(path));
+function inputs(read: Set<string>): string[] {
+  const sources = [...read].sort();
   const settings = manifest ? [manifest, join(dirname(manifest), "package-lock.json")] : [];
   const all = [...sources, ...settings, "tsconfig.json"];
   return all.map((path) => resolve(folder, path)).filter((path) => existsSync(path));

@@ -40,6 +40,20 @@ fn a_fault_is_named_with_its_line_or_its_package() {
 }
 
 #[test]
+fn a_file_is_imported_as_the_type_that_is_asked_for() {
+    let folder = Folder::new();
+    folder.write("a.json", "[1]");
+    folder.write("b.txt", b"\xff");
+    let source = r#"import value from "./a.json" with { type: "json" };
+        import text from "./a.json" with { type: "text" };
+        import bytes from "./b.txt" with { type: "bytes" };
+        export default tool({ description: "a", run: () => [value, text, ...bytes] });"#;
+    let built = folder.try_build("main.ts", [IMPORT, source].concat()).unwrap();
+    assert_eq!(built.inputs.len(), 3, "{:?}", built.inputs);
+    assert_eq!(Call::of(&built.functions[0], &json!({})).json(), json!([[1], "[1]", 255]));
+}
+
+#[test]
 fn a_tool_is_the_same_wherever_it_lies_and_however_it_was_saved() {
     let source = format!(
         "{IMPORT} import {{ word }} from './word.mjs'; import text from './a.txt'; import a from 'a';\n\
