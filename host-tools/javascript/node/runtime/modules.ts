@@ -55,7 +55,9 @@ function load(name: string): Namespace {
 
 function loadPackage([name, loader]: Package): void {
   try {
-    expose(name, settle(loader()));
+    const exports = settle(loader());
+    // Node.js gives a CommonJS package's exports as its default, even if they say `__esModule`.
+    expose(name, "__esModule" in exports ? { default: exports, ...exports } : exports);
   } catch (cause) {
     throw new Error(`the package ${name} cannot be loaded`, { cause });
   }

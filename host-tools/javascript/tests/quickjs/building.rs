@@ -44,13 +44,15 @@ fn a_file_is_imported_as_the_type_that_is_asked_for() {
     let folder = Folder::new();
     folder.write("a.json", "[1]");
     folder.write("b.txt", b"\xff");
-    let source = r#"import value from "./a.json" with { type: "json" };
+    folder.write("node_modules/c/index.js", "exports.__esModule = true; exports.d = 2;");
+    let source = r#"import c from "c";
+        import value from "./a.json" with { type: "json" };
         import text from "./a.json" with { type: "text" };
         import bytes from "./b.txt" with { type: "bytes" };
-        export default tool({ description: "a", run: () => [value, text, ...bytes] });"#;
+        export default tool({ description: "a", run: () => [value, text, ...bytes, c.d] });"#;
     let built = folder.try_build("main.ts", [IMPORT, source].concat()).unwrap();
     assert_eq!(built.inputs.len(), 3, "{:?}", built.inputs);
-    assert_eq!(Call::of(&built.functions[0], &json!({})).json(), json!([[1], "[1]", 255]));
+    assert_eq!(Call::of(&built.functions[0], &json!({})).json(), json!([[1], "[1]", 255, 2]));
 }
 
 #[test]
