@@ -53,7 +53,11 @@ pub(crate) fn source(packages: &Stack, bundle: &Bundle) -> Result<Stack, Error> 
 }
 
 pub(crate) fn describe(source: &Stack) -> Result<Vec<Export>, Error> {
-    Ok(Step::Describe.take(source, &[])?.1)
+    let (first, has_observed): (Box<RawValue>, bool) = Step::Describe.take(source, &[])?.1;
+    if has_observed {
+        return Ok(Step::Compare.take(source, first.get().as_bytes())?.1);
+    }
+    Ok(serde_json::from_str(first.get())?)
 }
 
 /// Adds the layer that makes the export `name` the one that is called.
@@ -85,8 +89,10 @@ enum Step<'a> {
     Packages { deferred: &'a [String] },
     /// Loads the user's code, and replies whether it read one of them.
     Source { line_map: &'a RawValue, defer: bool },
-    /// Replies with each [`Export`].
+    /// Replies with each [`Export`], and whether that read a clock or random bytes.
     Describe,
+    /// Describes them with other readings, and replies with what agrees with the exports in the body.
+    Compare,
     /// Keeps what one tool's calls need.
     Select { name: &'a str, destinations: &'a [Destination] },
 }

@@ -9,7 +9,7 @@ import { settle } from "./loop";
 import { loadPackages, loadSource, PACKAGES } from "./modules";
 import { ERRORS, native, OUTPUT } from "./native";
 import { decode } from "./text";
-import { callTool, describeTool, Tool } from "./tool";
+import { callTool, describeTool, lasting, Tool } from "./tool";
 
 /** The first line of `_prepare`'s input. ../../src/steps.rs says what each is for. */
 type Step =
@@ -17,9 +17,12 @@ type Step =
   | { step: "packages"; deferred: string[] }
   | { step: "source"; line_map: LineMap; defer: boolean }
   | { step: "describe" }
+  | { step: "compare" }
   | { step: "select"; name: string; destinations: Destination[] };
 
 const NEWLINE = 0x0a;
+/** These milliseconds change every part of a date. */
+const MUCH_LATER = Date.UTC(1971, 6, 17, 13, 31, 31, 500);
 
 /** Gives what the user's code exports, and loads it first if that was deferred. */
 let exported: () => Record<string, unknown> = () => ({});
@@ -49,7 +52,12 @@ function prepare(step: Step, body: Uint8Array): unknown {
       setLineMap(step.line_map);
       return keepSource(decode(body), step.defer);
     case "describe":
-      return describe();
+      native.takeObserved();
+      return [describe(), native.takeObserved()];
+    case "compare":
+      native.sleep(MUCH_LATER);
+      native.fillRandom(new Uint8Array(1));
+      return lasting(JSON.parse(decode(body)), describe(), []);
     case "select":
       selected = step.name;
       return setDestinations(step.destinations);

@@ -45,6 +45,26 @@ export function describeTool(tool: Tool): Account {
   };
 }
 
+/**
+ * What two descriptions, made at different times, have in common. Only a default may differ, since the
+ * library works it out again in each call. Anything else would hold the build's clock, which shows 1970.
+ */
+export function lasting(first: unknown, second: unknown, path: string[]): unknown {
+  if (JSON.stringify(first) === JSON.stringify(second)) return first;
+  if (path.at(-1) === "default" && path.at(-2) !== "properties") return undefined;
+  if (!isObject(first) || !isObject(second)) {
+    // The path begins with the tool's place in the list, and "account".
+    throw new Mistake(
+      `a tool's ${path.slice(2).join(".") || "definition"} depends on the clock or random bytes, but is fixed when the tool is added\n` +
+        "  help: read them in run, or in a schema's refine",
+    );
+  }
+  const keys = Object.keys({ ...first, ...second });
+  const common = (key: string) => lasting(first[key], second[key], [...path, key]);
+  if (Array.isArray(first)) return keys.map(common);
+  return Object.fromEntries(keys.map((key) => [key, common(key)]));
+}
+
 /** What the call prints. The guest has checked `input` against the schema in the manifest. */
 export async function callTool(tool: Tool, input: unknown): Promise<string> {
   const result = await tool.run(await validate(tool.input, input, "the arguments are"));

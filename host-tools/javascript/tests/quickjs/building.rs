@@ -29,6 +29,10 @@ fn a_fault_is_named_with_its_line_or_its_package() {
         ("import 'broken';", &["the package broken cannot be loaded", "document is not defined"]),
         ("const a: any = null; a.b;", &["TypeError", "at main.ts:3:"]),
         ("await fetch('https://a.test', { destination: 'a' });", &["top level", "main.ts:3:"]),
+        (
+            "export const a = tool({ description: `${new Date().getFullYear()}`, run() {} });",
+            &["description depends on the clock"],
+        ),
         ("export const a = 1;", &["it exports no tool", "help: "]),
         ("tool({ run() {} });", &["needs a description", "main.ts:3:"]),
         ("tool({ description: 'a', inputSchema: {} });", &["no \"inputSchema\"", "main.ts:3:"]),

@@ -36,6 +36,11 @@ export const draws = tool({
 });
 export const drawsAmiss = tool({ description, run: () => image(new ArrayBuffer(1), "image/png") });
 export const maps = tool({ description, run: () => new Map([[1, 2]]) });
+export const stamps = tool({
+  description,
+  input: z.object({ id: z.string().default(() => crypto.randomUUID()), at: z.number().default(Date.now) }),
+  run: ({ at }) => at >= 1.7e12,
+});
 
 const row = z.object({ id: z.int(), name: z.string(), city: z.string(), amount: z.number() });
 export const group = tool({
@@ -65,7 +70,10 @@ static TOOLS: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
 
 #[test]
 fn a_definition_gives_the_manifest_its_account() {
-    assert_eq!(Vec::from_iter(TOOLS.keys()), ["convert", "draws", "drawsAmiss", "group", "maps"]);
+    assert_eq!(
+        Vec::from_iter(TOOLS.keys()),
+        ["convert", "draws", "drawsAmiss", "group", "maps", "stamps"]
+    );
     let account = |name: &str| serde_json::to_value(&TOOLS[name].account).unwrap();
     let convert = account("convert");
     let euros = json!({ "type": "number", "default": 1 });
@@ -73,6 +81,10 @@ fn a_definition_gives_the_manifest_its_account() {
     assert_eq!(convert["output_schema"]["required"], json!(["cents"]));
     assert_eq!(convert["annotations"], json!({ "readOnlyHint": true }));
     assert_eq!([&convert["whole_result"], &account("draws")["whole_result"]], [false, true]);
+    // These defaults are worked out in each call, so the agent is told of none.
+    let fresh = json!({ "id": { "type": "string" }, "at": { "type": "number" } });
+    assert_eq!(account("stamps")["schema"]["properties"], fresh);
+    assert_eq!(Call::of(&TOOLS["stamps"], &json!({})).json(), true);
 }
 
 #[test]
