@@ -76,15 +76,19 @@ export async function callTool(tool: Tool, input: unknown): Promise<string> {
     if (result.isError) return toJson(result);
     return toJson({ ...result, structuredContent: await structured(result.structuredContent) });
   }
-  if (tool.output) return toJson(await structured(result));
-  if (looksLikeContent(result)) {
-    throw new Mistake("to return content, such as an image, give the tool wholeResult: true");
+  const needsWhole = tool.output
+    ? isWhole(result) && "structuredContent" in result
+    : looksLikeContent(result);
+  if (needsWhole) {
+    throw new Mistake("to return MCP's { content } or an image, give the tool wholeResult: true");
   }
+  if (tool.output) return toJson(await structured(result));
   return typeof result === "string" ? result.toWellFormed() : toJson(result);
 }
 
 const MEMBERS = ["description", "input", "output", "annotations", "wholeResult", "run"];
 const MOST_ISSUES = 10;
+const PLAIN = "return strings, arrays and plain objects";
 
 type Side = "input" | "output";
 
@@ -130,19 +134,39 @@ async function validate(schema: unknown, value: unknown, subject: string): Promi
   throw new Mistake(`${subject} not valid: ${issues.slice(0, MOST_ISSUES).join("; ")}`);
 }
 
-/** Without `wholeResult`, an agent would get an image as a long run of base64. */
+/** Without `wholeResult`, an agent would get an image as base64, and `isError` as a success. */
 function looksLikeContent(result: unknown): boolean {
   const isImage = (item: unknown) =>
     isObject(item) && item.type === "image" && "data" in item && "mimeType" in item;
   const content = isObject(result) && result.content;
-  return isImage(result) || (Array.isArray(content) && content.some(isImage));
+  return isWhole(result) || isImage(result) || (Array.isArray(content) && content.some(isImage));
+}
+
+/** Whether it is a result as MCP's own SDK has a tool return it, and holds nothing else. */
+function isWhole(result: unknown): result is Record<string, unknown> {
+  if (!isObject(result) || !Array.isArray(result.content)) return false;
+  const isText = (item: unknown) => isObject(item) && item.type === "text" && "text" in item;
+  const isMember = (key: string) => /^(content|structuredContent|isError|_meta)$/.test(key);
+  return Object.keys(result).every(isMember) && result.content.some(isText);
 }
 
 /** A function that returns nothing prints nothing. */
 function toJson(value: unknown): string {
-  // JSON would make {} of a Map, an iterator or a Response, and say nothing.
-  const kind = isObject(value) && !("toJSON" in value) && Reflect.get(value, Symbol.toStringTag);
-  if (kind)
-    throw new Mistake(`run returned a ${kind}; return a string, an array or a plain object`);
-  return JSON.stringify(value) ?? "";
+  const kind = isObject(value) && !("toJSON" in value) && kindOf(value);
+  if (kind) throw new Mistake(`run returned a ${kind}; ${PLAIN}`);
+  const json = JSON.stringify(value) ?? "";
+  // A replacer is slow, so it looks only where something may have been lost.
+  if (json.includes("{}")) JSON.stringify(value, refuseLost);
+  return json;
+}
+
+/** JSON would make {} of a Map, a promise, an iterator or an error, and say nothing. */
+function kindOf(value: object): unknown {
+  return value instanceof Error ? "bare Error" : Reflect.get(value, Symbol.toStringTag);
+}
+
+function refuseLost(key: string, value: unknown): unknown {
+  const kind = isObject(value) && kindOf(value);
+  if (!kind || Object.keys(value).length > 0) return value;
+  throw new Mistake(`the result has a ${kind} at "${key}", which JSON would show as {}; ${PLAIN}`);
 }

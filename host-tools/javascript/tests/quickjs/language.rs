@@ -35,7 +35,17 @@ export const draws = tool({
   run: () => ({ content: [image(Uint8Array.of(0, 255), "image/png")] }),
 });
 export const drawsAmiss = tool({ description, run: () => image(new ArrayBuffer(1), "image/png") });
-export const maps = tool({ description, run: () => new Map([[1, 2]]) });
+const results = [
+  new Map([[1, 2]]),
+  { rows: [{ tags: new Set([1]) }] },
+  { content: [{ type: "text", text: "a" }], isError: true },
+  { id: {}, content: [{ type: "text", text: "{}" }] },
+];
+export const maps = tool({
+  description,
+  input: z.object({ index: z.int() }),
+  run: ({ index }) => results[index],
+});
 export const stamps = tool({
   description,
   input: z.object({ id: z.string().default(() => crypto.randomUUID()), at: z.number().default(Date.now) }),
@@ -96,7 +106,14 @@ fn arguments_and_results_pass_through_their_schemas() {
     let picture = json!({ "type": "image", "data": "AP8=", "mimeType": "image/png" });
     assert_eq!(call("draws", json!({})).json(), json!({ "content": [picture] }));
     call("drawsAmiss", json!({})).fails(&["wholeResult: true"]);
-    call("maps", json!({})).fails(&["run returned a Map"]);
+    let result = |index: u8| call("maps", json!({ "index": index }));
+    result(0).fails(&["run returned a Map"]);
+    result(1).fails(&["a Set at \"tags\""]);
+    result(2).fails(&["wholeResult: true"]);
+    assert_eq!(
+        result(3).json(),
+        json!({ "id": {}, "content": [{ "type": "text", "text": "{}" }] })
+    );
 }
 
 #[test]
