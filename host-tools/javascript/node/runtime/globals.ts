@@ -54,6 +54,18 @@ for (const { prototype } of [Number, BigInt, Date]) {
   }
 }
 
+// It would likewise ignore `numeric` and `sensitivity`, and give a wrong order.
+const compare = String.prototype.localeCompare;
+String.prototype.localeCompare = function (
+  this: string,
+  other: string,
+  _?: unknown,
+  options?: unknown,
+) {
+  if (options === undefined) return compare.call(this, other);
+  throw new RangeError("localeCompare can take no options, since there is no Intl");
+};
+
 // An error deep in a package should still reach back to the user's line.
 Reflect.set(Error, "stackTraceLimit", 32);
 
