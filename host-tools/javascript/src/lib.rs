@@ -9,7 +9,7 @@ mod steps;
 mod toolchain;
 
 use std::collections::BTreeSet;
-use std::io;
+use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 
 use anchorite_engine::{Built, Context, Function};
@@ -64,6 +64,9 @@ pub struct Deferral {
 pub fn build(source: &Path, context: &Context) -> Result<Built, Error> {
     let toolchain = Toolchain::get(context.afresh)?;
     let bundle = toolchain.bundle(source)?;
+    for note in &bundle.notes {
+        _ = writeln!(io::stderr(), "note: {note}");
+    }
     let runtime = quickjs::with_runtime(toolchain.runtime(), context.afresh)?;
     let functions = || {
         let loaded = steps::source(&steps::packages(&runtime, &bundle)?, &bundle)?;

@@ -29,6 +29,7 @@ pub(crate) struct Bundle {
     pub line_map: Box<RawValue>,
     pub packages: String,
     pub inputs: Vec<PathBuf>,
+    pub notes: Vec<String>,
 }
 
 impl Toolchain {

@@ -37,6 +37,7 @@ export const draws = tool({
 export const writes = tool({ description, run: () => store.put("notes", "a", "b") });
 const down = (n) => down(n + 1) + 1;
 export const recurses = tool({ description, run: () => down(0) });
+export const unused = () => [Intl.Collator, typeof Buffer];
 "#;
 
 #[test]
@@ -57,7 +58,9 @@ fn a_lone_file_fetches_through_the_gate_and_fails_by_its_own_lines() {
         &format!("capability = 'net.egress'\n{PUBLIC}"),
     );
     project.write("lone.js", LONE);
-    project.anchorite(&["tool", "add", "js", "lone.js", "--allow", "net.egress=api"]).ok();
+    let added = project.anchorite(&["tool", "add", "js", "lone.js", "--allow", "net.egress=api"]);
+    assert!(added.err.contains("note: lone.js uses Intl, which a tool lacks"), "{added:#?}");
+    added.ok();
     let _booted = project.boot();
 
     let arguments = json!({ "url": api.url("/v1/a?q=é") }).to_string();

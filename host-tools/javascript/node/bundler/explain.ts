@@ -7,6 +7,14 @@ import { type BuildFailure, formatMessages, type Message } from "esbuild";
 
 const MOST_MESSAGES = 5;
 
+/** Globals that a tool lacks. Code that tests for one of Node's has another way, as a rule. */
+const OF_NODE = ["Buffer", "process"];
+const LACKING = [...OF_NODE, "Intl", "WebAssembly", "crypto.subtle"];
+const mark = (global: string) => `__lacking_${global.replace(".", "_")}`;
+
+/** As esbuild's `define`, this marks their uses, and leaves variables of the same names alone. */
+export const MARKS = Object.fromEntries(LACKING.map((global) => [global, mark(global)]));
+
 export function isFailure(error: unknown): error is BuildFailure {
   return error instanceof Error && "errors" in error && Array.isArray(error.errors);
 }
@@ -45,6 +53,27 @@ export async function explainPackage(
     return `the package ${name} needs modules of Node.js, which a tool lacks: ${modules.join(", ")}\n  ${help}`;
   }
   return `the package ${name} cannot be bundled\n${await explain(errors, folder)}`;
+}
+
+/** Names what uses a global that a tool lacks, in a bundle that was built with `MARKS`. */
+export function explainLacking(bundle: string): string[] {
+  // esbuild puts each file's path in a comment before its code.
+  const parts = bundle.split(/^\/\/ (.+)\n/m);
+  const code = new Map<string, string>();
+  for (let index = 1; index < parts.length; index += 2) {
+    const path = parts[index] ?? "";
+    const name = packageOf(path)?.name;
+    const owner = name ? `the package ${name}` : path;
+    code.set(owner, (code.get(owner) ?? "") + parts[index + 1]);
+  }
+  const lacking = LACKING.filter((global) => !bundle.includes(`globalThis.${global} = `));
+  return [...code].flatMap(([owner, text]) => {
+    const hasOtherWay = (global: string) =>
+      OF_NODE.includes(global) && text.includes(`typeof ${mark(global)}`);
+    const used = lacking.filter((global) => text.includes(mark(global)) && !hasOtherWay(global));
+    if (used.length === 0) return [];
+    return `${owner} uses ${used.join(" and ")}, which a tool lacks, so a call that needs it will fail`;
+  });
 }
 
 async function explainOne(error: Message, folder: string): Promise<string> {

@@ -8,7 +8,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { decode, encode } from "@jridgewell/sourcemap-codec";
 import { type BuildOptions, build, type OutputFile, type Plugin } from "esbuild";
-import { explain, explainPackage, isFailure, packageOf } from "./explain";
+import { explain, explainLacking, explainPackage, isFailure, MARKS, packageOf } from "./explain";
 
 interface Bundle {
   /** The tool's own code, as a module that imports the packages by name. */
@@ -19,6 +19,8 @@ interface Bundle {
   packages: string;
   /** The user's files that were read. */
   inputs: string[];
+  /** What may fail in a call. */
+  notes: string[];
 }
 
 /** The exit status that says that the fault is in the user's code. */
@@ -79,10 +81,17 @@ async function bundle(): Promise<Bundle> {
     throw new UnusablePackages((await blamePackages(names)).join("\n") || String(error));
   });
   // Only a build of everything together finds an import of a name that a package lacks.
-  await build({ ...SETTINGS, entryPoints, outfile: "whole.js", plugins: [plainText(read)] });
+  const whole = await build({
+    ...SETTINGS,
+    entryPoints,
+    outfile: "whole.js",
+    define: { ...SETTINGS.define, ...MARKS },
+    plugins: [plainText(read)],
+  });
+  const notes = explainLacking(output(whole, ".js"));
   const { sources, mappings } = JSON.parse(output(own, ".js.map"));
   const lineMap = { sources, lines: decode(mappings).map((line) => encode([line])) };
-  return { source, lineMap, packages, inputs: inputs(read) };
+  return { source, lineMap, packages, inputs: inputs(read), notes };
 }
 
 async function bundlePackages(names: string[]): Promise<string> {
