@@ -115,11 +115,33 @@ function checkSchema(schema: unknown, side: Side): void {
 }
 
 function toJsonSchema(schema: Schema, side: Side): JsonSchema {
-  const json = standard(schema)?.jsonSchema?.[side]({ target: "draft-2020-12" }) ?? schema;
+  const library = standard(schema);
+  const libraryOptions = library?.vendor === "zod" ? { override: leavePatternToZod } : undefined;
+  const options = { target: "draft-2020-12", libraryOptions } as const;
+  const json = library?.jsonSchema?.[side](options) ?? schema;
   const { $schema: _, ...rest } = json as Record<string, unknown>;
   // A union of objects has no type of its own, and MCP needs one.
   if ((rest.type ?? "object") !== "object") throw new Mistake(`its ${side} must be an object`);
   return { type: "object", ...rest };
+}
+
+interface ZodNode {
+  zodSchema: { _zod: { def: { checks?: { _zod: { def: { pattern?: RegExp } } }[] } } };
+  jsonSchema: Record<string, unknown>;
+}
+
+/**
+ * JSON Schema has no flags, so with the pattern of `/^[a-z]+$/i` the guest would refuse "A". That of a
+ * duration has look-around, which the guest lacks. zod still checks both, in each call.
+ */
+function leavePatternToZod({ zodSchema, jsonSchema }: ZodNode): void {
+  const hasFlags = zodSchema._zod.def.checks?.some(({ _zod }) =>
+    /[ims]/.test(_zod.def.pattern?.flags ?? ""),
+  );
+  if (!hasFlags && jsonSchema.format !== "duration") return;
+  delete jsonSchema.pattern;
+  // Several patterns are listed here.
+  delete jsonSchema.allOf;
 }
 
 /** Applies a library's defaults, conversions and further checks. JSON Schema is the guest's job. */

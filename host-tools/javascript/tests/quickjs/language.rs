@@ -46,6 +46,11 @@ export const maps = tool({
   input: z.object({ index: z.int() }),
   run: ({ index }) => results[index],
 });
+export const matches = tool({
+  description,
+  input: z.object({ any: z.string().regex(/^a$/i), small: z.string().regex(/^a$/), span: z.iso.duration() }),
+  run() {},
+});
 export const stamps = tool({
   description,
   input: z.object({ id: z.string().default(() => crypto.randomUUID()), at: z.number().default(Date.now) }),
@@ -82,7 +87,7 @@ static TOOLS: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
 fn a_definition_gives_the_manifest_its_account() {
     assert_eq!(
         Vec::from_iter(TOOLS.keys()),
-        ["convert", "draws", "drawsAmiss", "group", "maps", "stamps"]
+        ["convert", "draws", "drawsAmiss", "group", "maps", "matches", "stamps"]
     );
     let account = |name: &str| serde_json::to_value(&TOOLS[name].account).unwrap();
     let convert = account("convert");
@@ -91,6 +96,12 @@ fn a_definition_gives_the_manifest_its_account() {
     assert_eq!(convert["output_schema"]["required"], json!(["cents"]));
     assert_eq!(convert["annotations"], json!({ "readOnlyHint": true }));
     assert_eq!([&convert["whole_result"], &account("draws")["whole_result"]], [false, true]);
+    let patterns = json!({
+        "any": { "type": "string" },
+        "small": { "type": "string", "pattern": "^a$" },
+        "span": { "type": "string", "format": "duration" },
+    });
+    assert_eq!(account("matches")["schema"]["properties"], patterns);
     // These defaults are worked out in each call, so the agent is told of none.
     let fresh = json!({ "id": { "type": "string" }, "at": { "type": "number" } });
     assert_eq!(account("stamps")["schema"]["properties"], fresh);
