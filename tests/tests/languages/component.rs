@@ -3,10 +3,20 @@
 #[path = "../../../host-tools/component/tests/component/making.rs"]
 mod making;
 
-use anchorite_tests::assert_has;
 use anchorite_tests::https::{Reply, Request, Server};
 use anchorite_tests::office::{Office, PUBLIC, SECRET, parse};
+use anchorite_tests::{Project, assert_has};
 use serde_json::json;
+
+#[test]
+fn a_component_is_never_replaced_by_its_own_tool() {
+    let project = Project::starter();
+    project.write("tools/web_visit.wasm", making::visitor());
+    let before = std::fs::read(project.root.join("tools/web_visit.wasm")).unwrap();
+    let add = ["tool", "add", "web", "tools/web_visit.wasm", "--replace"];
+    project.anchorite(&add).fails(2, &["would be replaced by what is made of it"]);
+    assert!(std::fs::read(project.root.join("tools/web_visit.wasm")).unwrap() == before);
+}
 
 #[test]
 fn a_component_becomes_tools_whose_requests_go_through_the_gate() {

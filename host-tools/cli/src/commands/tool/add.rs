@@ -95,7 +95,18 @@ impl Add {
             tools.len()
         );
         let is_gone = |name: &String| tools.iter().all(|tool| tool.name != *name);
-        let gone = earlier.iter().cloned().filter(is_gone).collect();
+        let gone = Vec::from_iter(earlier.iter().cloned().filter(is_gone));
+        let given = self.file.canonicalize().ok();
+        let is_given = |name: &String| {
+            let path = tools::path(&project.root, name, "wasm");
+            given.is_some() && path.canonicalize().ok() == given
+        };
+        // Only a module is written back as it was, and it has no bases.
+        ensure!(
+            bases.is_empty() || !tools.iter().map(|tool| &tool.name).chain(&gone).any(is_given),
+            "{} would be replaced by what is made of it\n  help: move it to another folder",
+            self.file.display()
+        );
         let draft = |tool: MadeTool| {
             // A function must not take the place of a tool that was made from another file.
             let is_ours = tool.name == self.name || earlier.contains(&tool.name);
