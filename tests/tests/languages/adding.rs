@@ -40,6 +40,10 @@ fn nothing_is_written_unless_every_function_can_be_added() {
     project
         .anchorite(&[&ADD[..], &["--description", "Both."]].concat())
         .fails(2, &["for one tool"]);
+    // With one function less, it would take the place of the module that has this name.
+    project
+        .anchorite(&["tool", "add", "echo", "q.sql", "--allow", "fs.read=records"])
+        .fails(2, &["already a tool echo"]);
     project.anchorite(&[&ADD[..], &["--allow", "publish=nowhere"]].concat()).fails(1, &["nowhere"]);
     assert_eq!(project.read("anchorite.toml"), before);
     assert!(

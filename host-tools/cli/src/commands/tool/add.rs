@@ -55,7 +55,7 @@ pub struct Draft {
     pub bases: Bases,
     /// The user's files that were read.
     pub inputs: Vec<PathBuf>,
-    /// The tools that were made from this file before, and whose functions are gone.
+    /// The tools that were added under this name before, and that the file does not give.
     pub gone: Vec<String>,
 }
 
@@ -149,11 +149,14 @@ impl Add {
         bases::remove_unused(root)
     }
 
-    /// The project's tools that were built under this name before.
+    /// The project's tools that were added under this name before.
     fn earlier_tools(&self, project: &Project) -> Vec<String> {
         let mut names = project.tool_names();
         names.retain(|name| name.starts_with(&self.name));
-        names.retain(|name| origin(&project.root, name).is_some_and(|it| it.name == self.name));
+        names.retain(|name| match origin(&project.root, name) {
+            Some(origin) => origin.name == self.name,
+            None => *name == self.name && tools::path(&project.root, name, "toml").exists(),
+        });
         names
     }
 

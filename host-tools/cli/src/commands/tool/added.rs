@@ -20,7 +20,8 @@ impl Added {
         let (mut lines, each): (Vec<_>, Vec<_>) =
             draft.tools.iter().map(|it| describe(root, it)).unzip();
         for name in &draft.gone {
-            lines.push(format!("Removed {name}, whose function is gone. Its manifest stays."));
+            lines
+                .push(format!("Removed {name}, which the file does not give. Its manifest stays."));
         }
         // One tool's fields also stand alone.
         let mut fields = if let [only] = &each[..] { only.clone() } else { json!({}) };
