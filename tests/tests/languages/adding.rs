@@ -26,6 +26,8 @@ fn the_tools_follow_the_files_functions_and_keep_their_authors_edits() {
 
     add(&project, &["two", "three"], &["--replace"]);
     assert_eq!(manifest("q_one").description, "My own words.");
+    fs::remove_file(project.root.join("tools/q_two.toml")).unwrap();
+    add(&project, &["two", "three"], &["--replace"]);
     let checked = project.json(&["tool", "check"]);
     assert_eq!(names(&checked), ["echo", "post_note", "q_three", "q_two", "read_record"]);
 }

@@ -163,7 +163,7 @@ impl Add {
     fn context(&self, project: &Project, earlier: &[String]) -> Result<Context> {
         let allowed = self.allow.iter().filter(|(capability, _)| *capability == Capability::Read);
         let mut collections = BTreeSet::from_iter(allowed.flat_map(|(_, targets)| targets.clone()));
-        for name in earlier {
+        for name in earlier.iter().filter(|it| tools::path(&project.root, it, "toml").exists()) {
             let mut manifest = tools::read_manifest(&project.root, name)?;
             collections.extend(manifest.capabilities.remove(&Capability::Read).unwrap_or_default());
         }
