@@ -30,6 +30,14 @@ fn the_tools_follow_the_files_functions_and_keep_their_authors_edits() {
     add(&project, &["two", "three"], &["--replace"]);
     let checked = project.json(&["tool", "check"]);
     assert_eq!(names(&checked), ["echo", "post_note", "q_three", "q_two", "read_record"]);
+
+    // A tool that its author has taken off the list stays off it.
+    project.edit("anchorite.toml", r#", "q_three""#, "");
+    project.edit("q.sql", "Gives", "Returns");
+    project.anchorite(&["tool", "try", "q_three"]).fails(2, &["has no tool q_three"]);
+    let added = add(&project, &["two", "three"], &["--replace"]);
+    assert_eq!([0, 1].map(|at| added["tools"][at]["listed"] == true), [true, false]);
+    assert!(!project.read("anchorite.toml").contains("q_three"));
 }
 
 #[test]

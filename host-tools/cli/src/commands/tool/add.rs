@@ -66,6 +66,8 @@ pub struct DraftTool {
     text: Option<String>,
     /// The fields that its author has changed, and that the code describes otherwise.
     pub kept: Vec<&'static str>,
+    /// Whether the project lists others of the file's tools, and no longer this one.
+    pub is_left_out: bool,
 }
 
 impl Add {
@@ -109,13 +111,15 @@ impl Add {
         );
         let draft = |tool: MadeTool| {
             // A function must not take the place of a tool that was made from another file.
-            let is_ours = tool.name == self.name || earlier.contains(&tool.name);
+            let was_ours = origin(&project.root, &tool.name).is_some_and(|it| it.name == self.name);
+            let is_ours = was_ours || tool.name == self.name;
             ensure!(
                 is_ours || !tools::path(&project.root, &tool.name, "wasm").exists(),
                 "there is already a tool {}, from another file\n  help: choose another name",
                 tool.name
             );
-            self.draft_tool(&project.root, tool)
+            let is_left_out = was_ours && !earlier.is_empty() && !earlier.contains(&tool.name);
+            self.draft_tool(&project.root, tool, is_left_out)
         };
         let tools = tools.into_iter().map(draft).collect::<Result<_>>()?;
         Ok(Draft { tools, bases, inputs, gone })
@@ -140,7 +144,9 @@ impl Add {
                 files::write(&tools::path(root, name, "toml"), text)?;
             }
             tools::write_signature(root, package)?;
-            project.list_tool(name)?;
+            if !tool.is_left_out {
+                project.list_tool(name)?;
+            }
         }
         for name in &draft.gone {
             project.unlist_tool(name)?;
@@ -171,7 +177,7 @@ impl Add {
         Ok(Context { destinations, collections: collections.into_iter().collect(), afresh: false })
     }
 
-    fn draft_tool(&self, root: &Path, tool: MadeTool) -> Result<DraftTool> {
+    fn draft_tool(&self, root: &Path, tool: MadeTool, is_left_out: bool) -> Result<DraftTool> {
         let name = &tool.name;
         let [manifest_path, code_path] =
             ["toml", "wasm"].map(|extension| tools::path(root, name, extension));
@@ -204,7 +210,7 @@ impl Add {
         let text = document.to_string();
         let manifest = tools::parse_manifest(name, &text)?;
         let package = Package { manifest, code: tool.code, voucher: None, bundle: None };
-        Ok(DraftTool { package, level, text: (text != before).then_some(text), kept })
+        Ok(DraftTool { package, level, text: (text != before).then_some(text), kept, is_left_out })
     }
 
     fn apply_options(&self, document: &mut DocumentMut) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anchorite_project::tools;
+use anchorite_project::{CONFIG, tools};
 use anchorite_wire::manifest::Manifest;
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -35,7 +35,8 @@ impl Added {
     }
 }
 
-fn describe(root: &Path, DraftTool { package, level, kept, .. }: &DraftTool) -> (String, Value) {
+fn describe(root: &Path, tool: &DraftTool) -> (String, Value) {
+    let DraftTool { package, level, kept, is_left_out, .. } = tool;
     let Manifest { name, capabilities, limits, .. } = &package.manifest;
     let path = tools::path(root, name, "toml");
     let path = path.to_string_lossy();
@@ -52,9 +53,12 @@ fn describe(root: &Path, DraftTool { package, level, kept, .. }: &DraftTool) -> 
     for field in kept {
         text += &format!("\n  its {field} there is not the module's, and stays");
     }
+    if *is_left_out {
+        text += &format!("\n  it is not among the `tools` in {CONFIG}, so no image has it");
+    }
     let fields = json!({
         "tool": name, "level": level, "manifest": path, "capabilities": capabilities, "limits": limits,
-        "kept": kept,
+        "kept": kept, "listed": !is_left_out,
     });
     (text, fields)
 }

@@ -80,7 +80,8 @@ fn use_present_source(project: &Project, source: &Source, policy: &mut Policy) -
     let draft = Add::again(name, &file).draft(project)?;
     policy.bases.extend(draft.bases);
     policy.tools.retain(|tool| !draft.gone.contains(&tool.manifest.name));
-    for Package { manifest, code, .. } in draft.tools.into_iter().map(|tool| tool.package) {
+    let listed = draft.tools.into_iter().filter(|tool| !tool.is_left_out);
+    for Package { manifest, code, .. } in listed.map(|tool| tool.package) {
         let place = policy.tools.iter().position(|tool| tool.manifest.name == manifest.name);
         let voucher = place.and_then(|place| policy.tools.remove(place).voucher);
         policy.tools.push(Package { manifest, code, voucher, bundle: None });
