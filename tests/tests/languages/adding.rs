@@ -14,6 +14,7 @@ fn the_tools_follow_the_files_functions_and_keep_their_authors_edits() {
     assert_eq!(add(&project, &["one"], &[])["tool"], "q");
     project.anchorite(&ADD).fails(2, &["already a tool q", "--replace"]);
 
+    project.edit("tools/q.toml", "description =", "clearance = \"CONFIDENTIAL\"\ndescription =");
     let added = add(&project, &["one", "two"], &["--replace"]);
     assert_eq!((names(&added), &added["removed"]), (vec!["q_one", "q_two"], &json!(["q"])));
     project.edit("tools/q_one.toml", "Gives one.", "My own words.");
@@ -23,6 +24,8 @@ fn the_tools_follow_the_files_functions_and_keep_their_authors_edits() {
     let manifest = |name| tools::read_manifest(&project.root, name).unwrap();
     assert_eq!(manifest("q_one").description, "My own words.");
     assert_eq!(manifest("q_two").description, "Returns two.");
+    assert_eq!(manifest("q_one").clearance.as_deref(), Some("CONFIDENTIAL"));
+    assert_eq!(manifest("q_two").clearance, None);
 
     add(&project, &["two", "three"], &["--replace"]);
     assert_eq!(manifest("q_one").description, "My own words.");

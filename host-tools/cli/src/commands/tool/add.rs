@@ -119,7 +119,7 @@ impl Add {
                 tool.name
             );
             let is_left_out = was_ours && !earlier.is_empty() && !earlier.contains(&tool.name);
-            self.draft_tool(&project.root, tool, is_left_out)
+            self.draft_tool(&project.root, tool, &gone, is_left_out)
         };
         let tools = tools.into_iter().map(draft).collect::<Result<_>>()?;
         Ok(Draft { tools, bases, inputs, gone })
@@ -177,29 +177,43 @@ impl Add {
         Ok(Context { destinations, collections: collections.into_iter().collect(), afresh: false })
     }
 
-    fn draft_tool(&self, root: &Path, tool: MadeTool, is_left_out: bool) -> Result<DraftTool> {
+    fn draft_tool(
+        &self,
+        root: &Path,
+        tool: MadeTool,
+        gone: &[String],
+        is_left_out: bool,
+    ) -> Result<DraftTool> {
         let name = &tool.name;
         let [manifest_path, code_path] =
             ["toml", "wasm"].map(|extension| tools::path(root, name, extension));
+        let before =
+            manifest_path.exists().then(|| files::read_text(&manifest_path)).transpose()?;
+        let function = Origin::of(&tool.code)?.map(|origin| origin.function);
+        // NAME becomes NAME_FUNCTION when its file gets a second function, and keeps what its manifest says.
+        let is_same_function = |old: &&String| {
+            origin(root, old).is_some_and(|origin| Some(origin.function) == function)
+                && tools::path(root, old, "toml").exists()
+        };
+        let old = if before.is_some() { Some(name) } else { gone.iter().find(is_same_function) };
         let mut kept = Vec::new();
-        let (before, mut document, level) = if self.replace && manifest_path.exists() {
-            let text = files::read_text(&manifest_path)?;
-            let current = tools::read_manifest(root, name)?;
-            let mut document = text.parse()?;
+        let (mut document, level) = if let Some(old) = old.filter(|_| self.replace) {
+            let current = tools::read_manifest(root, old)?;
+            let mut document = files::read_text(&tools::path(root, old, "toml"))?.parse()?;
             if let Some(account) = &tool.account {
                 kept =
-                    manifest::follow(&mut document, &current, account, || old_account(root, name))?;
+                    manifest::follow(&mut document, &current, account, || old_account(root, old))?;
             }
             // Limits that suited a compiled module are too low for an engine.
-            if Origin::of(&tool.code)?.is_some() && origin(root, name).is_none() {
+            if function.is_some() && origin(root, old).is_none() {
                 manifest::raise_limits(&mut document, current.limits, tool.limits)?;
             }
-            (text, document, tools::level(root, name))
+            (document, tools::level(root, old))
         } else {
             let other_code =
                 code_path.exists() && files::read(&code_path, MODULE_BYTES)? != tool.code;
-            ensure!(self.replace || !(manifest_path.exists() || other_code), taken(name));
-            (String::new(), manifest::draft(&tool)?, Level::Declared)
+            ensure!(self.replace || (before.is_none() && !other_code), taken(name));
+            (manifest::draft(&tool)?, Level::Declared)
         };
         self.apply_options(&mut document)?;
         kept.retain(|field| match *field {
@@ -210,7 +224,8 @@ impl Add {
         let text = document.to_string();
         let manifest = tools::parse_manifest(name, &text)?;
         let package = Package { manifest, code: tool.code, voucher: None, bundle: None };
-        Ok(DraftTool { package, level, text: (text != before).then_some(text), kept, is_left_out })
+        let text = (before.as_ref() != Some(&text)).then_some(text);
+        Ok(DraftTool { package, level, text, kept, is_left_out })
     }
 
     fn apply_options(&self, document: &mut DocumentMut) -> Result<()> {
