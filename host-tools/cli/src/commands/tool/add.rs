@@ -62,6 +62,8 @@ pub struct Draft {
 pub struct DraftTool {
     pub package: Package,
     pub level: Level,
+    /// The manifest's file as the draft found it.
+    before: Option<String>,
     /// The manifest's text, unless the file already says that.
     text: Option<String>,
     /// The fields that its author has changed, and that the code describes otherwise.
@@ -136,6 +138,15 @@ impl Add {
         // Another command must not take these bases for unused before the tools on them are written.
         let folder = File::open(root.join(".")).context("cannot open the project's folder")?;
         folder.lock().context("cannot lock the project's folder")?;
+        // Signing takes seconds, and under `run --watch` the author is still at work.
+        for tool in &draft.tools {
+            let path = tools::path(root, &tool.package.manifest.name, "toml");
+            ensure!(
+                files::read_text(&path).ok() == tool.before,
+                "{} changed during the build, so nothing was written",
+                path.display()
+            );
+        }
         bases::write(root, &draft.bases)?;
         for (package, tool) in signed.iter().zip(&draft.tools) {
             let name = &package.manifest.name;
@@ -225,7 +236,7 @@ impl Add {
         let manifest = tools::parse_manifest(name, &text)?;
         let package = Package { manifest, code: tool.code, voucher: None, bundle: None };
         let text = (before.as_ref() != Some(&text)).then_some(text);
-        Ok(DraftTool { package, level, text, kept, is_left_out })
+        Ok(DraftTool { package, level, before, text, kept, is_left_out })
     }
 
     fn apply_options(&self, document: &mut DocumentMut) -> Result<()> {
@@ -275,4 +286,24 @@ fn grant(text: &str) -> Result<(Capability, Vec<String>)> {
     let (capability, targets) =
         text.split_once('=').context("expected CAPABILITY=TARGET,TARGET")?;
     Ok((word(capability)?, targets.split(',').map(|target| target.trim().to_owned()).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_that_is_edited_during_the_build_is_not_overwritten() {
+        let folder = tempfile::tempdir().unwrap();
+        anchorite_project::starter::init(folder.path()).unwrap();
+        let project = Project::load(folder.path()).unwrap();
+        let [path, code] = ["toml", "wasm"].map(|it| tools::path(folder.path(), "echo", it));
+        let add = Add { description: Some("New.".into()), ..Add::again("echo", &code) };
+        let draft = add.draft(&project).unwrap();
+        let edited = files::read_text(&path).unwrap() + "# Mine.\n";
+        files::write(&path, &edited).unwrap();
+        let said = add.save(&project, &draft).unwrap_err().to_string();
+        assert!(said.contains("changed during the build"), "{said}");
+        assert_eq!(files::read_text(&path).unwrap(), edited);
+    }
 }
