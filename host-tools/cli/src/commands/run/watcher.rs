@@ -17,6 +17,8 @@ use crate::output::note;
 
 /// The most files that are looked at beside a source that does not build.
 const NEIGHBOURS: usize = 2000;
+/// The files that are not source, and in which a failed build can be mended.
+const SETTINGS: [&str; 3] = ["requirements.txt", "package.json", "tsconfig.json"];
 
 #[derive(Default)]
 pub struct Watcher {
@@ -134,7 +136,7 @@ impl Watcher {
             for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
                 let (path, name) = (entry.path(), entry.file_name());
                 let is_made = ["node_modules", "target", "build"].iter().any(|made| name == *made);
-                if Language::of(&path, &[]).is_some() {
+                if Language::of(&path, &[]).is_some() || SETTINGS.iter().any(|it| name == *it) {
                     found.push(path);
                 } else if path.is_dir() && !is_made && !name.as_encoded_bytes().starts_with(b".") {
                     unread.push(path);
@@ -160,4 +162,22 @@ fn compiled(name: &str) -> impl Iterator<Item = PathBuf> + use<> {
     let folder = format!("tools/{name}");
     let modules = TEMPLATES.iter().map(move |template| PathBuf::from(template.module(&folder)));
     modules.filter(|path| path.extension().is_some_and(|extension| extension == "wasm"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The template's list is empty, so no build has counted it among its inputs.
+    #[test]
+    fn after_a_failed_build_the_list_of_packages_is_watched() {
+        let folder = tempfile::tempdir().unwrap();
+        let requirements = folder.path().join("requirements.txt");
+        fs::write(&requirements, "").unwrap();
+        let mut watcher = Watcher::default();
+        watcher.watch_around("letter", &folder.path().join("main.py"));
+        fs::write(&requirements, "jinja2\n").unwrap();
+        assert!(watcher.stamps.has_changed(&requirements));
+        assert!(watcher.read["letter"].contains(&requirements));
+    }
 }
