@@ -1,7 +1,7 @@
 //! `tool`: the tool author's loop, with no VM.
 
 pub mod add;
-mod added;
+pub mod added;
 pub mod made;
 mod manifest;
 mod module;

@@ -6,7 +6,7 @@ use std::{fs, thread};
 use anchorite_tests::{Signal, assert_has, is_alive, signal};
 use serde_json::{Value, json};
 
-use super::{project_with_a_script, saying};
+use super::{SOURCE, project_with_a_script, saying};
 
 #[test]
 fn each_change_boots_once_at_the_same_address_and_a_fault_leaves_the_vm_serving() {
@@ -46,6 +46,7 @@ fn each_change_boots_once_at_the_same_address_and_a_fault_leaves_the_vm_serving(
     project.append("anchorite.toml", "[collections.broken");
     assert_has(run.next_json()["error"].as_str().unwrap(), &["anchorite.toml"]);
     project.edit("tools/echo.toml", "description = \"", "description = \"Edited. ");
+    project.append(SOURCE, r#"export const bye = tool({ description: "Ends.", run: () => "" });"#);
     project.write("anchorite.toml", config);
     let last = run.next_json();
     assert_eq!(last["url"], first["url"], "{last}");
@@ -53,7 +54,8 @@ fn each_change_boots_once_at_the_same_address_and_a_fault_leaves_the_vm_serving(
 
     signal(run.pid(), Signal::INT);
     let ran = run.finish().fails(0, &[]);
-    assert_eq!((ran.out.as_str(), ran.err.matches("Building hello").count()), ("", 4), "{ran:#?}");
+    assert_eq!((ran.out.as_str(), ran.err.matches("Building hello").count()), ("", 5), "{ran:#?}");
+    assert_has(&ran.err, &["Added hello_bye", "Removed hello,"]);
     assert!(!is_alive(pid(&last, "qemu_pid")) && !is_alive(pid(&last, "broker_pid")));
 }
 

@@ -12,6 +12,7 @@ use anyhow::Result;
 use super::stamps::Stamps;
 use crate::commands::tool::Signer;
 use crate::commands::tool::add::Add;
+use crate::commands::tool::added::Added;
 use crate::commands::tool::sources::Source;
 use crate::output::note;
 
@@ -97,6 +98,10 @@ impl Watcher {
         written.retain(|path| !self.stamps.has_changed(path));
         add.save(&project, &draft)?;
         written.into_iter().for_each(|path| self.stamps.accept(path));
+        // A new tool has no targets yet, and an agent may have been calling one that is gone.
+        if Project::here()?.tool_names() != project.tool_names() {
+            note(Added::of(&project.root, &draft).text());
+        }
         self.read.insert(name.into(), draft.inputs);
         Ok(())
     }

@@ -30,8 +30,13 @@ impl Added {
         Self { lines, fields }
     }
 
+    pub fn text(&self) -> String {
+        self.lines.join("\n")
+    }
+
     pub fn report(self, output: Output) -> Result<()> {
-        output.report(self.fields, self.lines.join("\n"))
+        let text = self.text();
+        output.report(self.fields, text)
     }
 }
 
