@@ -1,12 +1,13 @@
 //! `tool try` makes the checks that a VM makes, and leaves no trace.
 
-use std::fs;
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt as _;
+use std::{env, fs};
 
 use anchorite_tests::{Project, Ran, assert_has};
 use serde_json::{Value, json};
 
-use super::{project_with_a_script, saying};
+use super::{SOURCE, project_with_a_script, saying};
 
 fn act(project: &Project, script: &str) -> Ran {
     let arguments = json!({ "script": script }).to_string();
@@ -96,4 +97,20 @@ fn it_tries_the_source_as_it_is_now_and_shows_its_prints() {
     project.write("tools/word.ts", "export const word = ;");
     project.anchorite(&["tool", "try", "hello"]).fails(2, &["word.ts:1"]);
     assert!(layer() == added);
+}
+
+#[test]
+fn a_source_that_was_edited_while_it_was_added_counts_as_changed() {
+    let project = project_with_a_script("word");
+    // This Node.js edits the source as soon as it has bundled it.
+    let folder = tempfile::tempdir().unwrap();
+    let node = folder.path().join("node");
+    let script = "#!/bin/sh\nexport PATH=\"${PATH#*:}\"\n\
+                  node \"$@\" && sed -i s/about/ready/ \"$2\"\n";
+    fs::write(&node, script).unwrap();
+    fs::set_permissions(&node, fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}:{}", folder.path().display(), env::var("PATH").unwrap());
+    let project = project.with_variable("PATH", path);
+    project.anchorite(&["tool", "add", "hello", SOURCE, "--replace"]).ok();
+    project.anchorite(&["tool", "try", "hello"]).fails(0, &["as it is now", "ready to speak"]);
 }

@@ -49,12 +49,14 @@ impl Made {
         ensure!(!functions.is_empty(), "{} has no function that could be a tool", file.display());
 
         let mut hashes = BTreeMap::new();
-        for input in inputs.iter().map(PathBuf::as_path).chain([file]) {
+        for input in &inputs {
             if let Some(path) = within(root, input) {
                 hashes.insert(path, fingerprint(&files::read(input, MODULE_BYTES)?));
             }
         }
+        // A first build takes minutes, and an edit meanwhile must not pass for what was built.
         let digest = fingerprint(&code);
+        hashes.extend(within(root, file).map(|path| (path, digest)));
         let is_alone = functions.len() == 1;
         let mut made = Self { tools: Vec::new(), bases: Bases::new(), inputs };
         for Function { name: function, account, stack, limits, needs } in functions {
