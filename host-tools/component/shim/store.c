@@ -62,12 +62,13 @@ HANDLER(bucket_list) {
   return ok(page);
 }
 
+/* The setting says that a missing key has a pair too. */
 HANDLER(bucket_get_many) {
   value found = {.kind = ARRAY};
   EACH (key, &call->arguments[1]) {
     value answer = read_key(call->arguments[0], key->text);
     if (answer.kind == STRING) return err(store_error(answer));
-    push(&found, answer.kind == NONE ? answer : pair(*key, answer));
+    push(&found, answer.kind == NONE && !call->setting.bits ? answer : pair(*key, answer));
   }
   return ok(found);
 }

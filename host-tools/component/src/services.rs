@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::outline::{FunctionPath, Outline};
 use crate::plan::Plan;
 use crate::scope::CoreItem;
-use crate::types::{Reader, Side, Signature};
+use crate::types::{Form, Reader, Side, Signature};
 
 /// One of [`Plan::lowered`], with what serves it.
 pub(crate) struct Import<'a> {
@@ -41,7 +41,8 @@ pub(crate) fn bind<'a>(
     for lowered in &plan.lowered {
         let ty = outline.imported_function(lowered.path);
         let signature = ty.and_then(|ty| reader.signature(ty).ok());
-        match signature.zip(find(lowered.path, context, is_command)) {
+        let service = signature.as_ref().and_then(|it| find(lowered.path, it, context, is_command));
+        match signature.zip(service) {
             Some((signature, service)) => {
                 if service.handler.starts_with("config_") && config_collection(context).is_none() {
                     return Err(Error::ConfigCollection);
@@ -55,7 +56,12 @@ pub(crate) fn bind<'a>(
     if unserved.is_empty() { Ok(imports) } else { Err(Error::Unserved(unserved)) }
 }
 
-fn find(path: FunctionPath, context: &Context, is_command: bool) -> Option<Service> {
+fn find(
+    path: FunctionPath,
+    signature: &Signature,
+    context: &Context,
+    is_command: bool,
+) -> Option<Service> {
     let (interface, version) = path.interface_and_version();
     let (package, interface) = interface.split_once('/')?;
     // `[method]fields.get` becomes `fields.get`, and `[constructor]fields` becomes `fields`.
@@ -72,7 +78,7 @@ fn find(path: FunctionPath, context: &Context, is_command: bool) -> Option<Servi
         "wasi:clocks" | "wasi:random" => clocks_and_random(interface, function),
         "wasi:filesystem" | "wasi:sockets" => files_and_sockets(function),
         "wasi:http" => http(function, context),
-        "wasi:keyvalue" => keyvalue(function, version, context),
+        "wasi:keyvalue" => keyvalue(function, version, signature, context),
         "wasi:config" => config(function, context),
         _ => None,
     }
@@ -195,7 +201,12 @@ fn routes(context: &Context) -> Vec<Value> {
     routes.collect()
 }
 
-fn keyvalue(function: &str, version: &str, context: &Context) -> Option<Service> {
+fn keyvalue(
+    function: &str,
+    version: &str,
+    signature: &Signature,
+    context: &Context,
+) -> Option<Service> {
     Some(match function {
         "open" => handler("bucket_open").with(only_collection(context)),
         "bucket.get" => handler("bucket_get").needing(&[Op::Get]),
@@ -206,7 +217,7 @@ fn keyvalue(function: &str, version: &str, context: &Context) -> Option<Service>
         "bucket.list-keys" => {
             handler("bucket_list").with(version == "0.2.0-draft").needing(&[Op::List])
         }
-        "get-many" => handler("bucket_get_many").needing(&[Op::Get]),
+        "get-many" => handler("bucket_get_many").with(lists_pairs(signature)).needing(&[Op::Get]),
         "set-many" => handler("bucket_set_many").needing(&[Op::Put]),
         "delete-many" => handler("bucket_delete_many").needing(&[Op::Delete]),
         "increment" => handler("bucket_increment").needing(&[Op::Get, Op::Put]),
@@ -215,6 +226,13 @@ fn keyvalue(function: &str, version: &str, context: &Context) -> Option<Service>
         "swap" => handler("swap_finish").needing(&[Op::Get, Op::Put]),
         _ => return None,
     })
+}
+
+/// Whether `get-many` gives pairs with optional values, as in Spin, and not optional pairs. Both go
+/// by the version `0.2.0-draft2`.
+fn lists_pairs(signature: &Signature) -> bool {
+    let item = signature.result.as_ref().and_then(|result| result.parts().next()?.parts().next());
+    item.is_some_and(|item| item.form == Form::Tuple)
 }
 
 fn config(function: &str, context: &Context) -> Option<Service> {

@@ -31,12 +31,16 @@ fn keyvalue(version: &str, cursor: &str) -> Built {
         "variant error {{ no-such-store, access-denied, other(string) }}
          record key-response {{ keys: list<string>, cursor: option<{cursor}> }}"
     );
+    let found = match version {
+        "0.2.0-draft" => "option<tuple<string, list<u8>>>",
+        _ => "tuple<string, option<list<u8>>>",
+    };
     let others = |used: &str, bucket: &str| {
         format!(
             "interface atomics {{ use store.{{{used}}};
                 increment: func({bucket} key: string, delta: s64) -> result<s64, error>; }}
              interface batch {{ use store.{{{used}}};
-                get-many: func({bucket} keys: list<string>) -> result<list<option<tuple<string, list<u8>>>>, error>;
+                get-many: func({bucket} keys: list<string>) -> result<list<{found}>, error>;
                 set-many: func({bucket} key-values: list<tuple<string, list<u8>>>) -> result<_, error>;
                 delete-many: func({bucket} keys: list<string>) -> result<_, error>; }}"
         )
@@ -65,14 +69,9 @@ fn a_bucket_is_a_collection() {
     expect(&built, "exists", key(), &[Answer::Missing], "store_get notes k", "false");
     expect(&built, "set", json!({ "key": "k", "value": [33] }), &both, "store_put notes k !", "");
     expect(&built, "delete", key(), &[Answer::Missing], "store_delete notes k", "");
-    expect(
-        &built,
-        "get_many",
-        keys(),
-        &both,
-        "store_get notes a; store_get notes b",
-        r#"[["a",[]],null]"#,
-    );
+    let reads = "store_get notes a; store_get notes b";
+    expect(&built, "get_many", keys(), &both, reads, r#"[["a",[]],["b",null]]"#);
+    expect(&keyvalue("0.2.0-draft", "u64"), "get_many", keys(), &both, reads, r#"[["a",[]],null]"#);
     expect(&built, "delete_many", keys(), &both, "store_delete notes a; store_delete notes b", "");
     let (outcome, asked) = run(
         &built,
