@@ -48,16 +48,29 @@ HANDLER(bucket_set) {
 
 HANDLER(bucket_delete) { return delete_key(call->arguments[0], call->arguments[1].text); }
 
-/* A cursor is the last key. The setting says that it must be a number, and so a handle to that. */
+/* A cursor is a page's last key. The setting says that it must be a number, which is then that
+ * key's place among those that this call has kept, from 1. */
 HANDLER(bucket_list) {
+  static value kept = {.kind = ARRAY};
   value cursor = call->arguments[1];
-  span after = cursor.kind == UNSIGNED && cursor.bits ? resource(cursor)->text : cursor.text;
+  span after = cursor.text;
+  if (cursor.kind == UNSIGNED && cursor.bits > 0) {
+    const value *key = kept.first;
+    for (uint64_t place = 1; key && place < cursor.bits; place++) key = key->next;
+    if (!key) return err(store_error(word("a numbered cursor holds only in the call that got it")));
+    after = key->text;
+  }
   value answer = ask_bucket(LIST, call->arguments[0], after, LITERAL(""));
   if (answer.kind != BYTES) return err(store_error(answer));
   value keys = parse_json(answer.text), page = tagged("keys", keys);
   if (count(&keys) == PAGE_KEYS) {
-    set_member(&page, LITERAL("cursor"),
-               call->setting.bits ? new_resource(*keys.last) : *keys.last);
+    cursor = *keys.last;
+    if (call->setting.bits) {
+      push(&kept, cursor);
+      keep();
+      cursor = integer(count(&kept));
+    }
+    set_member(&page, LITERAL("cursor"), cursor);
   }
   return ok(page);
 }

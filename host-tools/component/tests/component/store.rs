@@ -113,10 +113,13 @@ fn a_full_page_of_keys_has_a_cursor_in_either_draft() {
         "store_list notes k999",
         last,
     );
-    assert!(
-        parse(run(&keyvalue("0.2.0-draft", "u64"), "list_keys", json!({}), &full).0)["cursor"]
-            .is_u64()
-    );
+
+    let numbered = keyvalue("0.2.0-draft", "u64");
+    let cursor = parse(run(&numbered, "list_keys", json!({}), &full).0)["cursor"].take();
+    assert!(cursor.is_u64());
+    let (outcome, asked) = run(&numbered, "list_keys", json!({ "cursor": cursor }), &full);
+    assert_has(&outcome.unwrap_err(), "only in the call that got it");
+    assert_eq!(asked, "");
 }
 
 #[test]
