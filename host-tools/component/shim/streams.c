@@ -21,6 +21,10 @@ static void give(value stream, span text) {
     write_to(number, text);
     return;
   }
+  if (text.length > 0 && member(resource(stream), "outcome").kind != NONE) {
+    fail("the component wrote a body for a GET or a HEAD, or more than its content-length",
+         LITERAL(""));
+  }
   value *chunks = find(resource(stream), LITERAL("chunks"));
   if (chunks) push(chunks, bytes(text));
   keep();

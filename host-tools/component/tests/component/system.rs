@@ -65,6 +65,9 @@ fn a_request_is_one_effect_once_its_body_is_whole() {
     assert_eq!(parse(outcome)["body"], "\0\u{1}>???~");
     let (outcome, _) = visit(&built, arguments, Answer::Failed("the server hung up".into()));
     assert_has(&outcome.unwrap_err(), "the server hung up\nlost");
+
+    let search = json!({ "authority": "api.test", "path": "/search", "body": "filter" });
+    assert_has(&visit(&built, search, reply("body", "")).0.unwrap_err(), "a body for a GET");
 }
 
 #[test]

@@ -59,7 +59,8 @@ static word *failure(int at, const char *reason) {
   return result;
 }
 
-/* With a body it posts, and writes the body in two parts after it has handed over the request. */
+/* With a body it posts, but to /search, and writes the body in two parts after it has handed over
+ * the request. */
 __attribute__((export_name("visit"))) word *visit(char *authority, size_t authority_length,
                                                   char *path, size_t path_length, word has_body,
                                                   char *body, size_t body_length) {
@@ -69,7 +70,8 @@ __attribute__((export_name("visit"))) word *visit(char *authority, size_t author
   append(fields, TEXT("User-Agent"), TEXT("visitor"));
   append(fields, TEXT("accept"), TEXT("*/*"));
   word request = new_request(fields);
-  set_method(request, has_body ? POST : GET, 0, 0);
+  int is_search = path_length == strlen("/search") && memcmp(path, "/search", path_length) == 0;
+  set_method(request, has_body && !is_search ? POST : GET, 0, 0);
   set_authority(request, 1, authority, authority_length);
   set_path(request, 1, path, path_length);
   request_body(request, got);
