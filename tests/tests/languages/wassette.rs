@@ -28,11 +28,11 @@ fn python(scene: &Scene) {
     let eval = |text: &str| scene.call("py_eval", json!({ "expression": text }), &[]);
     assert_eq!(
         eval("[n * n for n in range(4)] + [2 ** 70]").ok(),
-        "[0, 1, 4, 9, 1180591620717411303424]"
+        "[0, 1, 4, 9, 1180591620717411303424]\n"
     );
     eval("1 / 0").fails(1, &["ZeroDivisionError: division by zero"]);
     let statements = json!({ "statements": "for word in 'été', 'hiver': print(word.upper())" });
-    assert_eq!(scene.call("py_exec", statements, &[]).ok().trim_end(), "ÉTÉ\nHIVER");
+    assert_eq!(scene.call("py_exec", statements, &[]).ok(), "ÉTÉ\nHIVER\n");
 }
 
 fn javascript(scene: &Scene) {
@@ -48,13 +48,13 @@ fn javascript(scene: &Scene) {
         "GET api.openweathermap.org/geo/1.0/direct?q=Oslo&limit=1&appid=weather-key",
         "GET api.openweathermap.org/data/2.5/weather?lat=59.91&lon=10.75&appid=weather-key&units=metric",
     ];
-    assert_eq!(scene.call("weather", json!({ "city": "Oslo" }), &requests).ok(), "-3.5");
+    assert_eq!(scene.call("weather", json!({ "city": "Oslo" }), &requests).ok(), "-3.5\n");
 
     let requests = [
         "GET geocoding-api.open-meteo.com/v1/search?name=Troms%C3%B8&count=1&language=en&format=json",
         "GET api.open-meteo.com/v1/forecast?latitude=69.65&longitude=18.96&current=temperature_2m",
     ];
-    assert_eq!(scene.call("meteo", json!({ "city": "Tromsø" }), &requests).ok(), "-11.25");
+    assert_eq!(scene.call("meteo", json!({ "city": "Tromsø" }), &requests).ok(), "-11.25\n");
 
     let arguments = json!({ "name": "notes", "description": "Mine", "private": true });
     let post = ["POST api.github.com/user/repos"];
@@ -73,7 +73,7 @@ fn javascript(scene: &Scene) {
 fn rust(scene: &Scene) {
     let url = json!({ "url": "https://example.com/docs/page" });
     let page = scene.call("fetch", url, &["GET example.com/docs/page"]).ok();
-    assert_eq!(page, "# Café\n\n[More](/more)");
+    assert_eq!(page, "# Café\n\n[More](/more)\n");
 
     let request = ["GET context7.com/api/v1/search?query=left%20pad"];
     let arguments = json!({ "library-name": "left pad" });

@@ -95,8 +95,7 @@ impl Scene<'_> {
             DESTINATIONS.iter().find(|(_, host, _)| *host == request.headers["host"]).unwrap().0
         };
         let mut effects = self.office.events("effect");
-        effects
-            .retain(|effect| effect["op"] == "fetch" && effect["verdict"].get("refused").is_none());
+        effects.retain(|effect| effect["op"] == "fetch" && effect["verdict"] == "admitted");
         assert_eq!(
             Vec::from_iter(effects.iter().map(|effect| effect["target"].as_str().unwrap())),
             Vec::from_iter(seen.iter().map(destination))
