@@ -120,29 +120,29 @@ static bool allows_method(const value *route, span method) {
 
 /* The routes come with the longest paths first. If none allows the request, it goes to the nearest
  * at its origin, so that the gate refuses it in its own words and logs that. */
-static value destination_of(const value *routes, const value *request, span origin) {
+static value route_of(const value *routes, const value *request, span origin) {
   span path = path_of(request), method = spelling(member(request, "method"));
-  value name = NOTHING;
+  value chosen = NOTHING;
   int best = -1;
   EACH (route, routes) {
     int fit = 2 * is_under(member(route, "path").text, path) + allows_method(route, method);
     if (fit > best && equal_ignoring_case(member(route, "origin").text, origin)) {
-      name = member(route, "name");
+      chosen = *route;
       best = fit;
     }
   }
-  return name;
+  return chosen;
 }
 
 HANDLER(http_handle) {
   value *request = resource(call->arguments[0]);
   span origin = origin_of(request);
-  value destination = destination_of(&call->setting, request, origin);
-  if (destination.kind == NONE) {
+  value route = route_of(&call->setting, request, origin);
+  if (route.kind == NONE) {
     report("when this tool was added, the project had no net.egress destination at ", origin);
     return err(word("HTTP-request-denied"));
   }
-  set_member(request, LITERAL("destination"), destination);
+  set_member(request, LITERAL("route"), route);
   keep();
   advance_request(request);
   return ok(call->arguments[0]);
@@ -164,13 +164,16 @@ static bool is_whole(const value *request) {
 
 bool advance_request(value *request) {
   if (member(request, "outcome").kind != NONE) return true;
-  value destination = member(request, "destination"), chunks = member(request, "chunks");
-  if (destination.kind == NONE || !is_whole(request)) return false;
+  value route = member(request, "route"), chunks = member(request, "chunks");
+  if (route.kind == NONE || !is_whole(request)) return false;
   char *mark = extend(0);
   EACH (chunk, &chunks) put(chunk->text);
   span body = text_since(mark);
-  value fetched = fetch(destination.text, spelling(member(request, "method")), path_of(request),
-                        resource(member(request, "headers")), body);
+  /* A component may insist on sending a key. The gateway sends the real one in its place. */
+  value headers =
+      without(resource(member(request, "headers")), member(&route, "secret-header").text);
+  value fetched = fetch(member(&route, "name").text, spelling(member(request, "method")),
+                        path_of(request), &headers, body);
   value response = member(&fetched, "ok"), outcome;
   if (response.kind == NONE) {
     report("the request failed: ", fetched.first->text);

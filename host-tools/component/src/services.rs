@@ -196,7 +196,10 @@ fn routes(context: &Context) -> Vec<Value> {
     }
     routes.sort_by_key(|(path, destination)| (Reverse(path.len()), &destination.name));
     let routes = routes.into_iter().map(|(path, it)| {
-        json!({ "name": it.name, "origin": it.url, "path": path, "methods": it.methods })
+        json!({
+            "name": it.name, "origin": it.url, "path": path, "methods": it.methods,
+            "secret-header": it.secret_header,
+        })
     });
     routes.collect()
 }

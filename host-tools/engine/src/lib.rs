@@ -45,6 +45,8 @@ pub struct Destination {
     pub paths: Vec<String>,
     /// The methods that it allows, in upper case.
     pub methods: Vec<String>,
+    /// The header in which the gateway sends its secret.
+    pub secret_header: Option<String>,
 }
 
 /// All that one source file gives.

@@ -8,7 +8,7 @@ mod web;
 use std::process::Command;
 
 use anchorite_tests::Ran;
-use anchorite_tests::office::parse;
+use anchorite_tests::office::{SECRET, parse};
 use serde_json::json;
 
 use self::scene::Scene;
@@ -61,7 +61,8 @@ fn javascript(scene: &Scene) {
     let made = parse(scene.call("github_create_repository", arguments.clone(), &post).ok());
     assert_eq!(made, json!({ "id": 7, "asked": arguments }));
     let seen = scene.last_request();
-    assert_eq!(seen.headers["authorization"], "Bearer github-token");
+    // The component has only a stand-in for the token.
+    assert_eq!(seen.headers["authorization"], format!("Bearer {SECRET}"));
     assert_eq!(seen.headers["x-github-api-version"], "2022-11-28");
     let absent = json!({ "owner": "ann", "repo": "absent" });
     scene

@@ -14,6 +14,7 @@ fn visitor_with_destinations() -> Built {
         url: format!("https://{host}"),
         paths: vec![path.into()],
         methods: vec![method.into()],
+        secret_header: (name == "other").then(|| "accept".into()),
     };
     let destinations = vec![
         destination("all", "api.test", "/", "GET"),
@@ -85,6 +86,8 @@ fn a_url_goes_to_the_destination_that_allows_it() {
     ] {
         assert_eq!(go(authority, path).1[0].0, expected, "{authority}{path}");
     }
+    // The header that carries a destination's secret is left to the gateway.
+    assert_eq!(go("api.test:8443", "/v2").1[0].1["headers"], json!({}));
     let (outcome, sent) = go("api.test.example", "/v1");
     assert_has(
         &outcome.unwrap_err(),

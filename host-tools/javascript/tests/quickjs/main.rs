@@ -143,6 +143,7 @@ fn destinations() -> Vec<Destination> {
         url: url.into(),
         paths: vec![path.into()],
         methods: vec![method.into()],
+        secret_header: None,
     };
     all.map(destination).into()
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anchorite_tests::cloud::{BROKER_NAME, TestCloud, disk_qemu};
 use anchorite_tests::https::{Request, Server};
-use anchorite_tests::office::{Office, PUBLIC};
+use anchorite_tests::office::{Office, PUBLIC, SECRET};
 use anchorite_tests::{Background, Ran, assert_has, eventually};
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ const EXAMPLES: [(&str, &str, &[&str]); 7] = [
 ];
 
 const CONFIG: [(&str, &str); 2] =
-    [("OPENWEATHER_API_KEY", "weather-key"), ("GITHUB_TOKEN", "github-token")];
+    [("OPENWEATHER_API_KEY", "weather-key"), ("GITHUB_TOKEN", "unused")];
 
 pub struct Scene<'a> {
     pub office: &'a Office,
@@ -38,6 +38,7 @@ impl Scene<'_> {
         let project = &office.project;
         let names = DESTINATIONS.map(|(_, host, _)| format!("DNS:{host}")).join(",");
         let server = Server::start(&office.authority.issue_for(&names, 2), serve);
+        Ran::of(project.command(&["secret", "set", "key", "--test"]), SECRET.as_bytes()).ok();
         let cloud = TestCloud::start(project);
         for (_, host, _) in DESTINATIONS {
             cloud.network.add_server(host, 443, server.port);

@@ -11,7 +11,7 @@ pub const DESTINATIONS: [(&str, &str, &str); 6] = [
     (
         "github",
         "api.github.com",
-        "methods = ['GET', 'POST']\ntool_headers = ['authorization', 'x-github-api-version']",
+        "methods = ['GET', 'POST']\nsecret = 'key'\ntool_headers = ['x-github-api-version']",
     ),
     ("site", "example.com", "paths = ['/docs']"),
     ("context7", "context7.com", ""),

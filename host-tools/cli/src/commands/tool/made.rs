@@ -100,14 +100,15 @@ pub fn fingerprint(file: &[u8]) -> Digest {
 pub fn destinations(project: &Project) -> Result<Vec<Destination>> {
     let all = project.bare_policy()?.destinations.into_iter();
     let apis = all.filter_map(|(name, destination)| {
-        let Route { endpoint, service: Service::Api(api), .. } = destination.route? else {
+        let Route { endpoint, service: Service::Api(api), login, .. } = destination.route? else {
             return None;
         };
         let url = match endpoint.port {
             443 => format!("https://{}", endpoint.host),
             port => format!("https://{}:{port}", endpoint.host),
         };
-        Some(Destination { name, url, paths: api.paths, methods: api.methods })
+        let secret_header = login.and_then(|login| login.header).map(|(header, _)| header);
+        Some(Destination { name, url, paths: api.paths, methods: api.methods, secret_header })
     });
     Ok(apis.collect())
 }
