@@ -118,7 +118,7 @@ static bool allows_method(const value *route, span method) {
   return false;
 }
 
-/* The routes come with the longest paths first. If none allows the request, it goes to the nearest
+/* The routes come in the order of preference. If none allows the request, it goes to the nearest
  * at its origin, so that the gate refuses it in its own words and logs that. */
 static value route_of(const value *routes, const value *request, span origin) {
   span path = path_of(request), method = spelling(member(request, "method"));

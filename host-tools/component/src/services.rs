@@ -188,13 +188,15 @@ fn http(function: &str, context: &Context) -> Option<Service> {
     })
 }
 
-/// Each path that a destination allows, longest first.
+/// Each path that a destination allows: the tool's own destinations first, and then the longest.
 fn routes(context: &Context) -> Vec<Value> {
     let mut routes = Vec::new();
     for destination in &context.destinations {
         routes.extend(destination.paths.iter().map(|it| (it.trim_end_matches('/'), destination)));
     }
-    routes.sort_by_key(|(path, destination)| (Reverse(path.len()), &destination.name));
+    routes.sort_by_key(|(path, destination)| {
+        (!context.allowed.contains(&destination.name), Reverse(path.len()), &destination.name)
+    });
     let routes = routes.into_iter().map(|(path, it)| {
         json!({
             "name": it.name, "origin": it.url, "path": path, "methods": it.methods,

@@ -28,6 +28,8 @@ pub use crate::stack::Stack;
 pub struct Context {
     /// The project's destinations for `net.egress`.
     pub destinations: Vec<Destination>,
+    /// The targets of the tool's `net.egress`.
+    pub allowed: Vec<String>,
     /// The targets of the tool's `fs.read`.
     pub collections: Vec<String>,
     /// Whether to make the engine again, and use none that is cached or was shipped.

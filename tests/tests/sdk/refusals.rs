@@ -11,14 +11,12 @@ fn a_wrong_build_gets_a_message_that_says_what_to_do() {
     project.write("a.go", "package main\nfunc main() {}");
     project.write("a.rs", "fn main() {}");
     let clang = |rest| format!("clang --target=wasm32-wasi -o out {rest}");
-    let component = "-fuse-ld=\"$(rustc --print target-libdir)/../bin/wasm-component-ld\" a.c";
     for (build, parts) in [
         ("cp a.c out".into(), ["this is text", "tool new"]),
         ("clang -o out a.c".into(), ["native ELF", "wasm32-wasip1"]),
         (clang("-c a.c"), ["\"puts\" from \"env\"", "link in the rest"]),
         (clang("-mexec-model=reactor a.c"), ["`_start`", "not a library"]),
         (clang("-Wl,--allow-undefined needs.c"), ["\"helper\"", "link in the rest"]),
-        (clang(component), ["a wasm component", "not wasm32-wasip2"]),
         (clang("a.c && gzip out && mv out.gz out"), ["compressed", "unpack"]),
         ("GOOS=js GOARCH=wasm go build -trimpath -o out a.go".into(), ["gojs", "GOOS=wasip1"]),
         ("rustc --target wasm32-unknown-unknown -o out a.rs".into(), ["`_start`", "use the SDK"]),

@@ -8,7 +8,7 @@ use crate::making::visitor;
 use crate::relay::{MEMORY, from_wat};
 use crate::{assert_has, build, call, call_with, function, parse, try_build};
 
-fn visitor_with_destinations() -> Built {
+fn visitor_with_destinations(allowed: &[&str]) -> Built {
     let destination = |name: &str, host: &str, path: &str, method: &str| Destination {
         name: name.into(),
         url: format!("https://{host}"),
@@ -22,7 +22,8 @@ fn visitor_with_destinations() -> Built {
         destination("v1", "api.test", "/v1", "GET"),
         destination("other", "api.test:8443", "/v2", "GET"),
     ];
-    try_build(&visitor(), &Context { destinations, ..Context::default() }).unwrap()
+    let allowed = allowed.iter().map(|it| it.to_string()).collect();
+    try_build(&visitor(), &Context { destinations, allowed, ..Context::default() }).unwrap()
 }
 
 /// Returns the call's outcome, and each request with its destination.
@@ -48,7 +49,7 @@ fn reply(field: &str, body: &str) -> Answer {
 
 #[test]
 fn a_request_is_one_effect_once_its_body_is_whole() {
-    let built = visitor_with_destinations();
+    let built = visitor_with_destinations(&[]);
     assert_eq!(function(&built, "visit").needs, [Op::Fetch].into());
     let long = "line \"é\"\n".repeat(5000);
     let arguments = json!({ "authority": "api.test", "path": "/v1/a?b=c", "body": "é\"é" });
@@ -73,7 +74,7 @@ fn a_request_is_one_effect_once_its_body_is_whole() {
 
 #[test]
 fn a_url_goes_to_the_destination_that_allows_it() {
-    let built = visitor_with_destinations();
+    let built = visitor_with_destinations(&[]);
     let go = |authority, path| {
         visit(&built, json!({ "authority": authority, "path": path }), reply("body", ""))
     };
@@ -94,6 +95,10 @@ fn a_url_goes_to_the_destination_that_allows_it() {
         "no net.egress destination at https://api.test.example\ndenied",
     );
     assert_eq!(sent, []);
+
+    let arguments = json!({ "authority": "api.test", "path": "/v1" });
+    let (_, sent) = visit(&visitor_with_destinations(&["all"]), arguments, reply("body", ""));
+    assert_eq!(sent[0].0, "all");
 }
 
 #[test]

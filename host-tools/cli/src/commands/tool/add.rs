@@ -178,14 +178,22 @@ impl Add {
     }
 
     fn context(&self, project: &Project, earlier: &[String]) -> Result<Context> {
-        let allowed = self.allow.iter().filter(|(capability, _)| *capability == Capability::Read);
-        let mut collections = BTreeSet::from_iter(allowed.flat_map(|(_, targets)| targets.clone()));
-        for name in earlier.iter().filter(|it| tools::path(&project.root, it, "toml").exists()) {
-            let mut manifest = tools::read_manifest(&project.root, name)?;
-            collections.extend(manifest.capabilities.remove(&Capability::Read).unwrap_or_default());
-        }
-        let destinations = made::destinations(project)?;
-        Ok(Context { destinations, collections: collections.into_iter().collect(), afresh: false })
+        let targets = |wanted: Capability| -> Result<Vec<String>> {
+            let given = self.allow.iter().filter(|(capability, _)| *capability == wanted);
+            let mut all = BTreeSet::from_iter(given.flat_map(|(_, targets)| targets.clone()));
+            for name in earlier.iter().filter(|it| tools::path(&project.root, it, "toml").exists())
+            {
+                let mut manifest = tools::read_manifest(&project.root, name)?;
+                all.extend(manifest.capabilities.remove(&wanted).unwrap_or_default());
+            }
+            Ok(all.into_iter().collect())
+        };
+        Ok(Context {
+            destinations: made::destinations(project)?,
+            allowed: targets(Capability::Egress)?,
+            collections: targets(Capability::Read)?,
+            afresh: false,
+        })
     }
 
     fn draft_tool(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use anchorite_engine::Origin;
+use anchorite_engine::{Language, Origin};
 use anchorite_project::{Project, files, tools};
 use anchorite_wire::effect::Capability;
 use anchorite_wire::limits::MODULE_BYTES;
@@ -56,13 +56,17 @@ impl Source {
     /// Whether `tool add --replace` would now be given other files, destinations or collections.
     pub fn is_stale(&self, project: &Project) -> Result<bool> {
         let mut collections = BTreeSet::new();
+        let mut allowed = BTreeSet::new();
         for tool in &self.tools {
             let mut declared = tools::read_manifest(&self.root, tool)?.capabilities;
             collections.extend(declared.remove(&Capability::Read).unwrap_or_default());
+            allowed.extend(declared.remove(&Capability::Egress).unwrap_or_default());
         }
         let context = &self.origin.context;
         Ok(self.changed_input().is_some()
             || context.destinations != made::destinations(project)?
+            || (self.origin.language == Language::Component
+                && !allowed.iter().eq(&context.allowed))
             || !collections.iter().eq(&context.collections))
     }
 
