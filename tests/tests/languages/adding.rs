@@ -18,7 +18,7 @@ fn the_tools_follow_the_files_functions_and_keep_their_authors_edits() {
     let added = add(&project, &["one", "two"], &["--replace"]);
     assert_eq!((names(&added), &added["removed"]), (vec!["q_one", "q_two"], &json!(["q"])));
     project.edit("tools/q_one.toml", "Gives one.", "My own words.");
-    project.edit("q.sql", "Gives", "Returns");
+    project.write("q.sql", project.read("q.sql").replace("Gives", "Returns"));
     let added = project.json(&[&ADD[..4], &["--replace"]].concat());
     assert_eq!(added["tools"][0]["kept"], json!(["description"]));
     let manifest = |name| tools::read_manifest(&project.root, name).unwrap();

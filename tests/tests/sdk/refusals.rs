@@ -1,4 +1,4 @@
-//! What `tool add` says to real compilers' output that cannot be a tool.
+//! What `tool add` says to real compilers' output that is no preview 1 command.
 
 use anchorite_tests::Project;
 use anchorite_tests::toolchains::run;
@@ -31,6 +31,16 @@ fn a_wrong_build_gets_a_message_that_says_what_to_do() {
                      cp target/wasm32-unknown-unknown/debug/bound.wasm ../out";
         refuses(&project, build, &["wbindgen", "remove wasm-bindgen"]);
     }
+}
+
+#[test]
+fn a_command_that_was_linked_as_a_component_is_a_tool() {
+    let project = Project::starter();
+    project.write("a.c", "int puts(const char *);\nint main(void) { return puts(\"a\") < 0; }");
+    let linker = "$(rustc --print target-libdir)/../bin/wasm-component-ld";
+    run(&project.root, &format!("clang --target=wasm32-wasi -fuse-ld=\"{linker}\" -o out a.c"));
+    project.anchorite(&["tool", "add", "a", "out"]).ok();
+    assert_eq!(project.anchorite(&["tool", "try", "a"]).ok().trim_end(), "a");
 }
 
 #[track_caller]
