@@ -56,9 +56,8 @@ fn a_tool_returns_structured_content_and_images_that_its_manifest_promises() {
     let hints = json!({ "title": "Sums", "readOnlyHint": false, "destructiveHint": false, "idempotentHint": true, "openWorldHint": true });
     assert_eq!(listed["annotations"], hints);
     for (reply, sent) in [(of_small, &small), (of_large, &large)] {
-        assert!(
-            reply["structuredContent"] == *sent && reply["content"][0]["text"] == sent.to_string()
-        );
+        let text = sent.to_string();
+        assert!(reply["structuredContent"] == *sent && reply["content"][0]["text"] == text);
     }
     assert_eq!((&drawn["content"], &drawn["isError"]), (&picture, &json!(false)));
     assert_eq!((&both["content"], &both["structuredContent"]), (&picture, &small));

@@ -43,7 +43,7 @@ pub struct Admitted {
 /// What the engine needs to run a tool.
 pub enum ToolBody {
     /// A module that runs in the sandbox.
-    Local(Code),
+    Local(Box<Code>),
     /// A model or an upstream tool, of which only the schema of the arguments is here.
     Remote(Schema),
 }
@@ -52,7 +52,8 @@ impl ToolBody {
     /// The schema that the tool's arguments must fit.
     pub fn schema(&self) -> &Schema {
         match self {
-            Self::Local(Code { schema, .. }) | Self::Remote(schema) => schema,
+            Self::Local(code) => &code.schema,
+            Self::Remote(schema) => schema,
         }
     }
 }
@@ -74,7 +75,7 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
     for package in &policy.tools {
         let (tool, compiled) = tool::admit(policy, &rules.scheme, package, &mut loader)
             .map_err(|problem| Rejection::of_tool(package, problem))?;
-        add(&mut rules.tools, tool, ToolBody::Local(compiled))?;
+        add(&mut rules.tools, tool, ToolBody::Local(Box::new(compiled)))?;
     }
     for (name, destination) in &policy.destinations {
         let Some(route) = &destination.route else { continue };

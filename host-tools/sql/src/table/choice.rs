@@ -68,7 +68,7 @@ pub(super) fn as_told(name: &str, survey: &Survey, wanted: Type) -> Column {
         Type::DecimalPoint => numbers(name, survey, Mark::Point),
         Type::DecimalComma => numbers(name, survey, Mark::Comma),
         Type::DayFirst => dates(name, survey, Order::DayFirst),
-        Type::MonthFirst => dates(name, survey, Order::AlwaysMonthFirst),
+        Type::MonthFirst => dates(name, survey, Order::MonthFirstAlways),
     }
 }
 
@@ -173,11 +173,11 @@ fn dates(name: &str, survey: &Survey, order: Order) -> Column {
     }];
     if survey.ambiguous.is_some()
         || only_order(survey).is_some()
-        || order == Order::AlwaysMonthFirst
+        || order == Order::MonthFirstAlways
     {
         notes.push(match order {
             Order::DayFirst => "read with the day first".into(),
-            Order::MonthFirst | Order::AlwaysMonthFirst => "read with the month first".into(),
+            Order::MonthFirst | Order::MonthFirstAlways => "read with the month first".into(),
         });
     }
     if found.zones.len() > 1 {

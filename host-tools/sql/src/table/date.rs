@@ -13,7 +13,7 @@ pub(super) enum Order {
     /// Except with full stops, as in `01.02.2024`, which few write with the month first.
     MonthFirst,
     /// Whatever the separator, since the user has said so.
-    AlwaysMonthFirst,
+    MonthFirstAlways,
 }
 
 pub(super) struct Date {
@@ -43,7 +43,7 @@ impl Date {
             _ if has_name => (third, second, first),
             Order::DayFirst => (third, second, first),
             Order::MonthFirst if separator == "." => (third, second, first),
-            Order::MonthFirst | Order::AlwaysMonthFirst => (third, first, second),
+            Order::MonthFirst | Order::MonthFirstAlways => (third, first, second),
         };
         // Such texts are more often codes, or the versions of programs.
         let is_padded = first.len() == 2 && second.len() == 2;

@@ -133,7 +133,7 @@ impl Survey {
     pub(super) fn as_dates(&self, order: Order) -> &AsDates {
         match order {
             Order::DayFirst => &self.day_first,
-            Order::MonthFirst | Order::AlwaysMonthFirst => &self.month_first,
+            Order::MonthFirst | Order::MonthFirstAlways => &self.month_first,
         }
     }
 }

@@ -98,8 +98,8 @@ impl Add {
             self.file.display(),
             tools.len()
         );
-        let is_gone = |name: &String| tools.iter().all(|tool| tool.name != *name);
-        let gone = Vec::from_iter(earlier.iter().cloned().filter(is_gone));
+        let is_gone = |name: &&String| tools.iter().all(|tool| tool.name != **name);
+        let gone = Vec::from_iter(earlier.iter().filter(is_gone).cloned());
         let given = self.file.canonicalize().ok();
         let is_given = |name: &String| {
             let path = tools::path(&project.root, name, "wasm");
