@@ -8,6 +8,7 @@ int main(void) {
       .from = anchorite_string(anchorite_member(arguments, "from")).data,
       .before = anchorite_string(anchorite_member(arguments, "before")).data,
   };
+  if (scan.collection == NULL) anchorite_fail("there is no collection");
   long long count = 0, cents = 0;
   while (anchorite_scan_next(&scan)) {
     anchorite_text text = anchorite_string(anchorite_member(scan.value.data, "cents"));

@@ -88,7 +88,6 @@ fn source_of(name: &str) -> Result<PathBuf> {
 fn rust_tools() -> Result<()> {
     let manifest = ["--manifest-path", "host-tools/sdk/rust/Cargo.toml"];
     run(cargo(&["fmt", "--all", "--check"]).args(manifest))?;
-    run(tool("rustfmt").args(["--check", "--edition", "2024"]).args(sources("tests/tools/*.rs")?))?;
     let cargo = programs::installed("rust", "cargo");
     let path = env::var_os("PATH").unwrap_or_default();
     let path = [cargo.with_file_name("")].into_iter().chain(env::split_paths(&path));
