@@ -81,6 +81,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "package.json",
     "package-lock.json",
+    "bundler/confine.ts",
     "bundler/explain.ts",
     "bundler/main.ts",
     "bundler/tsconfig.json",

@@ -8,6 +8,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { decode, encode } from "@jridgewell/sourcemap-codec";
 import { type BuildOptions, build, type OutputFile, type Plugin } from "esbuild";
+import { findLinksOut, noDetours, onlyPackages } from "./confine";
 import { explain, explainLacking, explainPackage, isFailure, MARKS, packageOf } from "./explain";
 
 interface Bundle {
@@ -72,9 +73,11 @@ async function bundle(): Promise<Bundle> {
     outfile: "source.js",
     sourcemap: "external",
     sourcesContent: false,
-    plugins: [plainText(read), leaveOutPackages(shared, unshared)],
+    plugins: [noDetours(SETTINGS), plainText(read), leaveOutPackages(shared, unshared)],
   });
   await checkConfined(unshared);
+  const [link] = await findLinksOut({ ...SETTINGS, entryPoints, plugins: [plainText(new Set())] });
+  if (link) throw new UnusablePackages(link);
   const source = output(own, ".js");
   const names = inLoadingOrder(shared, source);
   const packages = await bundlePackages(names).catch(async (error) => {
@@ -116,21 +119,6 @@ async function checkConfined(paths: Set<string>): Promise<void> {
   const contents = Array.from(paths, (path) => `import(${JSON.stringify(path)});`).join("");
   const stdin = { contents, resolveDir: folder };
   await build({ ...SETTINGS, stdin, outfile: "unshared.js", plugins: [onlyPackages()] });
-}
-
-/** A package could otherwise import any file of the host as text, such as a signing key. */
-function onlyPackages(): Plugin {
-  return {
-    name: "only-packages",
-    setup(bundler) {
-      bundler.onLoad({ filter: /./, namespace: "file" }, ({ path }) => {
-        if (packageOf(path)) return undefined;
-        return {
-          errors: [{ text: `a package may not import ${path}, which is outside node_modules` }],
-        };
-      });
-    },
-  };
 }
 
 /** Whether a package may stay loaded in its layer even if it has read the clock or random bytes. */
@@ -190,16 +178,15 @@ function readText(path: string): string {
  * that are bundled all the same, as after a `require`, are added to `unshared`.
  */
 function leaveOutPackages(shared: Set<string>, unshared: Set<string>): Plugin {
-  const PROBE = Symbol();
   return {
     name: "leave-out-packages",
     setup(bundler) {
       bundler.onResolve({ filter: /^[^./#]/ }, async (request) => {
         const { path: name, kind, pluginData, importer } = request;
         const isImport = kind === "import-statement" || kind === "dynamic-import";
-        if (pluginData === PROBE || !isImport || packageOf(importer)) return undefined;
+        if (pluginData || !isImport || packageOf(importer)) return undefined;
         const from = async (resolveDir: string) =>
-          (await bundler.resolve(name, { kind, resolveDir, pluginData: PROBE })).path;
+          (await bundler.resolve(name, { kind, resolveDir, pluginData: 1 })).path;
         // A file in another folder may mean another copy of the package, which stays with it.
         const path = await from(request.resolveDir);
         if (!packageOf(path) || path !== (await from(folder))) return undefined;

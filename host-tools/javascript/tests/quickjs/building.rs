@@ -44,6 +44,56 @@ fn a_fault_is_named_with_its_line_or_its_package() {
 }
 
 #[test]
+fn only_the_user_can_lead_an_import_out_of_node_modules() {
+    let folder = Folder::new();
+    folder.write("keys/a.json", "1");
+    for (name, manifest) in [
+        ("main", json!({ "main": "../../keys/a.json" })),
+        ("@a/browser", json!({ "browser": { "./index.js": "../../../keys/a.json" } })),
+        ("exports", json!({ "exports": "./a.json" })),
+        ("shadowed", json!({})),
+    ] {
+        folder.write(&format!("node_modules/{name}/package.json"), manifest.to_string());
+    }
+    folder.write("node_modules/@a/browser/index.js", "");
+    folder.write("node_modules/shadowed/index.js", "");
+    folder.link("node_modules/exports/a.json", "keys/a.json");
+    folder.link("node_modules/links/a.json", "keys/a.json");
+    folder.link("node_modules/links/node_modules/b", "keys");
+    let imports = json!({ "#main": "main", "#own": "./keys/a.json" });
+    folder.write("package.json", json!({ "imports": imports }).to_string());
+    let build = |line: &str| {
+        let tool = "export default tool({ description: 'a', run: () => a });";
+        folder.try_build("main.ts", [IMPORT, line, tool].join("\n"))
+    };
+    for (line, culprit) in [
+        ("import a from 'main';", "the package main"),
+        ("const a = require('main');", "the package main"),
+        ("import a from './node_modules/main';", "the package main"),
+        ("import a from '#main';", "#main"),
+        ("import a from '@a/browser';", "the package @a/browser"),
+        ("import a from 'exports';", "the package exports"),
+        ("import a from 'links/a.json' with { type: 'text' };", "the package links"),
+        ("import a from 'links/node_modules/b/a.json';", "the package links"),
+        ("const a = (b) => require(`./node_modules/links/${b}.json`);", "the package links"),
+    ] {
+        assert_has(&build(line).err().expect(line), &[culprit, "keys/a.json, which is outside"]);
+    }
+
+    // As `npm link` and workspaces make it.
+    folder.link("node_modules/linked", "own");
+    folder.write("own/package.json", r#"{"main": "a.js"}"#);
+    folder.write("own/a.js", "export default 2;");
+    let paths = json!({ "shadowed": ["./keys/a.json"] });
+    folder.write("tsconfig.json", json!({ "compilerOptions": { "paths": paths } }).to_string());
+    let own = "import b from 'linked'; import c from './own'; import d from '#own';
+        import e from 'shadowed'; const f = (g) => require(`./keys/${g}.json`);
+        const a = [b, c, d, e, f('a')];";
+    let call = Call::of(&build(own).unwrap().functions[0], &json!({}));
+    assert_eq!(call.json(), json!([2, 2, 1, 1, 1]));
+}
+
+#[test]
 fn a_file_is_imported_as_the_type_that_is_asked_for() {
     let folder = Folder::new();
     folder.write("a.json", "[1]");

@@ -55,6 +55,12 @@ impl Folder {
         fs::write(path, contents).unwrap();
     }
 
+    fn link(&self, name: &str, target: &str) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(self.0.path().join(target), path).unwrap();
+    }
+
     fn try_build(&self, name: &str, source: impl AsRef<[u8]>) -> Result<Built, String> {
         self.write(name, source);
         let context = Context { destinations: destinations(), ..Context::default() };
