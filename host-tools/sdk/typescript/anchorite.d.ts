@@ -51,7 +51,7 @@ declare module "anchorite" {
   export class EffectError extends Error {}
 
   export const store: {
-    /** `fs.read`: the value as text, if there is one. */
+    /** `fs.read`: the value as text, if there is one. Like `scan`, it throws if that is not UTF-8. */
     get(collection: string, key: string): string | undefined;
     getBytes(collection: string, key: string): Uint8Array<ArrayBuffer> | undefined;
     /** `fs.read`: up to 1,000 keys after `after`, in byte order. */

@@ -3,7 +3,7 @@
 import type * as declared from "anchorite";
 import { attempt, EffectError, perform } from "./effects";
 import type { Bytes } from "./native";
-import { decode, viewBytes } from "./text";
+import { decode, decodeExactly, viewBytes } from "./text";
 import { Tool } from "./tool";
 
 export const sdk: typeof declared = {
@@ -17,11 +17,16 @@ export const sdk: typeof declared = {
   store: {
     get: (collection, key) => {
       const value = attempt("store_get", collection, key);
-      return value && decode(value);
+      return value && (decodeExactly(value) ?? notText(collection, key, "getBytes"));
     },
     getBytes: (collection, key) => attempt("store_get", collection, key),
     list: (collection, after = "") => JSON.parse(decode(perform("store_list", collection, after))),
-    scan: (collection, range) => scan(collection, range, decode),
+    scan: (collection, range) =>
+      scan(
+        collection,
+        range,
+        (value, key) => decodeExactly(value) ?? notText(collection, key, "scanBytes"),
+      ),
     scanBytes: (collection, range) => scan(collection, range, (value) => value.slice()),
     put: (collection, key, value) => void perform("store_put", collection, key, value),
     delete: (collection, key) => void perform("store_delete", collection, key),
@@ -31,7 +36,11 @@ export const sdk: typeof declared = {
     createCollection: (collection) => void perform("collection_create", collection),
     dropCollection: (collection) => void perform("collection_drop", collection),
   },
-  invoke: (tool, input = {}) => decode(perform("tool_invoke", tool, JSON.stringify(input))),
+  invoke: (tool, input = {}) => {
+    const output = decodeExactly(perform("tool_invoke", tool, JSON.stringify(input)));
+    if (output === undefined) throw new TypeError(`the output of ${tool} is not UTF-8 text`);
+    return output;
+  },
   spawn: (tool, input = {}) => void perform("tool_spawn", tool, JSON.stringify(input)),
   publish: (destination, body) => decode(perform("sink_publish", destination, body)),
   pay: (destination, amount, memo) => {
@@ -42,11 +51,15 @@ export const sdk: typeof declared = {
   },
 };
 
+function notText(collection: string, key: string, instead: string): never {
+  throw new TypeError(`${collection}/${key} is not UTF-8 text; read it with store.${instead}`);
+}
+
 /** Each answer is a run of fields: the key to go on from, and then keys and values in turn. */
 function* scan<Value>(
   collection: string,
   { from = "", before = "" }: declared.Range = {},
-  convert: (value: Bytes) => Value,
+  convert: (value: Bytes, key: string) => Value,
 ): Generator<[string, Value]> {
   do {
     const page = perform("store_scan", collection, from, before);
@@ -58,6 +71,9 @@ function* scan<Value>(
       return page.subarray(start, end);
     };
     from = decode(field());
-    while (end < page.length) yield [decode(field()), convert(field())];
+    while (end < page.length) {
+      const key = decode(field());
+      yield [key, convert(field(), key)];
+    }
   } while (from !== "");
 }

@@ -12,6 +12,16 @@ export function decode(bytes: Uint8Array): string {
   return decodeValid(bytes) ?? lenient.decode(bytes);
 }
 
+/** Keeps a byte-order mark, and returns nothing if the bytes are not UTF-8. */
+export function decodeExactly(bytes: Uint8Array): string | undefined {
+  try {
+    return decodeValid(bytes) ?? strict.decode(bytes);
+  } catch (error) {
+    if (error instanceof TypeError) return undefined;
+    throw error;
+  }
+}
+
 /** The bytes of a buffer or of any view of one, without a copy. */
 export function viewBytes(source: unknown): Uint8Array | undefined {
   if (source instanceof Uint8Array) return source;
@@ -40,6 +50,7 @@ export class TextDecoder extends library.TextDecoder {
   }
 }
 
+const strict = new library.TextDecoder("utf-8", { ignoreBOM: true, fatal: true });
 const lenient = new library.TextDecoder("utf-8", { ignoreBOM: true });
 
 /** Gives up on any text with U+FFFD, which may stand for bytes that are not UTF-8. */

@@ -77,6 +77,27 @@ fn a_scan_goes_on_where_each_answer_ends() {
 }
 
 #[test]
+fn bytes_that_are_not_utf_8_are_never_given_as_text() {
+    for (expression, way) in [
+        (r#"sdk.store.get("c", "k")"#, "c/k is not UTF-8 text; read it with store.getBytes"),
+        (
+            r#"[...sdk.store.scan("c")][0][1]"#,
+            "c/k is not UTF-8 text; read it with store.scanBytes",
+        ),
+        (r#"sdk.invoke("t")"#, "the output of t is not UTF-8 text"),
+    ] {
+        let read = |value: &[u8]| {
+            evaluate(&format!("return {expression}"), |effect| match effect.op {
+                Op::Scan => Answer::Done(fields::page([("k", value)].into_iter()).0),
+                _ => Answer::Done(value.into()),
+            })
+        };
+        read(b"caf\xe9").fails(&[way]);
+        assert_eq!(read("\u{feff}\u{fffd}".as_bytes()).json(), "\u{feff}\u{fffd}");
+    }
+}
+
+#[test]
 fn a_value_of_the_wrong_type_is_never_sent() {
     for (statement, reason) in [
         (r#"sdk.store.put("c", undefined, "a")"#, "takes text or bytes, not undefined"),
