@@ -81,6 +81,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "package.json",
     "package-lock.json",
+    "bundler/bindings.ts",
     "bundler/confine.ts",
     "bundler/explain.ts",
     "bundler/main.ts",

@@ -7,7 +7,8 @@ import { isUtf8 } from "node:buffer";
 import { existsSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { decode, encode } from "@jridgewell/sourcemap-codec";
-import { type BuildOptions, build, type OutputFile, type Plugin } from "esbuild";
+import { type BuildOptions, build, type OutputFile, type Plugin, transform } from "esbuild";
+import { exportBindings } from "./bindings";
 import { findLinksOut, noDetours, onlyPackages } from "./confine";
 import { explain, explainLacking, explainPackage, isFailure, MARKS, packageOf } from "./explain";
 
@@ -16,7 +17,10 @@ interface Bundle {
   source: string;
   /** Its source map, with the mappings of each line encoded apart. */
   lineMap: { sources: string[]; lines: string[] };
-  /** A module whose default export lists each package's name and a function that loads it. */
+  /**
+   * A module whose default export lists each package's name and a function that loads it. The others
+   * are the packages' own, from `exportBindings`.
+   */
   packages: string;
   /** The user's files that were read. */
   inputs: string[];
@@ -104,13 +108,14 @@ async function bundlePackages(names: string[]): Promise<string> {
   });
   const built = await build({
     ...SETTINGS,
-    stdin: { contents: `export default [${loaders.join()}];`, resolveDir: folder },
+    stdin: { contents: `export default [\n${loaders.join(",\n")}\n];`, resolveDir: folder },
     outfile: "packages.js",
-    // This also takes out the files' paths, which differ from one tool's folder to the next.
-    minify: true,
+    // With the comments gone too, this takes out the files' paths, which differ from folder to folder.
+    minifyIdentifiers: true,
     plugins: [onlyPackages()],
   });
-  return output(built, ".js");
+  const text = exportBindings(output(built, ".js"), names.length);
+  return (await transform(text, { target: SETTINGS.target, minify: true })).code;
 }
 
 /** Holds the packages' files that are bundled with the user's own code to `onlyPackages` too. */

@@ -24,7 +24,8 @@ interface Observer {
 export function loadPackages(bytecode: Uint8Array, deferred: string[]): Observer[] {
   expose("anchorite", sdk);
   native.defineCompiled(bytecode);
-  const packages = load(PACKAGES).default as Package[];
+  bundle = load(PACKAGES);
+  const packages = bundle.default as Package[];
   waiting = packages.filter(([name]) => deferred.includes(name));
   return packages.flatMap((entry) => {
     if (waiting.includes(entry)) return [];
@@ -47,29 +48,40 @@ export function loadSource(text: string): Namespace {
 /** The sandbox's clock counts fuel. */
 const FUEL_PER_MILLISECOND = 1e6;
 
+let bundle: Namespace = {};
 let waiting: Package[] = [];
 
 function load(name: string): Namespace {
   return settle(import(name));
 }
 
-function loadPackage([name, loader]: Package): void {
+function loadPackage(entry: Package): void {
+  const [name, loader] = entry;
+  const index = (bundle.default as Package[]).indexOf(entry);
   try {
     const exports = settle(loader());
     // Node.js gives a CommonJS package's exports as its default, even if they say `__esModule`.
-    expose(name, "__esModule" in exports ? { default: exports, ...exports } : exports);
+    expose(name, "__esModule" in exports ? { default: exports, ...exports } : exports, index);
   } catch (cause) {
     throw new Error(`the package ${name} cannot be loaded`, { cause });
   }
 }
 
-/** Makes the members of `exports` what an import of `name` gives. */
-function expose(name: string, exports: object): void {
-  const keys = Object.keys(exports).map((key) => JSON.stringify(key));
-  const taken = keys.map((key, index) => `${key}: _${index}`);
-  const given = keys.map((key, index) => `_${index} as ${key}`);
+/**
+ * Makes the members of `exports` what an import of `name` gives. Those of an ES module are bound to its
+ * variables, which the bundle exports under its `index`. Others are copied, as in Node.js.
+ */
+function expose(name: string, exports: object, index?: number): void {
+  const quote = JSON.stringify;
+  const isBound = (key: string) => `${index} ${key}` in bundle;
+  const keys = Object.keys(exports);
+  const bound = keys.filter(isBound).map((key) => `${quote(`${index} ${key}`)} as ${quote(key)}`);
+  const copied = keys.filter((key) => !isBound(key));
+  const taken = copied.map((key, at) => `${quote(key)}: _${at}`);
+  const given = copied.map((key, at) => `_${at} as ${quote(key)}`);
+  const passed = bound.length > 0 ? `export {${bound.join()}} from "${PACKAGES}";` : "";
   defineGlobals({ exposed: exports });
-  native.define(name, `const {${taken.join()}} = exposed; export {${given.join()}};`);
+  native.define(name, `const {${taken.join()}} = exposed; export {${given.join()}}; ${passed}`);
   load(name);
   Reflect.deleteProperty(globalThis, "exposed");
 }

@@ -203,6 +203,31 @@ fn time_and_randomness_are_fresh_in_each_call_wherever_they_are_read() {
 }
 
 #[test]
+fn a_change_to_a_packages_variable_is_seen() {
+    let folder = Folder::new();
+    let counter = "export let count = 0; export { count as 'é b', count as default };
+        export const nothing = null; export function add() { count++; }";
+    folder.write("node_modules/plain/index.js", counter);
+    folder.write("node_modules/awaits/index.js", format!("await null; {counter}"));
+    folder.write("node_modules/deferred/index.js", format!("Math.random(); {counter}"));
+    folder.write("node_modules/common/index.js", "exports.one = 1;");
+    folder.write("node_modules/passes/own.js", counter);
+    let passes = "export * from './own.js'; export { default } from './own.js';";
+    folder.write("node_modules/passes/index.js", passes);
+    for name in ["plain", "awaits", "deferred", "passes"] {
+        let source = format!(
+            "{IMPORT} import a, {{ add, count }} from '{name}'; import * as all from '{name}';
+             import {{ one }} from 'common';
+             add();
+             const run = () => (add(), [count, a, all['é b'], all.nothing, one]);
+             export default tool({{ description: 'a', run }});"
+        );
+        let call = Call::of(&folder.build("main.js", source)[0], &json!({}));
+        assert_eq!(call.json(), json!([2, 2, 2, null, 1]), "{name}");
+    }
+}
+
+#[test]
 fn a_small_call_loads_nothing() {
     let fuel = Call::of(&TOOLS["convert"], &json!({ "euros": 2 })).fuel;
     assert!(fuel < 2_000_000, "{fuel}");
