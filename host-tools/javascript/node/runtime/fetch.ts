@@ -2,7 +2,7 @@
 
 import { EffectError, perform } from "./effects";
 import { Request, type RequestInit, type Response, received, takeContent } from "./messages";
-import { decode, TextDecoder } from "./text";
+import { decode, encode, TextDecoder } from "./text";
 
 export interface Destination {
   name: string;
@@ -37,7 +37,9 @@ export async function fetch(input: Request | URL | string, init?: RequestInit): 
   });
   const reply = send(init?.destination ?? destinationOf(url, request.method), message);
   url.hash = "";
-  return received(url.href, reply.body ?? Uint8Array.fromBase64(reply.body_base64 ?? ""), reply);
+  const content = reply.body ?? Uint8Array.fromBase64(reply.body_base64 ?? "");
+  const headers = Object.entries(reply.headers).map(([name, text]) => [name, asLatin1(text)]);
+  return received(url.href, content, { status: reply.status, headers });
 }
 
 let destinations: Destination[] = [];
@@ -70,6 +72,11 @@ function bodyText(request: Request): string {
   } catch {
     throw new TypeError("a request's body must be UTF-8 text, which the gate can screen");
   }
+}
+
+/** In `Headers`, each character stands for one byte. */
+function asLatin1(text: string): string {
+  return text.replace(/[\x80-\u{10ffff}]/gu, (it) => String.fromCharCode(...encode(it)));
 }
 
 function send(destination: string, message: string): Reply {

@@ -2,8 +2,9 @@
 
 // This comes first, for the library for URLs needs its globals.
 import "./text";
-import structuredClone from "@ungap/structured-clone";
+import "./locale";
 import { URL, URLSearchParams } from "whatwg-url";
+import { structuredClone } from "./clone";
 import { console } from "./console";
 import { crypto } from "./crypto";
 import { AbortController, AbortSignal, Event, EventTarget } from "./events";
@@ -40,31 +41,6 @@ defineGlobals({
 
 // QuickJS's own generator is seeded once, when the first layer is made.
 Math.random = native.random;
-
-// Without Intl, QuickJS would ignore a locale, a currency or a time zone, and give a wrong text.
-for (const { prototype } of [Number, BigInt, Date]) {
-  for (const name of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]) {
-    const plain = Reflect.get(prototype, name);
-    if (!plain) continue;
-    const value = function (this: unknown, locale?: unknown, options?: unknown): string {
-      if (locale === undefined && options === undefined) return plain.call(this);
-      throw new RangeError(`${name} can take no locale or options, since there is no Intl`);
-    };
-    Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
-  }
-}
-
-// It would likewise ignore `numeric` and `sensitivity`, and give a wrong order.
-const compare = String.prototype.localeCompare;
-String.prototype.localeCompare = function (
-  this: string,
-  other: string,
-  _?: unknown,
-  options?: unknown,
-) {
-  if (options === undefined) return compare.call(this, other);
-  throw new RangeError("localeCompare can take no options, since there is no Intl");
-};
 
 // An error deep in a package should still reach back to the user's line.
 Reflect.set(Error, "stackTraceLimit", 32);

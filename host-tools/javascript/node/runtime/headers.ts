@@ -8,18 +8,19 @@ export class Headers {
   constructor(init: HeadersInit = {}) {
     for (const pair of Symbol.iterator in init ? init : Object.entries(init)) {
       const items = [...pair];
-      if (items.length !== 2) throw new TypeError("a header is a name and a value");
+      if (typeof pair === "string" || items.length !== 2) throw new TypeError(PAIR);
       this.append(...(items as [string, string]));
     }
   }
 
-  append(name: string, value: string): void {
+  append(...pair: [name: string, value: string]): void {
+    const [name, value] = checkPair(pair);
     const earlier = this.get(name);
-    this.set(name, earlier === null ? value : `${earlier}, ${checkValue(value)}`);
+    this.set(name, earlier === null ? value : `${earlier}, ${value}`);
   }
 
-  set(name: string, value: string): void {
-    this.#values.set(checkName(name), checkValue(value));
+  set(...pair: [name: string, value: string]): void {
+    this.#values.set(...checkPair(pair));
   }
 
   get(name: string): string | null {
@@ -65,8 +66,17 @@ export class Headers {
   }
 }
 
+/** What a header's name or a method may be. */
+export const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
+const PAIR = "a header is a name and a value";
+
+function checkPair(pair: [string, string]): [string, string] {
+  if (pair.length < 2) throw new TypeError(PAIR);
+  return [checkName(pair[0]), checkValue(pair[1])];
+}
+
 function checkName(name: string): string {
-  if (/^[\w!#$%&'*+.^`|~-]+$/.test(name)) return `${name}`.toLowerCase();
+  if (TOKEN.test(name)) return `${name}`.toLowerCase();
   throw new TypeError(`${JSON.stringify(name)} cannot be a header's name`);
 }
 
@@ -74,5 +84,8 @@ function checkValue(value: string): string {
   const trimmed = `${value}`.replace(/^[\t\n\r ]+|[\t\n\r ]+$/g, "");
   if (/[\0\n\r]/.test(trimmed))
     throw new TypeError("a header's value cannot have a line break or NUL");
+  if (/[\u0100-\uffff]/.test(trimmed)) {
+    throw new TypeError("a header's value can have only Latin-1; try encodeURIComponent");
+  }
   return trimmed;
 }

@@ -1,7 +1,7 @@
 // The Fetch Standard's `Request` and `Response`. A body is always whole, so there are no streams.
 
 import { AbortSignal } from "./events";
-import { Headers, type HeadersInit } from "./headers";
+import { Headers, type HeadersInit, TOKEN } from "./headers";
 import type { Bytes } from "./native";
 import { encode, TextDecoder, viewBytes } from "./text";
 
@@ -102,6 +102,9 @@ export class Request extends Body {
     if (url.username || url.password) throw new TypeError("a URL may not hold a name or password");
     this.url = url.href;
     this.method = `${init.method ?? base?.method ?? "GET"}`.toUpperCase();
+    if (!TOKEN.test(this.method) || ["CONNECT", "TRACE", "TRACK"].includes(this.method)) {
+      throw new TypeError(`${JSON.stringify(this.method)} cannot be a request's method`);
+    }
     this.signal = init.signal ?? base?.signal ?? new AbortSignal();
     if (copyContent(this) !== null && ["GET", "HEAD"].includes(this.method)) {
       throw new TypeError("GET and HEAD take no body");
@@ -124,16 +127,28 @@ export class Response extends Body {
   readonly redirected = false;
   url = "";
 
-  constructor(body?: unknown, init: ResponseInit = {}) {
-    super(body, init.headers);
-    this.status = init.status ?? 200;
-    this.statusText = init.statusText ?? "";
+  constructor(body?: unknown, init?: ResponseInit) {
+    if (typeof (init ?? {}) !== "object") throw new TypeError("a response's options are an object");
+    const { status = 200, statusText = "", headers } = init ?? {};
+    super(body, headers);
+    // The standard takes it as a 16-bit integer.
+    this.status = status & 0xffff;
+    this.statusText = `${statusText}`;
+    if (this.status < 200 || this.status > 599) throw new RangeError("a status is from 200 to 599");
+    if (/[^\t -~\x80-\xff]/.test(this.statusText)) {
+      throw new TypeError("a status's text is one line of Latin-1");
+    }
+    if (copyContent(this) !== null && [204, 205, 304].includes(this.status)) {
+      throw new TypeError(`the status ${this.status} takes no body`);
+    }
   }
 
   static json(value: unknown, init: ResponseInit = {}): Response {
     const headers = new Headers(init.headers);
     if (!headers.has("content-type")) headers.set("content-type", "application/json");
-    return new Response(JSON.stringify(value), { ...init, headers });
+    const json = JSON.stringify(value);
+    if (json === undefined) throw new TypeError("the value cannot be JSON");
+    return new Response(json, { ...init, headers });
   }
 
   get ok(): boolean {
@@ -149,12 +164,12 @@ export class Response extends Body {
   }
 }
 
-/** A response with just the headers that are given: none is added for the body's sake. */
+/** A response with any status, and just the given headers: none is added for the body's sake. */
 export function received(url: string, content: Content, init: ResponseInit): Response {
-  const response = new Response(content, init);
-  if (!new Headers(init.headers).has("content-type")) response.headers.delete("content-type");
-  response.url = url;
-  return response;
+  const { status, statusText, headers } = init;
+  const response = new Response(content, { statusText, headers });
+  if (!new Headers(headers).has("content-type")) response.headers.delete("content-type");
+  return Object.assign(response, { url, status });
 }
 
 const FORM = "application/x-www-form-urlencoded";

@@ -47,10 +47,10 @@ fn a_request_and_its_reply_arrive_whole() {
     let body = r#"const init = { method: "POST", headers: { Accept: "*/*" }, body: "é\0" };
         const reply = await fetch("https://api.test/v1/a b?q=é#part", init);
         return [reply.status, reply.ok, reply.url, [...reply.headers], [...await reply.bytes()]];"#;
-    let reply = json!({ "status": 404, "headers": { "etag": "1" }, "body_base64": "AP8=" });
+    let reply = json!({ "status": 404, "headers": { "etag": "€" }, "body_base64": "AP8=" });
     let call = evaluate(body, |_| Answer::Done(reply.to_string().into()));
     let url = "https://api.test/v1/a%20b?q=%C3%A9";
-    assert_eq!(call.json(), json!([404, false, url, [["etag", "1"]], [0, 255]]));
+    assert_eq!(call.json(), json!([404, false, url, [["etag", "\u{e2}\u{82}\u{ac}"]], [0, 255]]));
     let headers = json!({ "accept": "*/*", "content-type": "text/plain;charset=UTF-8" });
     assert_eq!(
         serde_json::from_slice::<Value>(&call.effects[0].payload).unwrap(),

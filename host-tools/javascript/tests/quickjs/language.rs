@@ -148,6 +148,7 @@ fn a_call_that_cannot_succeed_fails_and_says_why() {
         ("setTimeout(() => { throw new Error('late'); }); await new Promise(() => {})", "late"),
         ("(1.5).toLocaleString('de-DE')", "there is no Intl"),
         ("new Date().toLocaleTimeString(undefined, { timeZone: 'CET' })", "there is no Intl"),
+        ("[1.5].toLocaleString('de-DE')", "there is no Intl"),
         ("'a10'.localeCompare('a2', 'en', { numeric: true })", "there is no Intl"),
         ("throw { code: 7 }", "{ code: 7 }"),
         ("throw new Error('start' + 'x'.repeat(9000))", "startxxx"),

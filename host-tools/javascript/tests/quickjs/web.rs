@@ -47,6 +47,57 @@ fn the_globals_behave_as_in_node() {
     ]);
 }
 
+#[test]
+fn numbers_are_grouped_and_rounded_as_in_node() {
+    agree_with_node(&[
+        "[1234567.891234, -999.9995, 1.0005, 0.1 + 0.2, 100, 0, -0, -1e-7].map(it => it.toLocaleString())",
+        "[1.5e21, 5e-324, NaN, -Infinity, -(10n ** 30n), Object(1000)].map(it => it.toLocaleString())",
+        "[[1000, 2000].toLocaleString(), Float32Array.of(1000.1).toLocaleString()]",
+    ]);
+}
+
+#[test]
+fn values_are_cloned_or_refused_as_in_node() {
+    agree_with_node(&[
+        "(it => [it.byteOffset, it.byteLength, it.getUint8(0)])(structuredClone(new DataView(Uint8Array.of(1, 2, 3).buffer, 1, 1)))",
+        "(([a, b]) => [a.buffer === b.buffer, b.byteOffset, [...b]])((it => structuredClone([it, it.subarray(1)]))(Int16Array.of(1, 2)))",
+        "structuredClone({ a: Promise.resolve() })",
+        "structuredClone(new WeakMap())",
+        "structuredClone([1].values())",
+        "structuredClone(() => {})",
+        "structuredClone(Symbol())",
+        "(it => [it.length, Object.keys(it)])(structuredClone(Object.assign([, 1, ,], { a: 2 })))",
+        "(it => [it.name, it.message, it.cause, it.a])(structuredClone(Object.assign(new RangeError('a', { cause: [1] }), { a: 1 })))",
+        "structuredClone([/a/gi, Object(1n), Object('a'), new Date(NaN), ...structuredClone(new Set([1]))]).map(it => typeof it + it)",
+        "structuredClone(new (class { a = 1; get [Symbol.toStringTag]() { return 'A'; } })())",
+        r#"Object.keys(structuredClone(JSON.parse('{"__proto__": 1}')))"#,
+        "(it => it.get(1) === it)((it => structuredClone(it.set(1, it)))(new Map()))",
+        "(it => [structuredClone(it, { transfer: [it] }).byteLength, it.byteLength])(new ArrayBuffer(2))",
+    ]);
+}
+
+#[test]
+fn messages_refuse_what_node_refuses() {
+    agree_with_node(&[
+        "new Response('', { status: 199 })",
+        "new Response('', { status: 600 })",
+        "new Response('', { status: null })",
+        "new Response('', { status: '201.5' }).status",
+        "new Response('', { status: 204 })",
+        "new Response(null, { status: 304 }).clone().status",
+        r"new Response('', { statusText: 'a\n' })",
+        "new Response('', 404)",
+        "Response.json(undefined)",
+        "new Headers({ a: '€' })",
+        "new Headers({ a: 'é' }).get('a')",
+        "new Headers(['ab'])",
+        "new Headers().set('a')",
+        "new Headers().append('a')",
+        "new Request('https://a.test', { method: 'a b' })",
+        "new Request('https://a.test', { method: 'trace' })",
+    ]);
+}
+
 /// The engine's own decoder serves valid text, and must never be trusted with any other.
 #[test]
 fn any_bytes_are_decoded_as_in_node() {
@@ -103,8 +154,9 @@ fn agree_with_node(expressions: &[impl AsRef<str>]) {
     );
     let ours = evaluate(&body, |_| Answer::Missing).json();
 
-    let mut node =
-        Command::new("node").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut node = Command::new("node");
+    node.env("LC_ALL", "en_US.UTF-8").stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut node = node.spawn().unwrap();
     let script =
         format!("(async () => {{ {body} }})().then(it => console.log(JSON.stringify(it)))");
     node.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
