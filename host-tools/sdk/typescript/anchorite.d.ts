@@ -129,6 +129,6 @@ declare module "anchorite" {
 
 /** `net.egress` is the global `fetch`. */
 interface RequestInit {
-  /** The destination's name, for a URL that several of them could serve. */
+  /** The destination's name, for a path alone, or for a URL that several of them could serve. */
   destination?: string;
 }

@@ -29,7 +29,7 @@ export const probe = tool({
       const headers = { accept: "text/plain" };
       const body = new TextEncoder().encode(value);
       const request = { method: "POST", headers, body, destination: target };
-      const reply = await fetch(`https://localhost${key}`, request);
+      const reply = await fetch(key, request);
       return `${reply.status} ${reply.headers.get("etag")} ${await reply.text()}`;
     }
 

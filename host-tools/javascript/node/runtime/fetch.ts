@@ -26,16 +26,19 @@ export function setDestinations(all: Destination[]): void {
 
 /** The exchange is over when this returns, so requests go one at a time. No redirect is followed. */
 export async function fetch(input: Request | URL | string, init?: RequestInit): Promise<Response> {
-  const request = new Request(input, init ?? {});
+  const named = init?.destination ?? undefined;
+  const isPath = named !== undefined && typeof input === "string" && input.startsWith("/");
+  const request = new Request(isPath ? new URL(input, originOf(named)) : input, init ?? {});
   request.signal.throwIfAborted();
   const url = new URL(request.url);
+  if (named !== undefined) checkOrigin(url, named);
   const message = JSON.stringify({
     method: request.method,
     path: url.pathname + url.search,
     headers: Object.fromEntries(request.headers),
     body: bodyText(request),
   });
-  const reply = send(init?.destination ?? destinationOf(url, request.method), message);
+  const reply = send(named ?? destinationOf(url, request.method), message);
   url.hash = "";
   const content = reply.body ?? Uint8Array.fromBase64(reply.body_base64 ?? "");
   const headers = Object.entries(reply.headers).map(([name, text]) => [name, asLatin1(text)]);
@@ -43,6 +46,24 @@ export async function fetch(input: Request | URL | string, init?: RequestInit): 
 }
 
 let destinations: Destination[] = [];
+
+/** A path for a destination that `tool add` did not see is left to the gate, which goes by the name. */
+const UNKNOWN = "https://unknown.invalid";
+
+function originOf(destination: string): string {
+  return destinations.find(({ name }) => name === destination)?.url ?? UNKNOWN;
+}
+
+/** The gate is sent only the path, so it cannot see that a request was meant for another host. */
+function checkOrigin({ origin }: URL, destination: string): void {
+  const expected = originOf(destination);
+  if (origin === expected) return;
+  throw new TypeError(
+    expected === UNKNOWN
+      ? `there is no net.egress destination ${destination}; declare it in anchorite.toml, and add the tool again`
+      : `the destination ${destination} is at ${expected}, not at ${origin}; give a URL there, or a path alone`,
+  );
+}
 
 /** The destination on the URL's host that allows the request by the longest prefix. */
 function destinationOf({ origin, pathname }: URL, method: string): string {

@@ -10,7 +10,7 @@ export interface RequestInit {
   headers?: HeadersInit;
   body?: unknown;
   signal?: AbortSignal | null;
-  /** The destination's name, for a URL that several of them could serve. */
+  /** The destination's name, for a path alone, or for a URL that several of them could serve. */
   destination?: string;
 }
 

@@ -28,7 +28,7 @@ fn a_fault_is_named_with_its_line_or_its_package() {
         ("require('any');", &["node_modules/any/index.js:1:", "keys/a.json, which is outside"]),
         ("import 'broken';", &["the package broken cannot be loaded", "document is not defined"]),
         ("const a: any = null; a.b;", &["TypeError", "at main.ts:3:"]),
-        ("await fetch('https://a.test', { destination: 'a' });", &["top level", "main.ts:3:"]),
+        ("await fetch('/a', { destination: 'a' });", &["top level", "main.ts:3:"]),
         (
             "export const a = tool({ description: `${new Date().getFullYear()}`, run() {} });",
             &["description depends on the clock"],

@@ -14,7 +14,9 @@ fn a_url_leads_to_the_destination_that_allows_it() {
         (r#"new URL("https://api.test/v1/files/a")"#, "files"),
         (r#"new Request("https://api.test/v1/files/../filesystem")"#, "reading"),
         (r#""https://twice.test:8443/", { destination: "other" }"#, "other"),
-        // The gate is left to refuse this one.
+        (r#""/a", { destination: "other" }"#, "other"),
+        // The gate is left to refuse these.
+        (r#""/a", { destination: "new" }"#, "new"),
         (r#""https://api.test/v10""#, "reading"),
     ] {
         let call = evaluate(&format!("return (await fetch({arguments})).status"), no_content);
@@ -32,6 +34,10 @@ fn a_url_leads_to_the_destination_that_allows_it() {
         (r#""http://api.test/v1""#, "no net.egress destination"),
         (r#""https://twice.test/""#, "no net.egress destination"),
         (r#""https://twice.test:8443/""#, "fits the destinations one and other"),
+        (r#""https://api.test/v1", { destination: "one" }"#, "one is at https://twice.test:8443"),
+        (r#""//api.test/v1", { destination: "one" }"#, "not at https://api.test"),
+        (r#""https://api.test/v1", { destination: "new" }"#, "no net.egress destination new"),
+        (r#""//api.test/v1", { destination: "new" }"#, "no net.egress destination new"),
         (r#""https://a:b@api.test/v1""#, "name or password"),
         (r#""https://api.test/v1", { method: "POST", body: Uint8Array.of(255) }"#, "must be UTF-8"),
         (r#""https://api.test/v1", { signal: AbortSignal.abort() }"#, "AbortError"),
