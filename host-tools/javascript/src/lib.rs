@@ -12,14 +12,11 @@ use std::collections::BTreeSet;
 use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 
-use anchorite_engine::{Built, Context, Function};
+use anchorite_engine::{Built, Context, Function, Stack};
 use anchorite_wire::limits::Limits;
 
 use crate::steps::Export;
 use crate::toolchain::Toolchain;
-
-/// These suit ordinary work on the largest arguments: checking them with zod, grouping, and printing.
-pub const LIMITS: Limits = Limits { fuel: 10_000_000_000, memory_mib: 32 };
 
 /// Why a file could not be made into tools.
 #[derive(Debug, thiserror::Error)]
@@ -70,11 +67,13 @@ pub fn build(source: &Path, context: &Context) -> Result<Built, Error> {
     let runtime = quickjs::with_runtime(toolchain.runtime(), context.afresh)?;
     let functions = || {
         let loaded = steps::source(&steps::packages(&runtime, &bundle)?, &bundle)?;
+        let (running, exports) = steps::describe(&loaded)?;
+        let limits = default_limits(&running)?;
         let function = |Export { name, account }| {
             let stack = steps::select(&loaded, &name, &context.destinations)?;
-            Ok(Function { name, account, stack, limits: LIMITS, needs: BTreeSet::new() })
+            Ok(Function { name, account, stack, limits, needs: BTreeSet::new() })
         };
-        steps::describe(&loaded)?.into_iter().map(function).collect()
+        exports.into_iter().map(function).collect()
     };
     match functions() {
         Ok(functions) => Ok(Built { functions, inputs: bundle.inputs }),
@@ -94,6 +93,12 @@ pub fn engine(afresh: bool) -> Result<Vec<u8>, Error> {
 /// The licences of esbuild, and of the packages in the runtime.
 pub fn licences() -> Result<String, Error> {
     Ok(Toolchain::get(false)?.licences())
+}
+
+/// Enough to check, group and print the largest arguments, beside the code that is loaded.
+fn default_limits(stack: &Stack) -> Result<Limits, Error> {
+    let loaded_mib = u32::try_from(stack.memory()?.len() >> 20).expect("a memory has 32 bits");
+    Ok(Limits { fuel: 10_000_000_000, memory_mib: (loaded_mib + 32).next_multiple_of(8) })
 }
 
 /// Adds `path` to an I/O error.

@@ -52,12 +52,14 @@ pub(crate) fn source(packages: &Stack, bundle: &Bundle) -> Result<Stack, Error> 
     Ok(if has_observed { load(true)?.0 } else { stack })
 }
 
-pub(crate) fn describe(source: &Stack) -> Result<Vec<Export>, Error> {
-    let (first, has_observed): (Box<RawValue>, bool) = Step::Describe.take(source, &[])?.1;
+/// Lists the tools. The stack has the deferred code loaded too, as a call will have it.
+pub(crate) fn describe(source: &Stack) -> Result<(Stack, Vec<Export>), Error> {
+    let (stack, (first, has_observed)) =
+        Step::Describe.take::<(Box<RawValue>, bool)>(source, &[])?;
     if has_observed {
-        return Ok(Step::Compare.take(source, first.get().as_bytes())?.1);
+        return Step::Compare.take(source, first.get().as_bytes());
     }
-    Ok(serde_json::from_str(first.get())?)
+    Ok((stack, serde_json::from_str(first.get())?))
 }
 
 /// Adds the layer that makes the export `name` the one that is called.

@@ -235,6 +235,22 @@ fn a_small_call_loads_nothing() {
 }
 
 #[test]
+fn the_default_memory_is_beside_what_is_loaded() {
+    let folder = Folder::new();
+    let table = "export const table = new Uint8Array(20 << 20);";
+    folder.write("node_modules/kept/index.js", table);
+    folder.write("node_modules/deferred/index.js", format!("Math.random(); {table}"));
+    for name in ["kept", "deferred"] {
+        let source = format!(
+            "{IMPORT} import {{ table }} from '{name}';
+             const run = () => table.length + new Uint8Array(30 << 20).length;
+             export default tool({{ description: 'a', run }});"
+        );
+        assert_eq!(Call::of(&folder.build("main.js", source)[0], &json!({})).json(), 50 << 20);
+    }
+}
+
+#[test]
 #[ignore = "slow"]
 fn slow_the_default_limits_suit_the_largest_arguments() {
     let row = |id: u32| {
@@ -245,5 +261,5 @@ fn slow_the_default_limits_suit_the_largest_arguments() {
     assert!((PAYLOAD_BYTES * 9 / 10..PAYLOAD_BYTES).contains(&arguments.to_string().len()));
     let call = Call::of(&TOOLS["group"], &arguments);
     assert_eq!(call.json()["Oslo"].as_array().unwrap().len(), 10_000);
-    assert!(call.fuel < anchorite_javascript::LIMITS.fuel * 2 / 3, "{}", call.fuel);
+    assert!(call.fuel < TOOLS["group"].limits.fuel * 2 / 3, "{}", call.fuel);
 }
