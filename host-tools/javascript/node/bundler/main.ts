@@ -5,9 +5,16 @@
 
 import { isUtf8 } from "node:buffer";
 import { existsSync, readFileSync } from "node:fs";
-import { basename, dirname, join, resolve } from "node:path";
+import { basename, dirname, extname, join, resolve } from "node:path";
 import { decode, encode } from "@jridgewell/sourcemap-codec";
-import { type BuildOptions, build, type OutputFile, type Plugin, transform } from "esbuild";
+import {
+  type BuildOptions,
+  build,
+  type Loader,
+  type OutputFile,
+  type Plugin,
+  transform,
+} from "esbuild";
 import { exportBindings } from "./bindings";
 import { findLinksOut, noDetours, onlyPackages } from "./confine";
 import { explain, explainLacking, explainPackage, isFailure, MARKS, packageOf } from "./explain";
@@ -164,13 +171,22 @@ function plainText(read: Set<string>): Plugin {
         if (packageOf(path)) return undefined;
         read.add(path);
         const isText = type === "text" || type === "json";
-        if (!isText && (type || !/\.([cm]?[jt]sx?|json|txt)$/.test(path))) return undefined;
-        const loader = isText ? type : "default";
+        const loader = isText ? type : !type && loaderOf(path);
+        if (!loader) return undefined;
         if (isUtf8(readFileSync(path))) return { contents: readText(path), loader };
         return { errors: [{ text: `${path} is not UTF-8; save it as that` }] };
       });
     },
   };
+}
+
+/** How to read a file of text. esbuild itself knows an extension only in small letters. */
+function loaderOf(path: string): Loader | undefined {
+  const extension = extname(path);
+  const [, kind] = /^\.(?:[cm](?=[jt]s$))?([jt]sx?|json|txt)$/.exec(extension.toLowerCase()) ?? [];
+  if (!kind) return undefined;
+  if (extension === extension.toLowerCase()) return "default";
+  return kind === "txt" ? "text" : (kind as Loader);
 }
 
 /** It has no byte-order mark, and its lines end as on Unix. */

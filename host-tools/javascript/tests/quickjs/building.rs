@@ -110,6 +110,17 @@ fn a_file_is_imported_as_the_type_that_is_asked_for() {
 }
 
 #[test]
+fn an_extension_may_be_in_capitals() {
+    let folder = Folder::new();
+    folder.write("a.Mjs", "export { default } from './b.JSON';");
+    folder.write("b.JSON", "1");
+    let source = "import a from './a.Mjs';
+        export default tool({ description: 'a', run: (): number => a });";
+    let function = &folder.build("MAIN.TS", [IMPORT, source].concat())[0];
+    assert_eq!(Call::of(function, &json!({})).json(), 1);
+}
+
+#[test]
 fn a_tool_is_the_same_wherever_it_lies_and_however_it_was_saved() {
     let source = format!(
         "{IMPORT} import {{ word }} from './word.mjs'; import text from './a.txt'; import a from 'a';\n\
