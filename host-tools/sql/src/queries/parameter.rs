@@ -5,6 +5,10 @@ use serde_json::{Deserializer, Value, json};
 use super::Problem;
 use crate::table::is_iso_date;
 
+/// The gate refuses a larger integer in plain digits, but not one such as `1e19`. The engine would
+/// read that as a double, and clamp or round it.
+const MAX_INTEGER: i64 = (1 << 53) - 1;
+
 /// What `-- param NAME TYPE [optional | = DEFAULT]: DESCRIPTION` declares.
 pub(crate) struct Parameter {
     pub name: String,
@@ -99,7 +103,9 @@ impl Kind {
     fn schema(self) -> Value {
         match self {
             Self::Text => json!({ "type": "string" }),
-            Self::Integer => json!({ "type": "integer" }),
+            Self::Integer => {
+                json!({ "type": "integer", "minimum": -MAX_INTEGER, "maximum": MAX_INTEGER })
+            }
             Self::Real => json!({ "type": "number" }),
             Self::Boolean => json!({ "type": "boolean" }),
             Self::Date => json!({

@@ -1,5 +1,6 @@
 //! Files of named queries: the tools that they make, and their mistakes.
 
+use anchorite_schema::Schema;
 use serde_json::{Value, json};
 
 use crate::rig::{Collection, assert_has, build};
@@ -41,13 +42,14 @@ fn queries_become_tools_whose_arguments_are_bound() {
         (&*find.name, &*find.account.description),
         ("find", "Finds rows.\nIt has two lines.")
     );
+    let most = (1_i64 << 53) - 1;
     let schema = json!({
         "type": "object",
         "properties": {
             "name": { "type": "string", "description": "What to look for: any text." },
             "ids": {
-                "type": "array", "items": { "type": "integer" }, "default": [1, 2],
-                "description": "Where to look.",
+                "type": "array", "items": { "type": "integer", "minimum": -most, "maximum": most },
+                "default": [1, 2], "description": "Where to look.",
             },
         },
         "required": ["name"],
@@ -63,6 +65,27 @@ fn queries_become_tools_whose_arguments_are_bound() {
     let echoed = call(echo, json!({ "whole": 1e2 })).unwrap();
     assert_eq!(echoed["rows"], json!([["integer", 2.5, 1, "it's: so", null]]));
     assert_has(&call(wrong, json!({})).unwrap_err(), "q.sql:24: no such column: missing");
+}
+
+#[test]
+fn an_integer_argument_that_would_be_bound_as_another_is_refused() {
+    let text = "-- name: q\n-- Asks.\n-- param a integer optional\n-- param b integer[] optional";
+    let tools = build(&format!("{text}\nSELECT :a, :b")).unwrap();
+    let schema = Schema::compile(tools[0].account.schema.get()).unwrap();
+    for (number, fits) in [
+        ("9007199254740991", true),
+        ("-9007199254740991", true),
+        ("1e2", true),
+        ("1e19", false),
+        ("-1e19", false),
+        ("100000000000000000000", false),
+        ("1.234567890123457e18", false),
+    ] {
+        for arguments in [format!(r#"{{"a":{number}}}"#), format!(r#"{{"a":null,"b":[{number}]}}"#)]
+        {
+            assert_eq!(schema.check(&arguments).is_ok(), fits, "{arguments}");
+        }
+    }
 }
 
 #[test]
