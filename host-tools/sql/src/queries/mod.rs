@@ -91,6 +91,11 @@ pub enum Problem {
          put `-- ` before each of its lines"
     )]
     OpenComment,
+    #[error(
+        "this comment has no effect here; move it to the comments straight after the query's name, \
+         with no blank line between"
+    )]
+    StrayDirective,
     #[error("remove the invisible character U+{0:04X}, or put a plain space or line end there")]
     Invisible(u32),
     #[error("{0}")]
@@ -171,21 +176,26 @@ fn parse_query(lines: &[&str], start: usize) -> Result<Query, Mistake> {
 
 impl Heading {
     fn add(&mut self, comment: &str, line: usize) -> Result<(), Problem> {
-        let (word, rest) = comment.split_once(char::is_whitespace).unwrap_or((comment, ""));
         if let Some(name) = directive(comment, "name") {
             check_name("query", name)?;
             self.name = name.into();
         } else if let Some(builtin) = directive(comment, "builtin") {
+            if self.builtin.is_some() {
+                return Err(Problem::Repeated("builtin".into()));
+            }
             self.builtin = Some(match builtin.to_ascii_lowercase().as_str() {
                 "schema" => Body::Schema,
                 "query" => Body::AnyQuery,
                 _ => return Err(Problem::UnknownBuiltin(builtin.into())),
             });
         } else if let Some(count) = directive(comment, "max_rows") {
+            if self.max_rows.is_some() {
+                return Err(Problem::Repeated("max_rows".into()));
+            }
             let count = count.parse().ok().filter(|count| (1..=MAX_ROWS).contains(count));
             self.max_rows = Some(count.ok_or(Problem::MaxRows)?);
-        } else if word.trim_end_matches(':').eq_ignore_ascii_case("param") {
-            let parameter = Parameter::parse(rest, line)?;
+        } else if let Some(text) = declaration(comment) {
+            let parameter = Parameter::parse(text, line)?;
             // The guest refuses arguments whose names differ only in letter case.
             if self.parameters.iter().any(|it| it.name.eq_ignore_ascii_case(&parameter.name)) {
                 return Err(Problem::Repeated(parameter.name));
@@ -207,4 +217,18 @@ fn comment(line: &str) -> Option<&str> {
 fn directive<'a>(comment: &'a str, word: &str) -> Option<&'a str> {
     let (found, value) = comment.split_once(':')?;
     found.trim_end().eq_ignore_ascii_case(word).then(|| value.trim())
+}
+
+/// What follows the word in a comment that begins with `param`.
+fn declaration(comment: &str) -> Option<&str> {
+    let (word, rest) = comment.split_once(char::is_whitespace).unwrap_or((comment, ""));
+    word.trim_end_matches(':').eq_ignore_ascii_case("param").then_some(rest)
+}
+
+/// Whether `piece` of a statement is a comment that would set something, if it were in a heading.
+fn is_setting(piece: &str) -> bool {
+    comment(piece).is_some_and(|text| {
+        ["builtin", "max_rows"].iter().any(|word| directive(text, word).is_some())
+            || declaration(text).is_some_and(|text| Parameter::parse(text, 0).is_ok())
+    })
 }

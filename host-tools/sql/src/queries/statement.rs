@@ -4,16 +4,19 @@
 
 use rusqlite::{Connection, Error as SqliteError};
 
-use super::{Mistake, Parameter, Problem};
+use super::{Mistake, Parameter, Problem, is_setting};
 
 /// The line of the first thing in `sql` that is not a comment, if `sql` begins at `line`.
 pub(super) fn first_line(sql: &str, line: usize) -> Option<usize> {
     tokens(sql).next().map(|token| line_at(sql, token.start, line))
 }
 
-/// Refuses a `/*` that is open at the end of `sql`. The query that follows would seem to be switched
-/// off, and yet become a tool.
+/// Refuses comments that would not do what they seem to: a setting outside a query's heading, and a
+/// `/*` that is open at the end of `sql`, after which the next query would still become a tool.
 pub(super) fn check_comments(sql: &str, line: usize) -> Result<(), Mistake> {
+    if let Some(stray) = pieces(sql).find(|piece| is_setting(piece.text)) {
+        return Err(Problem::StrayDirective.at(line_at(sql, stray.start, line)));
+    }
     match pieces(sql).last() {
         Some(Token { start, text }) if text.starts_with("/*") && !text[2..].ends_with("*/") => {
             Err(Problem::OpenComment.at(line_at(sql, start, line)))

@@ -28,7 +28,11 @@ SELECT typeof(:whole), :part / 2, :flag, :note, :day
 -- name: wrong
 -- Names a column that is not there.
 
-SELECT missing FROM t;
+SELECT missing, '
+-- max_rows: 1' FROM t; -- name: these are not directives.
+-- param names begin with a letter.
+-- -- max_rows: 1
+/* -- max_rows: 1 */
 ";
 
 #[test]
@@ -116,6 +120,13 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         ("-- param id date = '2025-02-30'\nSELECT :id", "3: the default is not"),
         ("-- param id text\n-- param ID text\nSELECT :id", "4: ID is declared twice"),
         ("-- max_rows: 0\nSELECT 1", "3: max_rows must be"),
+        ("\n-- max_rows: 5\nSELECT 1", "4: this comment has no effect here"),
+        ("\n-- param id text\nSELECT 1", "4: this comment has no effect here"),
+        ("\n-- builtin: query\nSELECT 1", "4: this comment has no effect here"),
+        ("-- builtin: query\n\n-- max_rows: 5", "5: this comment has no effect here"),
+        ("SELECT 1; -- max_rows: 5", "3: this comment has no effect here"),
+        ("-- max_rows: 5\n-- max_rows: 6\nSELECT 1", "4: max_rows is declared twice"),
+        ("-- builtin: schema\n-- builtin: query", "4: builtin is declared twice"),
         ("-- builtin: write", "3: there is no builtin"),
         ("-- builtin: query\nSELECT 1", "4: a builtin takes no statement"),
         ("SELECT 1;\n/*\n-- name: r\n-- builtin: query\n-- */", "4: this comment does not end"),
@@ -131,6 +142,8 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         assert_has(&error, &format!("q.sql:{message}"));
     }
     assert_has(&build("\nSELECT 1").err().unwrap(), "q.sql:2: a query must begin with");
+    let early = "-- max_rows: 5\n-- name: q\n-- builtin: query";
+    assert_has(&build(early).err().unwrap(), "q.sql:1: this comment has no effect here");
     let off = "/*\n-- name: r\n-- builtin: query\n-- */";
     assert_has(&build(off).err().unwrap(), "q.sql:1: this comment does not end");
 }
