@@ -61,6 +61,8 @@ fn an_agent_gets_native_sqlites_answers_from_120_000_rows() {
     project
         .anchorite(&["data", "put", "shop", "sqlite/0", "v"])
         .fails(2, &["holds a SQL database"]);
+    project.write("due.csv", "id,due day\n1,01/02/2026\n");
+    import(&project, "due", &[]).fails(2, &["--type 'due day=TYPE'", "day-first"]);
     let no_table = ["data", "import", "shop", "customers.csv", "--key-column", "id", "--replace"];
     project.anchorite(&no_table).fails(2, &["holds a SQL database", "--table"]);
     let mixing = ["data", "import", "records", "customers.csv", "--table", "t", "--replace"];

@@ -177,3 +177,18 @@ fn seeds_are_folders_or_rows_and_the_next_boot_goes_on_after_a_faulty_one() {
     assert_eq!(get(&project, "files", "list.csv"), "id\n1\n");
     assert_eq!(get(&project, "people", "02"), r#"{"id":"02","name":"b"}"#);
 }
+
+#[test]
+fn what_is_said_of_a_seeds_columns_is_in_a_seeds_terms() {
+    let project = Project::starter();
+    let seed = "{ tables.t = { file = \"t.csv\" } }";
+    project.edit("anchorite.toml", "\"data/records\"", seed);
+    project.write("t.csv", "due day;fee\n01/02/2026;1,50\n01/03/2026;open\n01/04/2026;open\n");
+    let read = || project.anchorite(&["tool", "try", "read_record", r#"{"id": "1"}"#]);
+    let said = read().fails(2, &["types = { \"due day\" = \"TYPE\" }", "day-first"]).err;
+    assert!(!said.contains("--type"), "{said}");
+
+    project.edit("anchorite.toml", "csv\" }", "csv\", types = { \"due day\" = \"day-first\" } }");
+    project.edit("anchorite.toml", "day-first", "date");
+    read().fails(2, &["\"due day\"", "the types are"]);
+}

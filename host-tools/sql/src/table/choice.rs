@@ -41,7 +41,7 @@ pub(super) struct Habits {
 
 impl Doubt {
     /// The types other than text that would settle it.
-    pub(super) fn choices(&self) -> &'static str {
+    pub fn choices(&self) -> &'static str {
         match self {
             Self::Order(_) | Self::Century(_) | Self::NotDate(_) => "day-first or month-first",
             _ => "decimal-point or decimal-comma",

@@ -53,7 +53,7 @@ pub struct Made {
 pub enum Error {
     #[error("a table needs a name")]
     NoName,
-    #[error("there is already a table {0:?}\n  help: --replace replaces it, and keeps the others")]
+    #[error("there is already a table {0:?}")]
     Exists(String),
     #[error(transparent)]
     Read(Box<dyn std::error::Error + Send + Sync>),
@@ -61,12 +61,7 @@ pub enum Error {
     NoRows,
     #[error("there is no column {name:?}; the columns are {columns:?}")]
     NoColumn { name: String, columns: Vec<String> },
-    #[error(
-        "the column {column:?} {doubt}\n  help: mend the file, or say how to read it: --type {}, \
-         where TYPE is text, {}",
-        shell_word(&format!("{column}=TYPE")),
-        doubt.choices()
-    )]
+    #[error("the column {column:?} {doubt}")]
     Doubt { column: String, doubt: Doubt },
     #[error("in the column {column:?}, {cell} is not of the type that was given for it")]
     WrongType { column: String, cell: Example },
@@ -232,11 +227,4 @@ fn position(columns: &[String], name: &str) -> Result<usize, Error> {
 
 fn identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-fn shell_word(text: &str) -> String {
-    if text.chars().all(|c| c.is_alphanumeric() || "_-.=".contains(c)) {
-        return text.into();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -61,7 +61,6 @@ fn a_column_that_would_take_a_guess_is_refused_until_it_has_a_type() {
     ] {
         let error = column(cells, None).expect_err(cells);
         assert_has(&error, message);
-        assert_has(&error, "--type c=TYPE");
         assert_eq!(column(cells, Some(told)).as_deref(), Ok(stored), "{cells}");
     }
     assert_has(&column("1|soon", Some(DecimalPoint)).unwrap_err(), "\"soon\" on line 3 is not of");

@@ -89,7 +89,10 @@ fn read_folder(top: PathBuf) -> Result<Objects> {
 }
 
 fn table(root: &Path, name: &str, written: &seed::Table) -> Result<Table> {
-    let types = written.types.iter().map(|(column, wanted)| Ok((column.clone(), wanted.parse()?)));
+    let types = written.types.iter().map(|(column, wanted)| {
+        let context = || format!("the column {column:?} of {name} cannot have the type {wanted:?}");
+        Ok((column.clone(), wanted.parse().with_context(context)?))
+    });
     Ok(Table {
         name: name.into(),
         file: root.join(&written.file),

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anchorite_client::{Exported, ImportMode, Principal};
-use anchorite_sql::table::{Made, Table, Type};
+use anchorite_sql::table::{Error as TableError, Made, Table, Type};
 use anchorite_sql::{Database, is_sqlite_file, layout};
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
 use super::progress::Progress;
@@ -22,6 +22,13 @@ pub struct Options {
     /// Read a column as text, decimal-point, decimal-comma, day-first or month-first
     #[arg(long = "type", value_name = "COLUMN=TYPE", requires = "table", value_parser = column_type)]
     types: Vec<(String, Type)>,
+}
+
+/// Where the user describes a table, and so must act on any help.
+#[derive(Clone, Copy)]
+enum Origin {
+    Command { replace: bool },
+    Seed,
 }
 
 impl Options {
@@ -59,7 +66,7 @@ impl Options {
                 };
                 let mut database =
                     stored.map_or_else(Database::empty, |bytes| Database::from_bytes(&bytes))?;
-                let made = add_table(&mut database, &table, replace)?;
+                let made = add_table(&mut database, &table, Origin::Command { replace })?;
                 (database.into_bytes()?, describe_table(collection, &table.name, &made))
             }
             None => {
@@ -93,7 +100,7 @@ pub fn objects_of_file(file: &Path) -> Result<Vec<(String, Vec<u8>)>> {
 pub fn objects_of_tables(tables: &[Table]) -> Result<Vec<(String, Vec<u8>)>> {
     let mut database = Database::empty()?;
     for table in tables {
-        add_table(&mut database, table, false)?;
+        add_table(&mut database, table, Origin::Seed)?;
     }
     Ok(layout::split(&database.into_bytes()?).collect())
 }
@@ -102,10 +109,39 @@ fn copy_file(file: &Path) -> Result<Vec<u8>> {
     Database::copy_file(file).with_context(|| format!("cannot read {}", file.display()))
 }
 
-fn add_table(database: &mut Database, table: &Table, replace: bool) -> Result<Made> {
+fn add_table(database: &mut Database, table: &Table, origin: Origin) -> Result<Made> {
+    let replace = matches!(origin, Origin::Command { replace: true });
     database
         .add_table(table, replace)
+        .map_err(|error| match help(&error, origin) {
+            Some(help) => anyhow!("{error}\n  help: {help}"),
+            None => error.into(),
+        })
         .with_context(|| format!("cannot make a table of {}", table.file.display()))
+}
+
+fn help(error: &TableError, origin: Origin) -> Option<String> {
+    match (error, origin) {
+        (TableError::Exists(_), Origin::Command { .. }) => {
+            Some("--replace replaces it, and keeps the others".into())
+        }
+        (TableError::Doubt { column, doubt }, _) => {
+            let setting = match origin {
+                Origin::Command { .. } => {
+                    format!("--type {}", shell_word(&format!("{column}=TYPE")))
+                }
+                // TOML reads a JSON string.
+                Origin::Seed => {
+                    format!("types = {{ {} = \"TYPE\" }} beside the seed's file", json!(column))
+                }
+            };
+            let choices = doubt.choices();
+            Some(format!(
+                "mend the file, or say how to read it: {setting}, where TYPE is text, {choices}"
+            ))
+        }
+        _ => None,
+    }
 }
 
 /// Every column is listed, so that a wrong type shows before a wrong answer does.
@@ -124,4 +160,11 @@ fn describe_table(collection: &str, name: &str, Made { rows, columns }: &Made) -
 fn column_type(text: &str) -> Result<(String, Type)> {
     let (column, wanted) = text.rsplit_once('=').context("expected COLUMN=TYPE")?;
     Ok((column.into(), wanted.parse()?))
+}
+
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|c| c.is_alphanumeric() || "_-.=".contains(c)) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
