@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anchorite_client::{ImportMode, Principal};
 use anchorite_project::test_state::TestState;
-use anchorite_tests::{Project, compile_c};
+use anchorite_tests::{Project, assert_has, compile_c};
 use anchorite_wire::owner::Request;
 use serde_json::json;
 
@@ -189,6 +189,7 @@ fn what_is_said_of_a_seeds_columns_is_in_a_seeds_terms() {
     assert!(!said.contains("--type"), "{said}");
 
     project.edit("anchorite.toml", "csv\" }", "csv\", types = { \"due day\" = \"day-first\" } }");
+    assert_has(&read().err, &["the column \"fee\" of t is TEXT", "would misread"]);
     project.edit("anchorite.toml", "day-first", "date");
     read().fails(2, &["\"due day\"", "the types are"]);
 }

@@ -6,7 +6,7 @@
 use super::column::{Column, Storage, Type};
 use super::date::Order;
 use super::number::Mark;
-use super::survey::{AsNumbers, Example, Survey};
+use super::survey::{AsNumbers, Example, Measures, Survey};
 
 /// Why a column's type is for the user to choose.
 #[derive(Debug, thiserror::Error)]
@@ -51,8 +51,7 @@ impl Doubt {
 
 impl Habits {
     pub(super) fn of(surveys: &[&Survey], separator: Option<u8>) -> Self {
-        let marks =
-            surveys.iter().copied().filter(|it| it.point.has_fraction || it.comma.has_fraction);
+        let marks = surveys.iter().copied().filter(|it| it.has_fraction());
         Self {
             mark: the_same(marks.filter_map(only_mark)),
             order: the_same(surveys.iter().copied().filter_map(only_order)),
@@ -63,10 +62,14 @@ impl Habits {
 
 /// The column that the user asked for. A cell that is not of its type is found when it is stored.
 pub(super) fn as_told(name: &str, survey: &Survey, wanted: Type) -> Column {
+    let amounts = |mark| match survey.in_one_unit() {
+        Some((unit, bare)) => in_unit(numbers(name, bare, mark), unit, survey),
+        None => numbers(name, survey, mark),
+    };
     match wanted {
         Type::Text => text(name, None),
-        Type::DecimalPoint => numbers(name, survey, Mark::Point),
-        Type::DecimalComma => numbers(name, survey, Mark::Comma),
+        Type::DecimalPoint => amounts(Mark::Point),
+        Type::DecimalComma => amounts(Mark::Comma),
         Type::DayFirst => dates(name, survey, Order::DayFirst),
         Type::MonthFirst => dates(name, survey, Order::MonthFirstAlways),
     }
@@ -85,23 +88,73 @@ pub(super) fn as_key(name: &str, survey: &Survey) -> Column {
 }
 
 pub(super) fn from_cells(name: &str, survey: &Survey, habits: Habits) -> Result<Column, Doubt> {
-    // Half is enough to show what a column is meant to be, though the rest are something else.
-    let is_most = |count: u64| count > 0 && count >= survey.values - count;
-    if survey.values > 0 && survey.booleans == survey.values {
+    let mut column = if survey.values > 0 && survey.booleans == survey.values {
         let notes = vec!["1 for true, 0 for false".into()];
-        Ok(Column { name: name.into(), notes, storage: Storage::Boolean })
-    } else if is_most(survey.numbers) {
+        Ok(Column::new(name, notes, Storage::Boolean))
+    } else if is_most(survey, survey.numbers) {
         choose_numbers(name, survey, habits)
-    } else if is_most(survey.dates) {
+    } else if is_most(survey, survey.dates) {
         choose_dates(name, survey, habits)
     } else {
-        Ok(text(name, None))
+        choose_measures(name, survey, habits)
+    }?;
+    let amount = survey.amount.as_ref().or(possible_amount(survey));
+    if let Some(Example { line, .. }) = amount.filter(|_| column.storage == Storage::Text) {
+        column.has_amounts_as_text = true;
+        column
+            .notes
+            .push(format!("sum and comparisons would misread amounts such as that on line {line}"));
     }
+    Ok(column)
+}
+
+/// Half is enough to show what a column is meant to be, though the rest are something else.
+fn is_most(survey: &Survey, count: u64) -> bool {
+    count > 0 && count >= survey.values - count
+}
+
+/// For a column in which too few cells are numbers, unless their units are taken off.
+fn choose_measures(name: &str, survey: &Survey, habits: Habits) -> Result<Column, Doubt> {
+    let Measures { first, numbers, has_amount, other_unit, .. } = &survey.measures;
+    if let Some((unit, bare)) = survey.in_one_unit().filter(|_| *has_amount) {
+        // As with a currency, a unit shows that the cells were written for people, in any country.
+        let habits = Habits { favours_point: false, ..habits };
+        return Ok(in_unit(choose_numbers(name, bare, habits)?, unit, survey));
+    }
+    let odd = survey.word.as_ref().or(other_unit.as_ref());
+    let bare = numbers.as_deref().filter(|bare| is_most(survey, survey.numbers + bare.values));
+    let has_fraction = bare.is_some_and(|bare| bare.has_fraction() || survey.has_fraction());
+    if let Some(odd) = odd.filter(|_| *has_amount && has_fraction) {
+        return Err(Doubt::NotNumber(odd.clone()));
+    }
+    let has_numbers = survey.numbers > 0 || *has_amount || possible_amount(survey).is_some();
+    Ok(text(name, odd.or(first.as_ref()).filter(|_| has_numbers)))
+}
+
+/// The first cell of a column that could be amounts or codes, as `MXN 500` is no different from
+/// `INV 500`. Cells such as `A1` and `INV 007` are surely codes.
+fn possible_amount(survey: &Survey) -> Option<&Example> {
+    let (_, bare) = survey.in_one_unit()?;
+    let first = survey.measures.first.as_ref()?;
+    let is_one_word =
+        first.text.starts_with(char::is_alphabetic) && !first.text.contains(char::is_whitespace);
+    let is_code = bare.point.code.is_some() || (is_one_word && !bare.has_fraction());
+    (!is_code).then_some(first)
+}
+
+/// Makes the column for the cells of `survey` from one that was chosen for them without their `unit`.
+fn in_unit(mut column: Column, unit: &str, survey: &Survey) -> Column {
+    if column.storage != Storage::Text {
+        column.has_measures = true;
+        column.notes.insert(0, format!("in {unit}"));
+        column.notes.extend(placeholder_note(survey));
+    }
+    column
 }
 
 fn choose_numbers(name: &str, survey: &Survey, habits: Habits) -> Result<Column, Doubt> {
     let Survey { point, comma, .. } = survey;
-    let is_amounts = point.has_fraction || comma.has_fraction || !point.unit.is_empty();
+    let is_amounts = survey.has_fraction() || !point.unit.is_empty();
     if let Some(miss) = later(&point.miss, &comma.miss) {
         return if is_amounts { Err(Doubt::NotNumber(miss)) } else { Ok(text(name, Some(&miss))) };
     }
@@ -142,7 +195,7 @@ fn choose_dates(name: &str, survey: &Survey, habits: Habits) -> Result<Column, D
 /// `cause` is the cell that keeps it from being a column of numbers.
 fn text(name: &str, cause: Option<&Example>) -> Column {
     let note = |cell: &Example| format!("not numbers, because of line {}", cell.line);
-    Column { name: name.into(), notes: Vec::from_iter(cause.map(note)), storage: Storage::Text }
+    Column::new(name, Vec::from_iter(cause.map(note)), Storage::Text)
 }
 
 fn numbers(name: &str, survey: &Survey, mark: Mark) -> Column {
@@ -160,7 +213,7 @@ fn numbers(name: &str, survey: &Survey, mark: Mark) -> Column {
     notes.extend(placeholder_note(survey));
     let is_whole = !found.has_fraction && !found.has_huge;
     let storage = if is_whole { Storage::Integer(mark) } else { Storage::Real(mark) };
-    Column { name: name.into(), notes, storage }
+    Column::new(name, notes, storage)
 }
 
 fn dates(name: &str, survey: &Survey, order: Order) -> Column {
@@ -185,7 +238,7 @@ fn dates(name: &str, survey: &Survey, order: Order) -> Column {
     }
     notes.extend(placeholder_note(survey));
     let storage = if is_kept { Storage::IsoDate } else { Storage::Date(order) };
-    Column { name: name.into(), notes, storage }
+    Column::new(name, notes, storage)
 }
 
 fn placeholder_note(survey: &Survey) -> Option<String> {

@@ -6,6 +6,7 @@ use rusqlite::types::Value as Stored;
 use serde_json::Value;
 
 use super::date::{Date, Order};
+use super::measure::Measure;
 use super::number::{Mark, Number};
 
 /// How the user says that a column is to be read, where its cells leave that open.
@@ -35,7 +36,11 @@ pub struct Column {
     pub name: String,
     /// What a reader must know of its values. The schema has these as a comment.
     pub notes: Vec<String>,
+    /// Whether it is text though it seems to have amounts. Its notes then say why.
+    pub has_amounts_as_text: bool,
     pub(super) storage: Storage,
+    /// Whether every cell has the same unit, which [`Number`] does not know.
+    pub(super) has_measures: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +71,10 @@ impl FromStr for Type {
 }
 
 impl Column {
+    pub(super) fn new(name: &str, notes: Vec<String>, storage: Storage) -> Self {
+        Self { name: name.into(), notes, has_amounts_as_text: false, storage, has_measures: false }
+    }
+
     /// Its type in SQL.
     pub fn sql_type(&self) -> &'static str {
         match self.storage {
@@ -86,6 +95,9 @@ impl Column {
         let trimmed = text.trim();
         let plain = |mark| match is_number {
             true => Some(trimmed.to_owned()),
+            false if self.has_measures => {
+                Number::read(&Measure::read(trimmed)?.number, mark).map(|number| number.plain)
+            }
             false => Number::read(trimmed, mark).map(|number| number.plain),
         };
         Some(match self.storage {

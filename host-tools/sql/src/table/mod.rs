@@ -5,6 +5,7 @@
 mod choice;
 mod column;
 mod date;
+mod measure;
 mod number;
 mod survey;
 

@@ -86,6 +86,9 @@ pub(super) fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// What can stand between groups of digits.
+pub(super) const SEPARATORS: [char; 7] = [',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}'];
+
 /// The first that fits is taken, so a unit comes before any that is a part of it.
 const UNITS: &[&str] = &[
     "US$", "CA$", "A$", "C$", "HK$", "NZ$", "R$", "$", "€", "£", "¥", "₹", "₩", "₽", "₺", "₪", "₱",
@@ -93,7 +96,7 @@ const UNITS: &[&str] = &[
     "AUD", "BRL", "SEK", "NOK", "DKK", "PLN",
 ];
 
-fn take_sign(text: &str) -> (Option<char>, &str) {
+pub(super) fn take_sign(text: &str) -> (Option<char>, &str) {
     if let Some(inner) = text.strip_prefix('(').and_then(|text| text.strip_suffix(')')) {
         return (Some('-'), inner);
     }
@@ -104,7 +107,7 @@ fn take_sign(text: &str) -> (Option<char>, &str) {
     }
 }
 
-fn take_unit(text: &str) -> (&'static str, &str) {
+pub(super) fn take_unit(text: &str) -> (&'static str, &str) {
     let is_digit = |c: char| c.is_ascii_digit();
     if text.starts_with(is_digit) && text.ends_with(is_digit) {
         return ("", text);
@@ -115,7 +118,6 @@ fn take_unit(text: &str) -> (&'static str, &str) {
 
 /// The digits of a whole number, which may be in groups of three, or of two as in India.
 fn ungroup(text: &str) -> Option<String> {
-    const SEPARATORS: [char; 7] = [',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}'];
     let Some(separator) = text.chars().find(|c| !c.is_ascii_digit()) else {
         return Some(text.into());
     };

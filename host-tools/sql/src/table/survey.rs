@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::column::means_no_value;
 use super::date::{DATE_BYTES, Date, Order};
+use super::measure::Measure;
 use super::number::{Mark, Number, is_digits};
 
 /// A cell that shows something about its column.
@@ -36,6 +37,25 @@ pub(super) struct Survey {
     pub month_first: AsDates,
     /// The first cell that the two marks, or the two orders, make different values of.
     pub ambiguous: Option<Example>,
+    /// The first cell that looks like an amount, by its fraction or its unit.
+    pub amount: Option<Example>,
+    /// The first cell that is no number, with any unit or none.
+    pub word: Option<Example>,
+    pub measures: Measures,
+}
+
+/// A column's cells that are numbers with a unit that is not known.
+#[derive(Default)]
+pub(super) struct Measures {
+    pub first: Option<Example>,
+    /// Those cells without their units.
+    pub numbers: Option<Box<Survey>>,
+    /// Whether one of them looks like an amount.
+    pub has_amount: bool,
+    /// The unit of the column's first number, which is empty if it has a known unit or none.
+    pub unit: Option<String>,
+    /// The first number that differs in that.
+    pub other_unit: Option<Example>,
 }
 
 /// A column, read as numbers with one mark. Each example is the first of its kind.
@@ -121,6 +141,33 @@ impl Survey {
         if day_first.as_ref().zip(month_first.as_ref()).is_some_and(|(a, b)| a.iso != b.iso) {
             cell_at.note(&mut self.ambiguous);
         }
+
+        let is_amount = |number: &Number| number.scale > 0 || !number.unit.is_empty();
+        if let Some(number) = point.as_ref().or(comma.as_ref()) {
+            self.measures.add_unit("", cell_at);
+            if is_amount(number) {
+                cell_at.note(&mut self.amount);
+            }
+        } else if let Some(measure) = Measure::read(text) {
+            if measure.is_amount {
+                cell_at.note(&mut self.amount);
+            }
+            self.measures.add(measure, cell_at);
+        } else {
+            cell_at.note(&mut self.word);
+        }
+    }
+
+    /// The unit and the numbers, if every cell is a number with the same unit that is not known.
+    pub(super) fn in_one_unit(&self) -> Option<(&str, &Self)> {
+        let Measures { unit, numbers, other_unit, .. } = &self.measures;
+        let is_uniform = self.word.is_none() && other_unit.is_none();
+        unit.as_deref().zip(numbers.as_deref()).filter(|_| is_uniform)
+    }
+
+    /// Whether some value has a fraction, with either mark.
+    pub(super) fn has_fraction(&self) -> bool {
+        self.point.has_fraction || self.comma.has_fraction
     }
 
     pub(super) fn as_numbers(&self, mark: Mark) -> &AsNumbers {
@@ -154,6 +201,21 @@ impl Cell<'_> {
     /// Makes this cell the example, unless there is an earlier one.
     fn note(self, example: &mut Option<Example>) {
         example.get_or_insert_with(|| Example { line: self.line, text: self.text.into() });
+    }
+}
+
+impl Measures {
+    fn add(&mut self, measure: Measure, cell: Cell) {
+        cell.note(&mut self.first);
+        self.has_amount |= measure.is_amount;
+        self.add_unit(measure.unit, cell);
+        self.numbers.get_or_insert_default().add(&measure.number.into(), cell.line, false);
+    }
+
+    fn add_unit(&mut self, unit: &str, cell: Cell) {
+        if self.unit.get_or_insert_with(|| unit.into()).as_str() != unit {
+            cell.note(&mut self.other_unit);
+        }
     }
 }
 

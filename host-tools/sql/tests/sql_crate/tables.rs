@@ -27,6 +27,16 @@ fn a_column_gets_the_type_that_keeps_its_values() {
         (" -   € | -   € |(5,25) €", "0.0|0.0|-5.25"),
         ("1 234,50 zł|7 zł", "1234.5|7.0"),
         ("12,50 kr.|kr. 3", "12.5|3.0"),
+        ("12 CHF|CHF 1'200", "12|1200"),
+        ("1,5 kg|12kg|N/A|-0,25 kg", "1.5|12.0|NULL|-0.25"),
+        ("12 m²|1 200 m²", "12|1200"),
+        ("MXN 1,200.50|MXN -3", "1200.5|-3.0"),
+        ("-฿12.50|(฿3.00)", "-12.5|-3.0"),
+        ("12 Main St|14 Main St", "'12 Main St'|'14 Main St'"),
+        ("12b|14b", "'12b'|'14b'"),
+        ("007 kg|012 kg", "'007 kg'|'012 kg'"),
+        ("E11.9|E10.1", "'E11.9'|'E10.1'"),
+        ("INV 123|INV 124", "'INV 123'|'INV 124'"),
         ("1,234,567|1,000", "1234567|1000"),
         ("7%|12.5 %|0", "7.0|12.5|0.0"),
         ("1.2.10|1.3.11", "'1.2.10'|'1.3.11'"),
@@ -55,6 +65,9 @@ fn a_column_that_would_take_a_guess_is_refused_until_it_has_a_type() {
         ("13/01/2024|01/13/2024", "on line 3 is not a date", Text, "'13/01/2024'|'01/13/2024'"),
         ("2023-02-28|2023-02-29", "on line 3 is not a date", Text, "'2023-02-28'|'2023-02-29'"),
         ("$5|€5", "more than one unit", DecimalPoint, "5|5"),
+        ("1,500 kg|2 kg", "where the mark", DecimalComma, "1.5|2.0"),
+        ("1,5 kg|500 g", "\"500 g\" on line 3 is not written as", Text, "'1,5 kg'|'500 g'"),
+        ("1.5k|2.5k|300", "\"300\" on line 4 is not written as", Text, "'1.5k'|'2.5k'|'300'"),
         ("7%|0.5", "more than one unit", Text, "'7%'|'0.5'"),
         ("1.1|1.10", "zeros may matter", DecimalPoint, "1.1|1.1"),
         ("0.50000000000000000001", "more digits", DecimalPoint, "0.5"),
@@ -64,6 +77,34 @@ fn a_column_that_would_take_a_guess_is_refused_until_it_has_a_type() {
         assert_eq!(column(cells, Some(told)).as_deref(), Ok(stored), "{cells}");
     }
     assert_has(&column("1|soon", Some(DecimalPoint)).unwrap_err(), "\"soon\" on line 3 is not of");
+    assert_has(&column("1 kg|5 g", Some(DecimalPoint)).unwrap_err(), "on line 2 is not of");
+    assert_eq!(column("R12.50|R3", Some(DecimalPoint)).as_deref(), Ok("12.5|3.0"));
+}
+
+#[test]
+fn the_schema_says_why_a_column_with_numbers_is_text() {
+    let misread = "sum and comparisons would misread amounts such as that on line";
+    for (cells, definition) in [
+        ("1,5 kg|2 kg", "REAL -- in kg; read with a decimal comma".into()),
+        ("open|1.234,50|open", format!("TEXT -- not numbers, because of line 2; {misread} 3")),
+        ("$5|open|open", format!("TEXT -- not numbers, because of line 3; {misread} 2")),
+        ("1,5 kg|open|open", format!("TEXT -- not numbers, because of line 3; {misread} 2")),
+        ("2 kg|500 g", format!("TEXT -- not numbers, because of line 3; {misread} 2")),
+        ("MXN 500|MXN 20", format!("TEXT -- not numbers, because of line 2; {misread} 2")),
+        ("R12.50|R3", format!("TEXT -- not numbers, because of line 2; {misread} 2")),
+        ("SKU-1|SKU-2", "TEXT".into()),
+        ("5|open|open", "TEXT -- not numbers, because of line 3".into()),
+        ("1,5 k\ng|2,5 k\ng", "TEXT".into()),
+        ("A1|Room 12|v1.2", "TEXT".into()),
+    ] {
+        let text = String::from_iter(cells.split('|').map(|cell| format!("x;\"{cell}\"\n")));
+        let text = format!("b;c\n{text}");
+        let made = add(Database::empty().unwrap(), "t.csv", &text, Table::default(), false);
+        let schema: String = open(&made.unwrap().into_bytes().unwrap())
+            .query_row("SELECT sql FROM sqlite_schema", [], |row| row.get(0))
+            .unwrap();
+        assert_has(&schema, &format!("\"c\" {definition}\n"));
+    }
 }
 
 #[test]

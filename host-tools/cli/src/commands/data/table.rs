@@ -100,7 +100,14 @@ pub fn objects_of_file(file: &Path) -> Result<Vec<(String, Vec<u8>)>> {
 pub fn objects_of_tables(tables: &[Table]) -> Result<Vec<(String, Vec<u8>)>> {
     let mut database = Database::empty()?;
     for table in tables {
-        add_table(&mut database, table, Origin::Seed)?;
+        let Made { columns, .. } = add_table(&mut database, table, Origin::Seed)?;
+        for column in columns.iter().filter(|column| column.has_amounts_as_text) {
+            let why = column.notes.join("; ");
+            output::note(format_args!(
+                "the column {:?} of {} is TEXT: {why}",
+                column.name, table.name
+            ));
+        }
     }
     Ok(layout::split(&database.into_bytes()?).collect())
 }
