@@ -167,7 +167,18 @@ fn seeds_are_folders_or_rows_and_the_next_boot_goes_on_after_a_faulty_one() {
     project.write("data/people.csv", "id;name\n01;a\n01;b\n");
     declare(&project, "files", "seed = \"data/files\"");
     declare(&project, "people", "seed = { file = \"data/people.csv\", key_column = \"id\" }");
+    let database = "seed = { tables.t = { file = \"data/files/list.csv\" } }";
+    let folder = "seed = \"data/files/2027\"";
+    declare(&project, "books", database);
+    declare(&project, "papers", folder);
     project.anchorite(&["run", "--port", "0"]).fails(2, &["cannot seed people", "line 3"]);
+
+    // As if these two had been filled by imports, and each then got a seed of the other kind.
+    for (name, old, new) in [("books", database, folder), ("papers", folder, database)] {
+        fs::remove_file(TestState::of(&project.root).path("seeded").join(name)).unwrap();
+        let heading = format!("{name}]\nlabel = \"CONFIDENTIAL\"\n");
+        project.edit("anchorite.toml", &format!("{heading}{old}"), &format!("{heading}{new}"));
+    }
 
     project.edit("data/people.csv", "01;b", "02;b");
     project.write("data/files/2027/k", "changed");
@@ -176,6 +187,9 @@ fn seeds_are_folders_or_rows_and_the_next_boot_goes_on_after_a_faulty_one() {
     assert_eq!(get(&project, "files", "2027/k"), "nested");
     assert_eq!(get(&project, "files", "list.csv"), "id\n1\n");
     assert_eq!(get(&project, "people", "02"), r#"{"id":"02","name":"b"}"#);
+    assert_eq!(project.json(&["data", "list", "papers"])["keys"], json!(["k"]));
+    let books = project.json(&["data", "list", "books"]);
+    assert_eq!(books["keys"], json!(["sqlite", "sqlite/00000000"]));
 }
 
 #[test]

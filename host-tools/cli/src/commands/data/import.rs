@@ -96,9 +96,13 @@ pub async fn refuse_part_of_database(
 
 /// Storing or deleting plain objects would damage a collection that is a SQL database.
 async fn refuse_database(principal: &mut Principal, collection: &str, help: &str) -> Result<()> {
-    let request = Request::Get { collection: collection.into(), key: layout::HEADER_KEY.into() };
-    let header = principal.ask(&request).await?;
-    let is_database = matches!(header, Reply::Value(Some(value)) if layout::is_database(&value));
+    let is_database = holds_database(principal, collection).await?;
     ensure!(!is_database, "\"{collection}\" holds a SQL database\n  help: {help}");
     Ok(())
+}
+
+pub async fn holds_database(principal: &mut Principal, collection: &str) -> Result<bool> {
+    let request = Request::Get { collection: collection.into(), key: layout::HEADER_KEY.into() };
+    let header = principal.ask(&request).await?;
+    Ok(matches!(header, Reply::Value(Some(value)) if layout::is_database(&value)))
 }

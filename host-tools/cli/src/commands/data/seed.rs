@@ -7,12 +7,12 @@ use anchorite_client::{ImportMode, Principal};
 use anchorite_project::seed::{self, Seed};
 use anchorite_project::test_state::TestState;
 use anchorite_project::{Project, files};
-use anchorite_sql::is_sqlite_file;
 use anchorite_sql::table::Table;
+use anchorite_sql::{is_sqlite_file, layout};
 use anchorite_wire::limits::{KEY_BYTES, PAYLOAD_BYTES};
 use anyhow::{Context as _, Result, ensure};
 
-use super::import::{Objects, read_rows, store};
+use super::import::{Objects, holds_database, read_rows, store};
 use super::table::{objects_of_file, objects_of_tables};
 use crate::output::note;
 
@@ -25,41 +25,49 @@ pub async fn plant(project: &Project, state: &TestState, owner: &mut Principal) 
             continue;
         }
         let context = || format!("cannot seed {collection}");
-        let (objects, is_database) = read(&project.root, seed).with_context(context)?;
-        // A database must have its collection to itself, and a seed never deletes anything.
-        let mode = if is_database {
-            let stored = owner.export(collection).await.with_context(context)?;
-            stored.objects.is_empty().then_some(ImportMode::ReplaceIfUnchanged(stored.version))
-        } else {
-            (!objects.is_empty()).then_some(ImportMode::Merge)
-        };
-        if let Some(mode) = mode {
-            store(owner, collection, objects, mode).await.with_context(context)?;
-        } else if is_database {
-            note(format_args!("{collection} already holds data, so its seed is left out"));
-        }
+        let objects = read(&project.root, seed).with_context(context)?;
+        store_seed(owner, collection, objects).await.with_context(context)?;
         files::write_private(&done, "")?;
     }
     Ok(())
 }
 
-/// The seed's objects, and whether they are a SQL database.
-pub fn read(root: &Path, seed: &Seed) -> Result<(Objects, bool)> {
+/// The seed's objects.
+pub fn read(root: &Path, seed: &Seed) -> Result<Objects> {
     let help = "write seed = { file = \"FILE\", key_column = \"NAME\" }";
     match seed {
         Seed::Path(path) => match root.join(path) {
-            folder if folder.is_dir() => Ok((read_folder(folder)?, false)),
-            file if is_sqlite_file(&file) => Ok((objects_of_file(&file)?, true)),
-            file => Ok((read_rows(&file, None, help)?, false)),
+            folder if folder.is_dir() => read_folder(folder),
+            file if is_sqlite_file(&file) => objects_of_file(&file),
+            file => read_rows(&file, None, help),
         },
-        Seed::Rows { file, key_column } => {
-            Ok((read_rows(&root.join(file), Some(key_column), help)?, false))
-        }
+        Seed::Rows { file, key_column } => read_rows(&root.join(file), Some(key_column), help),
         Seed::Tables(tables) => {
             let tables = tables.iter().map(|(name, written)| table(root, name, written));
-            Ok((objects_of_tables(&tables.collect::<Result<Vec<_>>>()?)?, true))
+            objects_of_tables(&tables.collect::<Result<Vec<_>>>()?)
         }
     }
+}
+
+/// A database must have its collection to itself, and a seed never deletes anything.
+async fn store_seed(owner: &mut Principal, collection: &str, objects: Objects) -> Result<()> {
+    if objects.is_empty() {
+        return Ok(());
+    }
+    if holds_database(owner, collection).await? {
+        note(format_args!("{collection} already holds a SQL database, so its seed is left out"));
+        return Ok(());
+    }
+    let mut mode = ImportMode::Merge;
+    if objects.iter().any(|(key, value)| key == layout::HEADER_KEY && layout::is_database(value)) {
+        let stored = owner.export(collection).await?;
+        if !stored.objects.is_empty() {
+            note(format_args!("{collection} already holds data, so its seed is left out"));
+            return Ok(());
+        }
+        mode = ImportMode::ReplaceIfUnchanged(stored.version);
+    }
+    store(owner, collection, objects, mode).await.map(drop)
 }
 
 /// Each file in the folder and below it, under its path from there. Names that start with a dot are left out.

@@ -143,7 +143,7 @@ fn plant_seeds(project: &Project, policy: &Policy, machine: &mut Machine) -> Res
             continue;
         }
         let mut plant = || {
-            for (key, value) in seed::read(&project.root, seed)?.0 {
+            for (key, value) in seed::read(&project.root, seed)? {
                 let (collection, value) = (collection.into(), value.into());
                 machine.ask(Request::Put { collection, key, value })?;
             }
