@@ -2,12 +2,13 @@
 
 use anchorite_audit::record::{Event, Rule};
 use anchorite_dispatch::refusal::Refusal;
+use anchorite_dispatch::state::{Change, CommittedWrite, Restoring};
 use anchorite_tests::assert_has;
-use anchorite_wire::fields;
 use anchorite_wire::fixed::{Hex, Id};
 use anchorite_wire::keys::Secret;
 use anchorite_wire::owner::ImportMode::{self, Merge, Replace, ReplaceIfUnchanged};
 use anchorite_wire::owner::{Import, Reply, Request, Version};
+use anchorite_wire::{encode, fields};
 use tokio::task::spawn_local;
 
 use crate::policy::{APPROVER, CLERK, OWNER, key, policy};
@@ -298,4 +299,46 @@ fn no_rollback_undoes_an_import_or_a_deletion() {
         assert_eq!(erase(None).await, 2);
         assert_eq!(world.call(cell, "puppet", "scan public").await.ok(), "[]");
     });
+}
+
+#[test]
+fn a_boot_that_lacks_memory_counts_every_object_that_it_could_not_store() {
+    const ROWS: usize = 1000;
+    let keys = || (0..ROWS).map(|row| row.to_string());
+    let mut objects = Vec::new();
+    keys().for_each(|key| _ = fields::try_push_object(&mut objects, &key, b""));
+    let name = || "open".to_owned();
+    let part = Change::ImportPart { collection: name(), objects: objects.into() };
+    let finish = Change::FinishImport { area: name(), collection: name() };
+    let write = |key| CommittedWrite { collection: name(), key, value: None, keep: None };
+    let writes = keys().map(write).collect();
+    let commit =
+        Change::Commit { area: name(), cell: Id::default(), call: 1, call_writes: 0, writes };
+
+    // Each change comes with the bytes that are spare at its turn.
+    let unread = |changes: &[(&Change, Option<usize>)]| {
+        let mut restoring = Restoring::default();
+        let (label, quota) = ("PUBLIC".into(), 1 << 20);
+        for change in [
+            Change::Scheme(policy().scheme),
+            Change::Area { pattern: name(), label, quota },
+            Change::Create { area: name(), collection: name() },
+        ] {
+            restoring.replay(&encode(&change), |_| true).unwrap();
+        }
+        for (change, spare) in changes {
+            restoring.replay(&encode(change), |more| Some(more) <= *spare).unwrap();
+        }
+        restoring.unread_bytes
+    };
+    let (none, little, ample) = (None, Some(ROWS), Some(1 << 20));
+    let counted = [
+        unread(&[(&part, none), (&finish, ample)]),
+        unread(&[(&part, ample), (&finish, none)]),
+        unread(&[(&part, ample), (&finish, little)]),
+        unread(&[(&commit, none)]),
+    ];
+    assert!(counted.iter().all(|bytes| *bytes > 192 * ROWS), "{counted:?}");
+    // Objects that take the places of others need no more room.
+    assert_eq!(unread(&[(&part, ample), (&finish, ample), (&part, ample), (&finish, little)]), 0);
 }

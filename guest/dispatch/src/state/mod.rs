@@ -9,6 +9,7 @@ mod cell;
 mod change;
 mod outline;
 mod renaming;
+mod restoring;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -22,6 +23,7 @@ pub use self::cell::{Cell, CellGrant};
 pub use self::change::{Change, InvokedCommits, StoredCause};
 pub use self::renaming::RenameError;
 pub(crate) use self::renaming::new_names;
+pub use self::restoring::Restoring;
 use crate::idempotency::KeyCounts;
 use crate::store::{AreaContents, StagedImport};
 pub use crate::store::{AreaItem, CommittedWrite, Keep, Undo};

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use anchorite_wire::fields::{self, Malformed};
 
 use super::contents::AreaContents;
-use super::object::{COLLECTION_BYTES, OBJECT_BYTES, Value, weight};
+use super::object::{COLLECTION_BYTES, OBJECT_BYTES, Object, Value, weight};
 use super::past::Undo;
 
 /// The objects that have come so far for one collection.
@@ -37,6 +37,18 @@ impl StagedImport {
     pub(crate) fn overwrites(&self, contents: &AreaContents, collection: &str) -> usize {
         let old = |key: &Rc<str>| weight(key, contents.get(collection, key).map(|old| &**old));
         self.objects.keys().map(old).sum()
+    }
+
+    /// What its objects weigh.
+    pub(crate) fn weight(&self) -> usize {
+        self.objects.iter().map(|(key, value)| weight(key, Some(value))).sum()
+    }
+
+    /// About the most heap that [`Self::store`] takes. Each new key needs an entry in the collection's tree,
+    /// whose nodes may be half empty, and are too large for the gaps that this import's nodes leave.
+    pub(crate) fn growth(&self, contents: &AreaContents, collection: &str) -> usize {
+        let new = self.objects.keys().filter(|key| contents.get(collection, key).is_none());
+        new.count() * 2 * size_of::<(Rc<str>, Object)>()
     }
 
     /// Stores every object. Returns none if there is no such collection.

@@ -10,16 +10,13 @@ use anchorite_audit::damage::Damage;
 use anchorite_audit::group::{GroupEntry, LogReader, LogWriter};
 use anchorite_audit::link::Welcome;
 use anchorite_audit::snapshot::Loader;
-use anchorite_dispatch::state::State;
+use anchorite_dispatch::state::{Restoring, State};
 use anchorite_machine::Machine;
 
 use super::dialer::{BrokerConnection, BrokerDialer};
 use super::error::BrokerError;
 use crate::memory::RESTORE_BYTES;
 use crate::stop::StopReason;
-
-/// What a change can add to the state, besides its own length.
-const CHANGE_OVERHEAD: usize = 512;
 
 /// The state as the last boot left it.
 pub(crate) struct RestoredState {
@@ -39,16 +36,11 @@ pub(crate) async fn restore(
     connection: &mut BrokerConnection,
     welcome: &Welcome,
 ) -> Result<RestoredState, BrokerError> {
-    let mut state = State::default();
-    let mut unread_bytes = 0_usize;
+    let mut restoring = Restoring::default();
     let mut replay = |entry: GroupEntry<'_>| match entry {
-        // Changes depend on those before them, so after one is skipped none is applied.
-        GroupEntry::Change(change) if unread_bytes > 0 || !has_room_to_go_on(&*dialer.machine) => {
-            unread_bytes =
-                unread_bytes.saturating_add(change.len()).saturating_add(CHANGE_OVERHEAD);
-            Ok(())
+        GroupEntry::Change(change) => {
+            restoring.replay(change, |growth| has_room_to_go_on(&*dialer.machine, growth))
         }
-        GroupEntry::Change(change) => state.replay(change),
         GroupEntry::Record(_) => Ok(()),
     };
 
@@ -74,15 +66,17 @@ pub(crate) async fn restore(
     let writer = reader
         .into_writer(&welcome.head, &dialer.hints.instance, dialer.audit_key.public())
         .map_err(damaged)?;
+    let Restoring { state, unread_bytes } = restoring;
     Ok(RestoredState { state, writer, snapshot_bytes, unread_bytes })
 }
 
-/// Whether one more change can be applied, and the frame after it still be read.
+/// Whether one more change can be applied, and the frame after it still be read. `growth` is what that
+/// change takes besides, in small pieces.
 ///
 /// The count of free bytes is not enough, since they may lie in gaps between stored values that are too
 /// small for a frame. Only an allocation shows that they are in one piece.
-fn has_room_to_go_on(machine: &dyn Machine) -> bool {
-    if machine.free_memory() < RESTORE_BYTES {
+fn has_room_to_go_on(machine: &dyn Machine, growth: usize) -> bool {
+    if machine.free_memory() < RESTORE_BYTES.saturating_add(growth) {
         return false;
     }
     let mut trial = Vec::<u8>::new();
