@@ -31,7 +31,8 @@ pub const PYTHON: &[(&str, &str)] = files!("python":
 pub static TEMPLATES: &[Template] = &[
     Template {
         language: "python",
-        needs: "only this command, and Python 3 with pip for any packages",
+        needs: "Python 3 with pip for any packages and, unless this command came in a release \
+                archive, pip, clang and wasi-libc to build the engine once",
         files: PYTHON,
         build: &[],
         module: "main.py",
