@@ -118,6 +118,6 @@ mod tests {
         let requirement = format!("mine @ file://{}", package.path().display());
         let said = super::resolve(&requirement, "it").unwrap_err().to_string();
         assert!(!package.path().join("ran").exists());
-        assert!(said.contains("would be built from source"), "{said}");
+        assert!(said.contains("the package mine would be built from source"), "{said}");
     }
 }
