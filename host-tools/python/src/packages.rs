@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anchorite_engine::recipe;
 use anchorite_wire::fixed::hash;
 
+use crate::sources::own_path;
 use crate::{Error, archive, pip};
 
 const PACKAGE_BYTES: usize = 128 << 20;
@@ -23,12 +24,13 @@ pub struct Packages {
 impl Packages {
     /// Those for `source`, if it has any. The lock is written if need be, but never with `afresh`.
     pub fn beside(source: &Path, afresh: bool) -> Result<Option<Self>, Error> {
-        let path = source.with_file_name("requirements.txt");
+        let folder = source.parent().unwrap_or(source);
+        let path = own_path(folder, "requirements.txt")?;
         let wanted = if path.exists() { requirements(&path)? } else { String::new() };
         if wanted.is_empty() {
             return Ok(None);
         }
-        let lock = source.with_file_name("requirements.lock");
+        let lock = own_path(folder, "requirements.lock")?;
         let pins = pins(&wanted, &path, &lock, afresh)?;
         let key = [pins.as_bytes(), include_bytes!("packages.rs"), include_bytes!("archive.rs")];
         let kept = recipe::remembered("python-packages", &key, afresh, || gather(&pins, &lock))?;

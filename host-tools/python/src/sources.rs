@@ -37,10 +37,8 @@ impl Sources {
         };
         sources.add(&sources.main.clone())?;
         for name in [RESOURCES, TEMPLATES] {
-            let folder = sources.folder.join(name);
-            if folder.is_symlink() {
-                return Err(Error::Link(folder));
-            } else if folder.is_dir() {
+            let folder = own_path(&sources.folder, name)?;
+            if folder.is_dir() {
                 let paths = archive::walk(&folder)?;
                 let root = format!("{ROOT}/{name}");
                 for (path, bytes) in archive::read(&paths, &root, &folder, DATA_BYTES)? {
@@ -74,11 +72,23 @@ impl Sources {
     }
 
     fn add(&mut self, name: &str) -> Result<Vec<u8>, Error> {
-        let path = self.folder.join(name);
+        let path = own_path(&self.folder, name)?;
         let bytes = anchorite_files::read(&path, PAYLOAD_BYTES).map_err(Error::file)?;
         let text = anchorite_files::text(&path, bytes).map_err(Error::file)?.into_bytes();
         self.files.insert(format!("{ROOT}/{name}"), text.clone());
         self.inputs.push(path);
         Ok(text)
     }
+}
+
+/// The path of `name` within `folder`, unless a link lies on the way, which could lead to any file.
+pub fn own_path(folder: &Path, name: &str) -> Result<PathBuf, Error> {
+    let mut path = folder.to_owned();
+    for part in Path::new(name) {
+        path.push(part);
+        if path.is_symlink() {
+            return Err(Error::Link(path));
+        }
+    }
+    Ok(path)
 }

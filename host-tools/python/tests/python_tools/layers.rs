@@ -47,11 +47,12 @@ fn a_tool_takes_in_its_modules_and_data_and_nothing_else() {
         ("unused.py", ""),
         ("secret.key", ""),
     ];
-    let clean = build(&folder(&files), "my tool.py").unwrap();
+    let here = folder(&files);
+    let clean = build(&here, "my tool.py").unwrap();
     let listed =
         r"(b'one\ntwo\n', [['my tool.py', 'parts', 'resources', 'templates'], ['a', 'a.b']])";
     assert_eq!(call(&clean, "f", "{}").result.unwrap(), listed);
-    assert_eq!(clean.inputs.len(), 7);
+    assert_eq!(clean.inputs.iter().filter(|path| path.exists()).count(), 7);
 
     let saved = files.map(|(_, text)| format!("\u{feff}{}", text.replace('\n', "\r\n")));
     let saved = files.iter().zip(&saved).map(|(&(name, text), saved)| {
@@ -61,6 +62,12 @@ fn a_tool_takes_in_its_modules_and_data_and_nothing_else() {
     let again = build(&elsewhere, "my tool.py").unwrap();
     assert!(code(&again, &mut Bases::new()) == code(&clean, &mut Bases::new()));
 
+    for name in ["parts/more.py", "parts", "my tool.py", "requirements.txt"] {
+        let linked = folder(&[&files[..], &[("requirements.txt", "")]].concat());
+        fs::rename(linked.path().join(name), linked.path().join("moved")).unwrap();
+        std::os::unix::fs::symlink(linked.path().join("moved"), linked.path().join(name)).unwrap();
+        assert_has(&build(&linked, "my tool.py").err().unwrap(), &[&format!("{name} is a link")]);
+    }
     let link = elsewhere.path().join("resources/link");
     std::os::unix::fs::symlink("../secret.key", link).unwrap();
     assert_has(&build(&elsewhere, "my tool.py").err().unwrap(), &["resources/link is a link"]);
