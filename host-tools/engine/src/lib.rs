@@ -54,7 +54,7 @@ pub struct Destination {
 /// All that one source file gives.
 pub struct Built {
     pub functions: Vec<Function>,
-    /// The user's files that were read.
+    /// The user's files that were read, or that would have been if they were there.
     pub inputs: Vec<PathBuf>,
 }
 

@@ -22,8 +22,8 @@ pub struct Origin {
     pub source: Option<PathBuf>,
     /// The hash of the source file or component.
     pub digest: Digest,
-    /// The hash of each file within the project that was read.
-    pub inputs: BTreeMap<PathBuf, Digest>,
+    /// The hash of each file within the project that was read, and none for one that was looked for in vain.
+    pub inputs: BTreeMap<PathBuf, Option<Digest>>,
     pub context: Context,
     pub function: String,
     /// What the function said of itself, which tells an author's edits to the manifest apart.

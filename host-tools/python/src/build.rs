@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::compiler::{Compiler, Request};
-use crate::packages::Packages;
+use crate::packages::{Packages, REQUIREMENTS};
 use crate::sources::Sources;
 use crate::{Error, archive, engine};
 
@@ -33,7 +33,8 @@ pub fn build(source: &Path, context: &Context) -> Result<Built, Error> {
         other => other,
     })?;
     let mut inputs = sources.inputs;
-    inputs.extend(packages.into_iter().flat_map(|packages| packages.inputs));
+    inputs.push(source.with_file_name(REQUIREMENTS));
+    inputs.extend(packages.map(|packages| packages.lock));
     Ok(Built { functions, inputs })
 }
 

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub use crate::build::build;
 pub use crate::engine::{LinkError, engine, licences};
+pub use crate::sources::{data_files, data_folders};
 
 /// Why a Python file could not be made into tools.
 #[derive(Debug, thiserror::Error)]

@@ -9,6 +9,7 @@ use anchorite_wire::fixed::hash;
 use crate::sources::own_path;
 use crate::{Error, archive, pip};
 
+pub const REQUIREMENTS: &str = "requirements.txt";
 const PACKAGE_BYTES: usize = 128 << 20;
 /// Files in which pip records where and how it ran.
 const INSTALLERS_FILES: [&str; 4] = ["INSTALLER", "RECORD", "REQUESTED", "direct_url.json"];
@@ -17,15 +18,14 @@ pub struct Packages {
     pub archive: Vec<u8>,
     /// The modules that are native code, and were left out.
     pub native: Vec<String>,
-    /// The requirements and the lock.
-    pub inputs: [PathBuf; 2],
+    pub lock: PathBuf,
 }
 
 impl Packages {
     /// Those for `source`, if it has any. The lock is written if need be, but never with `afresh`.
     pub fn beside(source: &Path, afresh: bool) -> Result<Option<Self>, Error> {
         let folder = source.parent().unwrap_or(source);
-        let path = own_path(folder, "requirements.txt")?;
+        let path = own_path(folder, REQUIREMENTS)?;
         let wanted = if path.exists() { requirements(&path)? } else { String::new() };
         if wanted.is_empty() {
             return Ok(None);
@@ -37,7 +37,7 @@ impl Packages {
         let end = kept.iter().position(|byte| *byte == b'\n').unwrap_or_default();
         let (native, archive) = kept.split_at(end + 1);
         let native = serde_json::from_slice(native)?;
-        Ok(Some(Self { archive: archive.into(), native, inputs: [path, lock] }))
+        Ok(Some(Self { archive: archive.into(), native, lock }))
     }
 }
 

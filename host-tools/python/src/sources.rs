@@ -15,13 +15,14 @@ const ROOT: &str = "/tool";
 const RESOURCES: &str = "resources";
 /// Its files are text, like source, and do not depend on the editor that saved them.
 const TEMPLATES: &str = "templates";
+const DATA_FOLDERS: [&str; 2] = [RESOURCES, TEMPLATES];
 const DATA_BYTES: usize = 16 << 20;
 
 pub struct Sources {
     /// The name of the file that has the tools.
     pub main: String,
     pub files: Files,
-    /// Where those were read from.
+    /// Where those were read from, and where a module was looked for in vain.
     pub inputs: Vec<PathBuf>,
     folder: PathBuf,
 }
@@ -36,7 +37,7 @@ impl Sources {
             folder: source.parent().unwrap_or(source).into(),
         };
         sources.add(&sources.main.clone())?;
-        for name in [RESOURCES, TEMPLATES] {
+        for name in DATA_FOLDERS {
             let folder = own_path(&sources.folder, name)?;
             if folder.is_dir() {
                 let paths = archive::walk(&folder)?;
@@ -59,8 +60,17 @@ impl Sources {
         }
         let is_within =
             Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
-        let is_module = is_within && path.ends_with(".py") && self.folder.join(path).is_file();
-        is_module.then(|| self.add(path)).transpose()
+        if !is_within || !path.ends_with(".py") {
+            return Ok(None);
+        }
+        let file = self.folder.join(path);
+        if file.is_file() {
+            return self.add(path).map(Some);
+        }
+        if !self.inputs.contains(&file) {
+            self.inputs.push(file);
+        }
+        Ok(None)
     }
 
     /// Puts the paths that the user knows into a message from the sandbox.
@@ -79,6 +89,23 @@ impl Sources {
         self.inputs.push(path);
         Ok(text)
     }
+}
+
+/// The folders beside `source` whose files a build takes in. They need not exist.
+pub fn data_folders(source: &Path) -> [PathBuf; 2] {
+    DATA_FOLDERS.map(|name| source.with_file_name(name))
+}
+
+/// The files that a build would now take in from those.
+pub fn data_files(source: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut files = Vec::new();
+    for name in DATA_FOLDERS {
+        let folder = own_path(source.parent().unwrap_or(source), name)?;
+        if folder.is_dir() {
+            files.extend(archive::walk(&folder)?.into_values());
+        }
+    }
+    Ok(files)
 }
 
 /// The path of `name` within `folder`, unless a link lies on the way, which could lead to any file.

@@ -100,17 +100,22 @@ fn it_tries_the_source_as_it_is_now_and_shows_its_prints() {
 }
 
 #[test]
-fn a_source_that_was_edited_while_it_was_added_counts_as_changed() {
-    let project = project_with_a_script("word");
-    // This Node.js edits the source as soon as it has bundled it.
+fn an_edit_during_tool_add_does_not_pass_for_what_was_built() {
+    let project = project_with_a_script("first");
+    // This Node.js edits the source, and the file that it imports, as soon as it has bundled them.
     let folder = tempfile::tempdir().unwrap();
     let node = folder.path().join("node");
     let script = "#!/bin/sh\nexport PATH=\"${PATH#*:}\"\n\
-                  node \"$@\" && sed -i s/about/ready/ \"$2\"\n";
+                  node \"$@\" && sed -i \"$(cat \"$0.sed\")\" \"$2\" \"${2%/*}/word.ts\"\n";
     fs::write(&node, script).unwrap();
     fs::set_permissions(&node, fs::Permissions::from_mode(0o755)).unwrap();
     let path = format!("{}:{}", folder.path().display(), env::var("PATH").unwrap());
     let project = project.with_variable("PATH", path);
-    project.anchorite(&["tool", "add", "hello", SOURCE, "--replace"]).ok();
-    project.anchorite(&["tool", "try", "hello"]).fails(0, &["as it is now", "ready to speak"]);
+    let add_and_try = |edit: &str| {
+        fs::write(node.with_extension("sed"), edit).unwrap();
+        project.anchorite(&["tool", "add", "hello", SOURCE, "--replace"]).ok();
+        project.anchorite(&["tool", "try", "hello"])
+    };
+    add_and_try("s/about/ready/").fails(0, &["ready to speak"]);
+    assert_eq!(add_and_try("s/first/second/").ok(), "second\n");
 }

@@ -116,7 +116,7 @@ fn make_again(project: &Project, source: &Source) -> Result<Result<Made, Verdict
         let why = format!("{} is not the file that it was made from", path.display());
         return Ok(Err(Verdict::Differs(why)));
     }
-    if let Some(path) = [file.clone()].into_iter().chain(source.inputs()).find(|it| !it.is_file()) {
+    if let Some(path) = Some(file.clone()).filter(|it| !it.is_file()).or(source.missing_input()) {
         let why = format!("{} is not in this copy of the project", path.display());
         return Ok(Err(Verdict::NotRebuilt(why)));
     }

@@ -91,6 +91,7 @@ impl Watcher {
         let mut add = Add::again(name, file);
         add.signer.key.clone_from(&self.key);
         let draft = add.draft(&project)?;
+        self.stamps.watch(draft.inputs.clone());
         // What is written here is no reason to build again, but an edit during the build is.
         let names = draft.tools.iter().map(|tool| &tool.package.manifest.name).chain(&draft.gone);
         let mut written = Vec::from_iter(names.flat_map(|name| own_files(name)));
@@ -128,6 +129,7 @@ impl Watcher {
             files.extend(own_files(&name).into_iter().chain(compiled(&name)));
         }
         files.extend(sources.iter().flat_map(Source::inputs));
+        files.extend(sources.iter().flat_map(Source::data_folders).flat_map(with_contents));
         files.extend(self.read.values().flatten().cloned());
         files
     }
@@ -158,6 +160,14 @@ impl Watcher {
     }
 }
 
+/// `path`, and all under it that is not hidden. A folder's stamp shows that a file has come or gone.
+fn with_contents(path: PathBuf) -> Vec<PathBuf> {
+    let entries = (!path.is_symlink()).then(|| fs::read_dir(&path).ok()).flatten();
+    let entries = entries.into_iter().flatten().flatten();
+    let shown = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    shown.flat_map(|entry| with_contents(entry.path())).chain([path]).collect()
+}
+
 fn own_files(name: &str) -> [PathBuf; 3] {
     ["toml", "wasm", "sig"].map(|extension| tools::path(Path::new(""), name, extension))
 }
@@ -173,7 +183,39 @@ fn compiled(name: &str) -> impl Iterator<Item = PathBuf> + use<> {
 mod tests {
     use super::*;
 
-    /// The template's list is empty, so no build has counted it among its inputs.
+    #[test]
+    fn a_file_that_comes_or_goes_beside_a_python_tool_is_a_change() {
+        let folder = tempfile::tempdir().unwrap();
+        anchorite_project::starter::init(folder.path()).unwrap();
+        let path = |name: &str| folder.path().join("tools/letter").join(name);
+        let (_, template) = anchorite_sdk::PYTHON[0];
+        let main = format!("{template}\ntry: import extra\nexcept ImportError: pass\n");
+        fs::create_dir_all(path("resources/empty")).unwrap();
+        fs::write(path("main.py"), main).unwrap();
+        fs::write(path("resources/old"), "").unwrap();
+        let project = Project::load(folder.path()).unwrap();
+        let add = Add::again("letter", &path("main.py"));
+        add.save(&project, &add.draft(&project).unwrap()).unwrap();
+
+        let project = Project::load(folder.path()).unwrap();
+        let sources = Source::all(&project);
+        let is_stale = || sources.iter().any(|source| source.is_stale(&project).unwrap());
+        for name in ["templates/a", "resources/empty/a", "requirements.txt", "extra.py"] {
+            assert!(!is_stale(), "before {name}");
+            let mut watcher = Watcher::default();
+            let watched = watcher.files_of(&project, &sources);
+            watcher.stamps.watch(watched.clone());
+            anchorite_project::files::write(&path(name), "six").unwrap();
+            assert!(is_stale(), "{name}");
+            assert!(watched.iter().any(|path| watcher.stamps.has_changed(path)), "{name}");
+            fs::remove_file(path(name)).unwrap();
+        }
+        fs::write(path("resources/.old.swp"), "").unwrap();
+        assert!(!is_stale());
+        fs::remove_file(path("resources/old")).unwrap();
+        assert!(is_stale());
+    }
+
     #[test]
     fn after_a_failed_build_the_list_of_packages_is_watched() {
         let folder = tempfile::tempdir().unwrap();

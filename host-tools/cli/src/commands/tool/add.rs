@@ -53,7 +53,7 @@ pub struct Add {
 pub struct Draft {
     pub tools: Vec<DraftTool>,
     pub bases: Bases,
-    /// The user's files that were read.
+    /// The user's files that were read or looked for.
     pub inputs: Vec<PathBuf>,
     /// The tools that were added under this name before, and that the file does not give.
     pub gone: Vec<String>,

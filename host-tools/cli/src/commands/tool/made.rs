@@ -1,7 +1,9 @@
 //! Turns the file that `tool add` is given into the code of one tool or of several.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt as _;
+use std::path::{self, Path, PathBuf};
 
 use anchorite_engine::{Account, Built, Context, Destination, Function, Language, Origin};
 use anchorite_project::{Project, files};
@@ -15,12 +17,15 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::module::Module;
 
+/// What [`Origin::inputs`] records.
+type Hashes = BTreeMap<PathBuf, Option<Digest>>;
+
 /// All that was made of one file.
 pub struct Made {
     pub tools: Vec<MadeTool>,
     /// The engine and the layers that the tools share.
     pub bases: Bases,
-    /// The user's files that were read.
+    /// The user's files that were read or looked for.
     pub inputs: Vec<PathBuf>,
 }
 
@@ -45,18 +50,12 @@ impl Made {
             let tool = MadeTool { name: name.into(), code, account, limits, capabilities };
             return Ok(Self { tools: vec![tool], bases: Bases::new(), inputs: vec![file.into()] });
         };
-        let Built { functions, inputs } = build(language, file, &context)?;
+        let (Built { functions, inputs }, found) = build_and_hash(root, language, file, &context)?;
         ensure!(!functions.is_empty(), "{} has no function that could be a tool", file.display());
 
-        let mut hashes = BTreeMap::new();
-        for input in &inputs {
-            if let Some(path) = within(root, input) {
-                hashes.insert(path, fingerprint(&files::read(input, MODULE_BYTES)?));
-            }
-        }
-        // A first build takes minutes, and an edit meanwhile must not pass for what was built.
-        let digest = fingerprint(&code);
-        hashes.extend(within(root, file).map(|path| (path, digest)));
+        let source = within(root, file);
+        let recorded = source.as_ref().and_then(|source| *found.get(source)?);
+        let digest = recorded.unwrap_or_else(|| fingerprint(&code));
         let is_alone = functions.len() == 1;
         let mut made = Self { tools: Vec::new(), bases: Bases::new(), inputs };
         for Function { name: function, account, stack, limits, needs } in functions {
@@ -71,9 +70,9 @@ impl Made {
                 anchorite: env!("CARGO_PKG_VERSION").into(),
                 language,
                 name: name.into(),
-                source: within(root, file),
+                source: source.clone(),
                 digest,
-                inputs: hashes.clone(),
+                inputs: found.clone(),
                 context: context.clone(),
                 function,
                 account,
@@ -96,6 +95,11 @@ pub fn fingerprint(file: &[u8]) -> Digest {
     hash(&[text.as_ref().map_or(file, String::as_bytes)])
 }
 
+/// The fingerprint of the file at `path`, if one is there.
+pub fn fingerprint_at(path: &Path) -> Result<Option<Digest>> {
+    path.is_file().then(|| Ok(fingerprint(&files::read(path, MODULE_BYTES)?))).transpose()
+}
+
 /// The destinations to which a tool's URLs can lead.
 pub fn destinations(project: &Project) -> Result<Vec<Destination>> {
     let all = project.bare_policy()?.destinations.into_iter();
@@ -113,6 +117,53 @@ pub fn destinations(project: &Project) -> Result<Vec<Destination>> {
     Ok(apis.collect())
 }
 
+/// Builds `file`, and hashes its inputs within the project.
+///
+/// A build can take minutes, and an edit meanwhile must not pass for what was built. So a hash counts
+/// only if it was taken before the build, or its file has not been touched since the build began. Only
+/// a build tells which files those are, so it may have to be made again.
+fn build_and_hash(
+    root: &Path,
+    language: Language,
+    file: &Path,
+    context: &Context,
+) -> Result<(Built, Hashes)> {
+    let hash_all = |paths: &[PathBuf]| -> Result<Hashes> {
+        let hash = |path: PathBuf| Ok((path.clone(), fingerprint_at(&root.join(path))?));
+        paths.iter().filter_map(|path| within(root, path)).map(hash).collect()
+    };
+    let mut known = vec![file.to_owned()];
+    loop {
+        // Files are dated by a clock that lags this program's.
+        let dated = tempfile::tempfile().and_then(|file| file.metadata());
+        let began = changed_at(&dated.context("cannot make a temporary file")?);
+        let before = hash_all(&known)?;
+        let built = build(language, file, context)?;
+        let mut hashes = hash_all(&built.inputs)?;
+        let mut is_certain = true;
+        for (path, digest) in &mut hashes {
+            match before.get(path) {
+                Some(earlier) => *digest = *earlier,
+                None => is_certain &= !is_touched_since(&root.join(".").join(path), began),
+            }
+        }
+        if is_certain {
+            return Ok((built, hashes));
+        }
+        known.extend(built.inputs);
+    }
+}
+
+/// A file that is not there is judged by its nearest folder, which its removal would have touched.
+fn is_touched_since(path: &Path, time: (i64, i64)) -> bool {
+    let nearest = path.ancestors().find_map(|path| path.metadata().ok());
+    nearest.is_none_or(|found| changed_at(&found) >= time)
+}
+
+fn changed_at(file: &Metadata) -> (i64, i64) {
+    (file.ctime(), file.ctime_nsec())
+}
+
 fn build(language: Language, file: &Path, context: &Context) -> Result<Built> {
     Ok(match language {
         Language::Component => anchorite_component::build(file, context)?,
@@ -122,8 +173,14 @@ fn build(language: Language, file: &Path, context: &Context) -> Result<Built> {
     })
 }
 
-/// The path of `file` from the project's folder, if it lies within that.
+/// The path of `file` from the project's folder, if it lies within that. It need not exist.
 fn within(root: &Path, file: &Path) -> Option<PathBuf> {
     let root = root.join(".").canonicalize().ok()?;
-    Some(file.canonicalize().ok()?.strip_prefix(root).ok()?.to_str()?.into())
+    let file = path::absolute(file).ok()?;
+    let real = file.ancestors().find_map(|present| {
+        let mut real = present.canonicalize().ok()?;
+        real.extend(file.strip_prefix(present).ok()?);
+        Some(real)
+    });
+    Some(real?.strip_prefix(root).ok()?.to_str()?.into())
 }

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use anchorite_engine::{Language, Origin};
-use anchorite_project::{Project, files, tools};
+use anchorite_project::{Project, tools};
 use anchorite_wire::effect::Capability;
-use anchorite_wire::limits::MODULE_BYTES;
 use anyhow::Result;
 
 use super::{add, made};
@@ -39,7 +38,7 @@ impl Source {
         self.within(self.origin.source.as_ref()?)
     }
 
-    /// The files within the project that were read, whether they are still there or not.
+    /// The files within the project that were read or looked for, whether they are still there or not.
     pub fn inputs(&self) -> impl Iterator<Item = PathBuf> {
         self.origin.inputs.keys().filter_map(|path| self.within(path))
     }
@@ -48,9 +47,19 @@ impl Source {
     pub fn changed_input(&self) -> Option<PathBuf> {
         self.origin.inputs.iter().find_map(|(path, digest)| {
             let path = self.within(path).filter(|path| path.is_file())?;
-            let now = files::read(&path, MODULE_BYTES).ok().map(|file| made::fingerprint(&file));
-            (now != Some(*digest)).then_some(path)
+            (made::fingerprint_at(&path).ok() != Some(*digest)).then_some(path)
         })
+    }
+
+    /// One that was read, and is not there.
+    pub fn missing_input(&self) -> Option<PathBuf> {
+        let read = self.origin.inputs.iter().filter(|(_, digest)| digest.is_some());
+        read.filter_map(|(path, _)| self.within(path)).find(|path| !path.is_file())
+    }
+
+    /// The folders from which a build takes every file. They need not exist.
+    pub fn data_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.python_file().into_iter().flat_map(|file| anchorite_python::data_folders(&file))
     }
 
     /// Whether `tool add --replace` would now be given other files, destinations or collections.
@@ -64,10 +73,22 @@ impl Source {
         }
         let context = &self.origin.context;
         Ok(self.changed_input().is_some()
+            || self.missing_input().is_some()
+            || self.has_new_data()?
             || context.destinations != made::destinations(project)?
             || (self.origin.language == Language::Component
                 && !allowed.iter().eq(&context.allowed))
             || !collections.iter().eq(&context.collections))
+    }
+
+    fn has_new_data(&self) -> Result<bool> {
+        let Some(file) = self.python_file() else { return Ok(false) };
+        let known = BTreeSet::from_iter(self.inputs());
+        Ok(anchorite_python::data_files(&file)?.iter().any(|path| !known.contains(path)))
+    }
+
+    fn python_file(&self) -> Option<PathBuf> {
+        self.file().filter(|_| self.origin.language == Language::Python)
     }
 
     /// The record may be a stranger's, so it cannot name a file elsewhere.
