@@ -58,10 +58,10 @@ const SYSTEM: Recipe = Recipe {
 };
 
 const RUNTIME: &[(&str, &str)] = files!("runtime":
-    "_anchorite/__init__.py", "_anchorite/bytecode.py", "_anchorite/docstrings.py",
-    "_anchorite/function.py", "_anchorite/imports.py", "_anchorite/loop.py",
-    "_anchorite/randomness.py", "_anchorite/report.py", "_anchorite/shapes.py",
-    "_anchorite/steps.py", "_anchorite/values.py", "_anchorite/watch.py",
+    "_anchorite/__init__.py", "_anchorite/bounds.py", "_anchorite/bytecode.py",
+    "_anchorite/docstrings.py", "_anchorite/function.py", "_anchorite/imports.py",
+    "_anchorite/loop.py", "_anchorite/randomness.py", "_anchorite/report.py",
+    "_anchorite/shapes.py", "_anchorite/steps.py", "_anchorite/values.py", "_anchorite/watch.py",
 );
 
 /// The code that shapes the engine, so that a change to it is never hidden by the cache.

@@ -7,6 +7,7 @@ import decimal
 import enum
 import inspect
 import json
+import re
 import types
 import typing
 import uuid
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 from anchorite import Field
 from anchorite._json import encode
 
-from . import docstrings, values
+from . import bounds, docstrings, values
 from .values import Loader
 
 Schema = dict[str, Any]
@@ -44,8 +45,9 @@ class Member(NamedTuple):
 class Shapes:
     """Makes one schema: that of a tool's arguments, or of its result."""
 
-    def __init__(self, *, result: bool) -> None:
+    def __init__(self, *, result: bool, checks_bounds: bool = False) -> None:
         self.result = result
+        self._checks_bounds = checks_bounds
         self.has_decimals = False
         self._definitions: Schema = {}
         self._open: list[object] = []
@@ -60,13 +62,11 @@ class Shapes:
     def of(self, hint: Any) -> Shape:
         origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
         if origin is typing.Annotated:
-            return _annotate(self.of(arguments[0]), arguments[1:], self.result)
+            return self._annotated(self.of(arguments[0]), arguments[1:])
         if origin in _QUALIFIERS:
             return self.of(arguments[0])
         if origin in (typing.Union, types.UnionType):
-            branches = [self.of(branch) for branch in arguments]
-            schema = {"anyOf": [branch.schema for branch in branches]}
-            return Shape(schema, values.union([branch.load for branch in branches]))
+            return self._union(arguments)
         if origin is typing.Literal:
             return _choice(arguments)
         if isinstance(hint, typing.NewType):
@@ -106,6 +106,33 @@ class Shapes:
         if not self.result:
             schema["additionalProperties"] = False
         return Shape(schema, values.record(make, loaders, set(required)))
+
+    def _union(self, hints: tuple[Any, ...]) -> Shape:
+        branches = [self.of(hint) for hint in hints]
+        schemas = [branch.schema for branch in branches]
+        # The guest has found that some branch fits. Unless the type says which, bounds must.
+        if not (self.result or self._checks_bounds) and _may_overlap(schemas):
+            checking = Shapes(result=False, checks_bounds=True)
+            branches = [checking.of(hint) for hint in hints]
+        load = values.union([branch.load for branch in branches])
+        return Shape({"anyOf": schemas}, load)
+
+    def _annotated(self, shape: Shape, notes: tuple[Any, ...]) -> Shape:
+        schema = _annotate(shape.schema, notes, self.result)
+        if not self._checks_bounds:
+            return Shape(schema, shape.load)
+        added = {
+            keyword: bound
+            for keyword, bound in schema.items()
+            if keyword != "description" and shape.schema.get(keyword) != bound
+        }
+        try:
+            return Shape(schema, bounds.checked(shape.load, added))
+        except re.error as error:
+            raise Unsupported(
+                f"the pattern {added['pattern']} cannot choose a union's branch "
+                f"({error.msg}); list the characters in a class, as in [A-Za-z]"
+            ) from None
 
     def _class(self, kind: type, arguments: tuple[Any, ...]) -> Shape:
         if kind in _ARRAYS:
@@ -218,9 +245,9 @@ def _choice(choices: tuple[Any, ...]) -> Shape:
     return Shape(schema, values.choice(list(zip(written, choices, strict=True))))
 
 
-def _annotate(shape: Shape, notes: tuple[Any, ...], result: bool) -> Shape:
+def _annotate(plain: Schema, notes: tuple[Any, ...], result: bool) -> Schema:
     """Notes are read by their attributes, so those of `annotated_types` work as `Field` does."""
-    schema = dict(shape.schema)
+    schema = dict(plain)
     for note in notes:
         text = note if isinstance(note, str) else getattr(note, "description", None)
         if text:
@@ -237,7 +264,14 @@ def _annotate(shape: Shape, notes: tuple[Any, ...], result: bool) -> Shape:
                 raise Unsupported(f"{attribute}={bound!r} cannot bound this type")
             is_decimal = isinstance(bound, decimal.Decimal)
             schema |= dict.fromkeys(fitting, float(bound) if is_decimal else bound)
-    return Shape(schema, shape.load)
+    return schema
+
+
+def _may_overlap(schemas: list[Schema]) -> bool:
+    """Whether a value other than null could be of the JSON type of two of these."""
+    kinds = [schema.get("type") for schema in schemas if schema.get("type") != "null"]
+    distinct = {"number" if kind == "integer" else kind for kind in kinds}
+    return len(kinds) > 1 and (None in distinct or len(distinct) < len(kinds))
 
 
 def _kinds(schema: Schema) -> list[str]:

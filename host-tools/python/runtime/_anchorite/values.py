@@ -75,6 +75,14 @@ def parsed(parse: Callable[[str], object], expected: str) -> Loader:
     return load
 
 
+def _plain_integer(text: str) -> int:
+    """`int` also reads "007" and "1_0", which the schema does not allow."""
+    number = int(text)
+    if str(number) != text:
+        raise ValueError(text)
+    return number
+
+
 string = exactly(str, "a string")
 boolean = exactly(bool, "true or false")
 date = parsed(datetime.date.fromisoformat, "a date, such as 2025-01-31")
@@ -82,7 +90,7 @@ time = parsed(datetime.time.fromisoformat, "a time, such as 09:30:00")
 moment = parsed(datetime.datetime.fromisoformat, "a time, such as 2025-01-31T09:30:00Z")
 identifier = parsed(uuid.UUID, "a UUID")
 base64 = parsed(lambda text: binascii.a2b_base64(text, strict_mode=True), "base64")
-integer_key = parsed(int, "an object whose keys are integers")
+integer_key = parsed(_plain_integer, "an object whose keys are integers")
 # The type that a loader returns as it is. Most values are of it, and so need no call.
 _UNCHANGED: dict[Loader, type] = {string: str, boolean: bool, integer: int, real: float}
 
