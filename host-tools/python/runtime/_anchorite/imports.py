@@ -147,6 +147,10 @@ def _users_file(path: str) -> bytes | None:
 
 
 def _compile(path: str, source: bytes) -> CodeType:
+    # The compiler's own error names no file.
+    if b"\0" in source:
+        line = source.partition(b"\0")[0].count(b"\n") + 1
+        raise Mistake("it has a NUL byte; remove that, or save it as UTF-8", path, line)
     data = bytecode.from_host(path, source)
     return marshal.loads(data) if data else compile(source, path, "exec")
 

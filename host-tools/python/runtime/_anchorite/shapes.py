@@ -176,16 +176,7 @@ class Shapes:
     def _fields(self, kind: Any) -> Shape:
         hints = _hints(kind)
         if dataclasses.is_dataclass(kind):
-            members = [
-                Member(
-                    field.name,
-                    hints[field.name],
-                    self.result or field.default is field.default_factory is NO_DEFAULT,
-                    field.default,
-                )
-                for field in dataclasses.fields(kind)
-                if field.init or self.result
-            ]
+            members = _attributes(kind, hints) if self.result else _inputs(kind, hints)
         else:
             members = [
                 Member(*item, _is_required(kind, *item)) for item in hints.items()
@@ -217,6 +208,37 @@ def _hints(kind: type) -> dict[str, Any]:
         return typing.get_type_hints(kind, include_extras=True)
     except NameError as error:
         raise Unsupported(f"in {kind.__name__}, {error}") from None
+
+
+def _attributes(kind: Any, hints: dict[str, Any]) -> list[Member]:
+    """What a dataclass is written with."""
+    names = [field.name for field in dataclasses.fields(kind)]
+    return [Member(name, hints[name], True) for name in names]
+
+
+def _inputs(kind: Any, hints: dict[str, Any]) -> list[Member]:
+    """What a dataclass is made from, which includes each `InitVar`."""
+    members = []
+    stored = {field.name for field in dataclasses.fields(kind)}
+    for name, field in kind.__dataclass_fields__.items():
+        hint = hints[name]
+        if isinstance(hint, dataclasses.InitVar):
+            hint = hint.type
+        elif hint is dataclasses.InitVar:
+            hint = Any
+        elif name not in stored or not field.init:
+            continue
+        required = field.default is field.default_factory is NO_DEFAULT
+        members.append(Member(name, hint, required, field.default))
+    # It may have an `__init__` of its own.
+    signature = inspect.signature(kind)
+    try:
+        signature.bind(**{member.name: None for member in members})
+        signature.bind(**{member.name: None for member in members if member.required})
+    except TypeError as error:
+        message = f"{kind.__name__} cannot be made from its fields: {error}"
+        raise Unsupported(message) from None
+    return members
 
 
 def _is_required(kind: Any, name: str, hint: Any) -> bool:

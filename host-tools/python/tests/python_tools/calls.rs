@@ -54,6 +54,7 @@ fn hints_give_schemas_and_arguments_arrive_as_their_types() {
         ("free", "[1.5,null]", "[1.5, None]"),
         ("either", "1e23", "100000000000000000000000"),
         ("point", "[1,2]", "Point(x=1, y=2)"),
+        ("span", r#"{"start":"2030-01-02"}"#, "Span(year=2030)"),
     ] {
         assert_eq!(call(&built, "show", &format!(r#"{{"{name}":{given}}}"#)).json()[name], arrived);
     }
@@ -76,6 +77,37 @@ fn hints_give_schemas_and_arguments_arrive_as_their_types() {
         Ok(())
     };
     TestRunner::new(config).run(&any::<String>(), comes_back).unwrap();
+}
+
+#[test]
+fn a_union_takes_the_first_branch_whose_bounds_hold() {
+    let built = sample("unions.py");
+    for (name, given, arrived) in [
+        ("item", r#"{"id":"o-1"}"#, "Order("),
+        ("item", r#"{"id":"o-1","kind":"other"}"#, "Other("),
+        ("item", r#"{"id":"x-1"}"#, "Other("),
+        // Python's own patterns would judge each of these the other way.
+        ("item", r#"{"id":"o-1\n"}"#, "Other("),
+        ("item", r#"{"id":"o-\u0661"}"#, "Other("),
+        ("item", r#"{"id":"o-1 \u2028 "}"#, "Other("),
+        ("item", r#"{"id":"o-1\ufeffa\ufeff"}"#, "Order("),
+        ("box", r#"{"size":1,"inner":{"size":null}}"#, "Small(size=1, inner=Small("),
+        ("box", r#"{"size":1,"inner":{"size":10}}"#, "Small(size=1, inner=Large("),
+        ("price", "19.99", "Decimal('19.99')"),
+        ("price", "19.995", "19.995"),
+        ("price", "0", "0.0"),
+        ("few", "[1]", "(1,)"),
+        ("few", "[1,2]", "[1, 2]"),
+        ("table", r#"{"7":1}"#, "{7: 1}"),
+        ("table", r#"{"007":1}"#, "{'007': 1}"),
+        ("name", r#""é""#, "'é'"),
+    ] {
+        let shown = call(&built, "show", &format!(r#"{{"{name}":{given}}}"#)).json();
+        assert!(shown[name].as_str().unwrap().starts_with(arrived), "{given}: {}", shown[name]);
+    }
+    // The schema takes it for a date, since a format is not checked.
+    let refused = call(&built, "show", r#"{"day":"never"}"#).result.unwrap_err();
+    assert_has(&refused, &["day must be a date", "maxLength 3"]);
 }
 
 #[test]

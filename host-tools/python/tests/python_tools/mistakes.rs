@@ -7,8 +7,9 @@ fn a_mistake_is_shown_with_its_file_and_line() {
     let tool = |rest: &str| format!("from anchorite import *\n@tool\ndef f{rest}\n");
     let after = |code: &str| format!("{code}\n{TOOL}");
     let stale = "would be the same in every call";
-    let cases: [(String, &[&str]); 25] = [
+    let cases: [(String, &[&str]); 28] = [
         (after("\ndef g(:"), &["main.py\", line 2", "SyntaxError"]),
+        (after("\nx = '\0'"), &["main.py:2: it has a NUL byte"]),
         (after("import broken"), &["broken.py\", line 2", "NameError"]),
         (after("\nimport yaml"), &["main.py\", line 2", "has yaml to requirements.txt"]),
         (after("def g():\n    import yaml"), &["main.py:2: No module named 'yaml'"]),
@@ -38,6 +39,17 @@ fn a_mistake_is_shown_with_its_file_and_line() {
             "import typing\n".to_owned()
                 + &tool("(x: typing.Annotated[bytes, Field(min_length=16)]): 'Does.'"),
             &["x: min_length=16 cannot bound this type"],
+        ),
+        (
+            "import typing\n".to_owned()
+                + &tool(r"(x: typing.Annotated[str, Field(pattern=r'\p{L}')] | bytes): 'Does.'"),
+            &["x: the pattern", "cannot choose a union's branch"],
+        ),
+        (
+            "import dataclasses\n@dataclasses.dataclass\nclass A:\n x: int\n def __init__(a, y): pass\n"
+                .to_owned()
+                + &tool("(a: A): 'Does.'"),
+            &["a: A cannot be made from its fields"],
         ),
         (tool("(): 'Does.'").repeat(2), &["main.py:5: two tools are named f"]),
     ];

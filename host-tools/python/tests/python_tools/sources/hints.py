@@ -2,7 +2,7 @@
 
 import enum
 from collections import namedtuple
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
@@ -44,6 +44,15 @@ class Tree:
 
 
 @dataclass
+class Span:
+    start: InitVar[date]
+    year: int = field(init=False)
+
+    def __post_init__(self, start: date) -> None:
+        self.year = start.year
+
+
+@dataclass
 class Total:
     amount: Annotated[Decimal, Field(ge=0)]
     by_day: dict[date, int]
@@ -67,6 +76,7 @@ def show(
     tree: Tree | None = None,
     free: Any = None,
     point: Point | None = None,
+    span: Span | None = None,
     days: dict[str, tuple[int, int | date]] | None = None,
 ) -> dict[str, str]:
     """Shows its arguments.
