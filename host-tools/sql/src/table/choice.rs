@@ -169,7 +169,7 @@ fn choose_numbers(name: &str, survey: &Survey, habits: Habits) -> Result<Column,
     match found {
         AsNumbers { other_unit: Some(cell), .. } => Err(Doubt::Units(cell.clone())),
         _ if !found.has_fraction && (lost.is_some() || found.has_huge) => Ok(text(name, lost)),
-        AsNumbers { code: Some(cell), .. } => Err(Doubt::Zeros(cell.clone())),
+        AsNumbers { zeros: Some(cell), .. } => Err(Doubt::Zeros(cell.clone())),
         AsNumbers { inexact: Some(cell), has_fraction: true, .. } => {
             Err(Doubt::Digits(cell.clone()))
         }

@@ -64,6 +64,8 @@ pub(super) struct AsNumbers {
     pub miss: Option<Example>,
     /// A cell whose spelling says more than its value: `007`, or `1.10` beside `1.1`.
     pub code: Option<Example>,
+    /// Such a cell that is doubtful even among fractions, where `1e3` is surely a number.
+    pub zeros: Option<Example>,
     /// A cell with more digits than a double keeps.
     pub inexact: Option<Example>,
     /// A cell in another unit than an earlier one.
@@ -242,6 +244,9 @@ impl AsNumbers {
         }
         if number.looks_like_code || (is_string && self.was_spelt_otherwise(number)) {
             cell.note(&mut self.code);
+            if number.scale > 0 || !has_fraction {
+                cell.note(&mut self.zeros);
+            }
         }
         if self.inexact.is_none() && !number.fits_double() {
             cell.note(&mut self.inexact);
