@@ -6,7 +6,7 @@ from ._json import encode
 
 def invoke(tool: str, arguments: object) -> str:
     """`tool.invoke`: calls a tool in the same cell, and returns its output."""
-    return ask("tool_invoke", tool, encode(arguments)).decode(errors="replace")
+    return ask("tool_invoke", tool, encode(arguments)).decode()
 
 
 def spawn(tool: str, arguments: object) -> None:
