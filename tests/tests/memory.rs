@@ -29,7 +29,14 @@ async fn the_largest_payloads_snapshots_exports_and_a_restart_fit_in_128_mib() {
     let full = loop {
         let secret = hash(&[&cells.to_be_bytes()]);
         let terms = Terms { name: format!("idle{cells}"), ..Terms::default() };
-        match owner.new_cell(terms, &VirtualKey { id: secret.id(), secret: Secret(secret) }).await {
+        match owner
+            .new_cell(
+                terms,
+                Default::default(),
+                &VirtualKey { id: secret.id(), secret: Secret(secret) },
+            )
+            .await
+        {
             Ok(_) => cells += 1,
             Err(refusal) => break refusal.to_string(),
         }
@@ -38,7 +45,13 @@ async fn the_largest_payloads_snapshots_exports_and_a_restart_fit_in_128_mib() {
     assert_has(&full, &[&format!("no room for more than these {cells} cells")]);
     let tools = Some((0..40_000).map(|n| format!("{n:x}")).collect());
     let (terms, secret) = (Terms { tools, ..Terms::default() }, hash(&[]));
-    let many = owner.new_cell(terms, &VirtualKey { id: secret.id(), secret: Secret(secret) }).await;
+    let many = owner
+        .new_cell(
+            terms,
+            Default::default(),
+            &VirtualKey { id: secret.id(), secret: Secret(secret) },
+        )
+        .await;
     assert_has(&many.unwrap_err().to_string(), &["may have 131072 bytes"]);
 
     // Its JSON form is six times as long.

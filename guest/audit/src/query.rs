@@ -94,7 +94,10 @@ impl Selection {
             Event::Cell { cell, .. }
             | Event::Status { cell, .. }
             | Event::Rollback { cell, .. }
+            | Event::Scope { cell, .. }
+            | Event::Planned { cell, .. }
             | Event::Budget { cell, .. } => passes(Some(cell), None),
+            Event::Granted { cell, tool, .. } => passes(Some(cell), Some(tool)),
             Event::Call { cell, call, tool, .. } => {
                 remove(&mut self.calls, &(*cell, *call));
                 passes(Some(cell), Some(tool))
@@ -112,6 +115,7 @@ impl Selection {
             // These name no tool. So a filter by tool shows them only after the call's first effect.
             Event::Commit { cell, call, .. }
             | Event::Rerun { cell, call }
+            | Event::Raised { cell, call, .. }
             | Event::NoUndo { cell, call, .. }
             | Event::Screened { cell, call, .. } => {
                 passes(Some(cell), None) || self.calls.contains(&(*cell, *call))

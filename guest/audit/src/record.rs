@@ -9,7 +9,9 @@ use anchorite_wire::effect::Op;
 use anchorite_wire::fixed::{Digest, Id, Salt};
 use anchorite_wire::keys::{PublicKey, Signed};
 use anchorite_wire::manifest::Level;
-use anchorite_wire::owner::{Decision, Finding, Migration, Relocation, Status, Terms, UndoView};
+use anchorite_wire::owner::{
+    Decision, Finding, Grants, Migration, Relocation, Scope, Status, Terms, UndoView,
+};
 use serde::{Deserialize, Serialize};
 
 /// One thing that the VM admitted, refused or answered.
@@ -194,7 +196,7 @@ pub enum Event {
         destination: String,
         /// The hash of the provider's name for the model, or of what is pinned of the tool.
         definition: Digest,
-        /// Whether a call to it waits for an approver.
+        /// Whether a call to it can need an approver: its permission is not `allow`.
         waits: bool,
     },
     /// A principal set a cell's budget of tokens.
@@ -284,6 +286,56 @@ pub enum Event {
         /// Whether all that the collection held before was deleted.
         replaced: bool,
     },
+    /// The cell that was just made has a template, bindings or grants, or starts untrusted.
+    Scope {
+        /// The cell's id.
+        cell: Id,
+        /// All of those.
+        scope: Box<Scope>,
+    },
+    /// A cell's label rose to this record's, or the cell became untrusted.
+    Raised {
+        /// The cell's id.
+        cell: Id,
+        /// The number of the call that caused it.
+        call: u64,
+        /// What that call did, in words.
+        cause: String,
+        /// Whether the label rose.
+        label_rose: bool,
+        /// Whether the cell was trusted until now, and is no longer.
+        lost_trust: bool,
+    },
+    /// A call's arguments fit something that lets it go ahead with no person.
+    Granted {
+        /// The cell's id.
+        cell: Id,
+        /// The call's number in its cell.
+        call: u64,
+        /// The tool's name.
+        tool: String,
+        /// What they fit.
+        basis: Basis,
+    },
+    /// A trusted cell narrowed itself to a plan.
+    Planned {
+        /// The cell's id.
+        cell: Id,
+        /// The calls that it means to make.
+        plan: Grants,
+    },
+}
+
+/// What a call's arguments fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// The grant in this place, from 0, among the tool's grants in the cell's `Scope` record.
+    Grant(u32),
+    /// The cell's `Planned` record.
+    Plan,
+    /// The project's fixed lists for the tool, so that the call may write down.
+    FixedLists,
 }
 
 /// How a call ended.
@@ -364,6 +416,8 @@ pub enum Rule {
     TimedOut,
     /// The effect was approved, but for a lower label than the cell has now.
     LabelRose,
+    /// The arguments fit none of the tool's grants, or a cell that may not make a plan tried to.
+    Grant,
 }
 
 /// Whether an admitted effect with this operation is a request, which an [`Event::Outcome`] later settles.

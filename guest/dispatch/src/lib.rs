@@ -10,6 +10,7 @@ pub mod admission;
 pub mod compose;
 pub mod engine;
 pub mod gate;
+pub mod grant;
 mod idempotency;
 pub mod memory;
 #[cfg(any(test, feature = "model-check"))]

@@ -4,17 +4,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anchorite_audit::record::Event;
-use anchorite_labels::{Label, Scheme};
+use anchorite_labels::{About, BannerError, Integrity, Label, Scheme, Subject};
 use anchorite_screen::Screen;
 use anchorite_wire::Time;
-use anchorite_wire::effect::{Capability, Effect, Op};
+use anchorite_wire::effect::Capability;
 use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::manifest::{Level, Manifest};
-use anchorite_wire::policy::{Preapproval, Right, Route, Service, matches};
+use anchorite_wire::owner::Otherwise;
+use anchorite_wire::policy::{
+    Permission, Preapproval, Right, Route, Service, Template, Upstream, matches,
+};
+use serde_json::Value;
 
 /// The built-in tool that tells an agent its label and budgets.
 pub const STATUS_TOOL: &str = "anchorite_status";
+/// The built-in tool with which a trusted cell narrows itself to a plan.
+pub const PLAN_TOOL: &str = "anchorite_plan";
 
 /// An admitted policy.
 pub struct Rules {
@@ -34,16 +40,28 @@ pub struct Rules {
     pub tools: Vec<Tool>,
     /// The irreversible effects that need no approver.
     pub preapprovals: Vec<Preapproval>,
+    /// The kinds of cell that can be made by name.
+    pub templates: BTreeMap<String, Template>,
+    /// The bindings that name a subject: each `per` of a collection or an upstream server.
+    pub subject_kinds: BTreeSet<String>,
+    /// The most totals that one cell can come to have.
+    pub totals_of_a_cell: usize,
+    /// Whether anything has the permission `trusted`.
+    pub relies_on_trust: bool,
 }
 
 /// A person who may act on the running VM.
 pub struct AdmittedPrincipal {
     /// The name that the log gives them.
     pub name: String,
-    /// The highest label that they may see.
+    /// The key that signs their requests.
+    pub key: PublicKey,
+    /// The highest label that they may see. It covers all subjects.
     pub clearance: Label,
     /// What they may do.
     pub may: BTreeSet<Right>,
+    /// The templates from which they may make cells without [`Right::Cells`].
+    pub templates: BTreeSet<String>,
 }
 
 /// A declared collection, or a family of them. A name has its area's label whether or not such a
@@ -51,8 +69,12 @@ pub struct AdmittedPrincipal {
 pub struct Area {
     /// The collection's name, or the family's prefix and a `*`.
     pub pattern: String,
-    /// The label of everything in the area.
+    /// The label that covers everything in the area.
     pub label: Label,
+    /// The kind of subject whose ids its keys start with, if any. `label` is then about all subjects.
+    pub per: Option<String>,
+    /// Whether reading it makes a cell untrusted.
+    pub integrity: Integrity,
     /// The most that its objects may take, in bytes.
     pub quota: usize,
 }
@@ -65,6 +87,10 @@ pub struct AdmittedDestination {
     pub accepts: Label,
     /// The label of its replies.
     pub returns: Label,
+    /// Whether its replies make a cell untrusted.
+    pub integrity: Integrity,
+    /// What becomes of a request from a cell whose label is above `accepts`.
+    pub write_down: Otherwise,
     /// How it is reached. Without a server, requests are gated and logged, and nothing is sent.
     pub server: Option<Server>,
 }
@@ -85,7 +111,7 @@ pub struct Tool {
     pub code: Digest,
     /// How well it has been checked.
     pub level: Level,
-    /// The highest label that it may see.
+    /// The highest label that it may see. It covers all subjects.
     pub clearance: Label,
     /// The key that vouches for it, if one does.
     pub signer: Option<PublicKey>,
@@ -93,6 +119,20 @@ pub struct Tool {
     pub expires: Option<Time>,
     /// Where its arguments go, if it is a model or an upstream tool.
     pub remote: Option<Remote>,
+    /// The members of its arguments, if its schema lists them all.
+    pub members: Option<BTreeSet<String>>,
+    /// The arguments with which it may write down.
+    pub fixed_lists: Option<AdmittedLists>,
+}
+
+/// Lets a tool be called from above its destination's label.
+pub struct AdmittedLists {
+    /// The one destination that the tool reaches.
+    pub destination: String,
+    /// The values that each member of the arguments may have.
+    pub lists: BTreeMap<String, Vec<Value>>,
+    /// How many such calls a cell may make.
+    pub calls: u64,
 }
 
 /// Makes a tool stand for a model, or for a tool of an upstream server. It has no code: its one effect
@@ -102,14 +142,19 @@ pub struct Remote {
     pub destination: String,
     /// The upstream server's name for the tool.
     pub key: String,
-    /// Whether each call waits for an approver.
-    pub waits: bool,
+    /// Whether a call waits for an approver.
+    pub calls: Permission,
 }
 
 impl Rules {
     /// The place in `tools` of the tool with this name.
     pub fn tool_index(&self, name: &str) -> Option<usize> {
         self.tools.binary_search_by(|tool| tool.manifest.name.as_str().cmp(name)).ok()
+    }
+
+    /// The tool with this name.
+    pub fn tool(&self, name: &str) -> Option<&Tool> {
+        self.tool_index(name).map(|index| &self.tools[index])
     }
 
     /// What a remote tool stands for.
@@ -160,29 +205,63 @@ impl Rules {
     }
 
     /// The labels whose cells may write to `area` blind: the lowest, and those that the policy names
-    /// below the area's. They share a second quota equally.
+    /// below the area's. They share a second quota equally. One label about all subjects stands for each
+    /// that is about one.
     pub fn labels_below(&self, area: &Area) -> BTreeSet<Label> {
         let sources = self.destinations.values().map(|destination| destination.returns);
         let named =
             self.areas.iter().map(|other| other.label).chain(sources).chain([Label::BOTTOM]);
+        let named = named.flat_map(|label| [About::Nobody, About::All].map(|it| label.with(it)));
         named.filter(|&label| label != area.label && area.label.dominates(label)).collect()
     }
 
-    /// Whether `tool` needs an approver for `effect`, taken as a use of `capability`. The gate asks
-    /// this for the tool that makes the effect, and for each tool that called it.
-    pub fn must_wait(&self, tool: &Tool, effect: &Effect, capability: Capability) -> bool {
-        if let Some(remote) = &tool.remote {
-            return remote.waits;
-        }
-        let covers = |rule: &Preapproval| {
+    /// The pre-approvals of this use of a capability, whatever their limits.
+    pub fn preapprovals_for<'a>(
+        &'a self,
+        tool: &'a Tool,
+        capability: Capability,
+        target: &'a str,
+    ) -> impl Iterator<Item = &'a Preapproval> {
+        self.preapprovals.iter().filter(move |rule| {
             rule.tool == tool.manifest.name
                 && rule.capability == capability
-                && matches(&rule.target, &effect.target)
-                && effect.amount <= rule.cap.unwrap_or(0)
-        };
-        tool.level == Level::Unverified
-            || effect.op == Op::Release
-            || !(capability.is_reversible() || self.preapprovals.iter().any(covers))
+                && matches(&rule.target, target)
+        })
+    }
+}
+
+/// The least level at which a pre-approval or a grant lets a tool use this irreversible capability.
+pub fn level_to_go_unattended(capability: Capability) -> Level {
+    match capability {
+        Capability::Pay | Capability::Spawn | Capability::MutateSchema => Level::Formal,
+        _ => Level::Tested,
+    }
+}
+
+impl AdmittedPrincipal {
+    /// Whether they may make cells from this template.
+    pub fn may_use_template(&self, template: &str) -> bool {
+        self.may.contains(&Right::Cells) || self.templates.contains(template)
+    }
+
+    /// Whether they may make cells only from some templates, and so govern only their own.
+    pub fn is_orchestrator(&self) -> bool {
+        !self.may.contains(&Right::Cells) && !self.templates.is_empty()
+    }
+}
+
+impl AdmittedDestination {
+    /// The kind of subject that it keeps apart, if any.
+    pub fn per(&self) -> Option<&str> {
+        self.upstream()?.per.as_deref()
+    }
+
+    /// What it is, if it is an MCP server.
+    pub fn upstream(&self) -> Option<&Upstream> {
+        match &self.server.as_ref()?.route.service {
+            Service::Upstream(upstream) => Some(upstream),
+            _ => None,
+        }
     }
 }
 
@@ -193,11 +272,11 @@ impl Tool {
         let name = manifest.name.clone();
         let code = *code;
         match &self.remote {
-            Some(Remote { destination, waits, .. }) => Event::Remote {
+            Some(Remote { destination, calls, .. }) => Event::Remote {
                 name,
                 destination: destination.clone(),
                 definition: code,
-                waits: *waits,
+                waits: *calls != Permission::Allow,
             },
             None => Event::Tool {
                 name,
@@ -214,5 +293,19 @@ impl Area {
     /// Whether tools can create and drop its members.
     pub fn is_family(&self) -> bool {
         self.pattern.ends_with('*')
+    }
+
+    /// The label of the object under this key. A key that starts with no subject's id is about them all.
+    pub fn label_of(&self, key: &str) -> Label {
+        match self.subject_of(key) {
+            Some(Ok(subject)) => self.label.with(About::One(subject)),
+            _ => self.label,
+        }
+    }
+
+    /// The subject that the key names, if the area has subjects.
+    pub fn subject_of(&self, key: &str) -> Option<Result<Subject, BannerError>> {
+        let id = key.split_once('/').map_or(key, |(id, _)| id);
+        Some(Subject::new(self.per.as_ref()?, id))
     }
 }

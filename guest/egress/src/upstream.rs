@@ -9,6 +9,7 @@ use anchorite_mcp::{
 };
 use anchorite_wire::Time;
 use anchorite_wire::fixed::Id;
+use anchorite_wire::owner::Bindings;
 use anchorite_wire::policy::Endpoint;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -19,6 +20,8 @@ use crate::events::ResponseEvents;
 use crate::request::HttpRequest;
 use crate::response::HttpResponse;
 
+/// The member of a call's `_meta` that holds its cell's bindings.
+const BINDINGS_META: &str = "anchorite/bindings";
 /// The most pages in a list of tools.
 const PAGES: usize = 64;
 /// The most tools on a page.
@@ -93,12 +96,19 @@ impl McpClient<'_> {
     }
 
     /// Calls a tool once. [`Self::list`] must come first, since it opens the session.
-    pub async fn call(&mut self, tool: &str, arguments: &str) -> Result<McpReply, SendError> {
+    pub async fn call(
+        &mut self,
+        tool: &str,
+        arguments: &str,
+        bindings: &Bindings,
+    ) -> Result<McpReply, SendError> {
         let name = serde_json::Value::from(tool).to_string();
         let key = self.id.to_string();
         let params = [r#""name":"#, &name, r#","arguments":"#, arguments, ","];
         let headers = [(NAME_HEADER, &*encode_header(tool)), ("idempotency-key", &key)];
-        self.request("tools/call", &params, &headers).await
+        let meta = (!bindings.is_empty())
+            .then(|| format!(r#""{BINDINGS_META}":{}"#, serde_json::json!(bindings)));
+        self.request_with("tools/call", &params, meta, &headers).await
     }
 
     async fn try_list(&mut self, visit: ToolVisitor<'_>) -> Result<Attempt, SendError> {
@@ -144,6 +154,17 @@ impl McpClient<'_> {
         params: &[&str],
         headers: &[(&str, &str)],
     ) -> Result<McpReply, SendError> {
+        self.request_with(method, params, None, headers).await
+    }
+
+    /// Like [`Self::request`], with one more member for its `_meta`.
+    async fn request_with(
+        &mut self,
+        method: &str,
+        params: &[&str],
+        more_meta: Option<String>,
+        headers: &[(&str, &str)],
+    ) -> Result<McpReply, SendError> {
         self.session.requests = self.session.requests.wrapping_add(1);
         let id = format!("\"{}-{}\"", self.id, self.session.requests);
         let meta = [
@@ -152,10 +173,11 @@ impl McpClient<'_> {
             r#"","io.modelcontextprotocol/clientCapabilities":{},"io.modelcontextprotocol/clientInfo":"#,
             CLIENT_INFO,
         ];
-        let meta = if self.session.revision == Some(STATELESS_REVISION) { &meta[..] } else { &[] };
+        let meta = (self.session.revision == Some(STATELESS_REVISION)).then(|| meta.concat());
+        let meta = Vec::from_iter(meta.into_iter().chain(more_meta)).join(",");
         let opening =
             [r#"{"jsonrpc":"2.0","id":"#, &id, r#","method":""#, method, r#"","params":{"#];
-        let body = [&opening, params, &[r#""_meta":{"#], meta, &["}}}"]].concat().concat();
+        let body = [&opening, params, &[r#""_meta":{"#, &meta, "}}}"]].concat().concat();
 
         let headers = [headers, &[(METHOD_HEADER, method)]].concat();
         let mut response = self.post(body, &headers).await?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anchorite_dispatch::rules::{Rules, STATUS_TOOL};
+use anchorite_dispatch::rules::{PLAN_TOOL, Rules, STATUS_TOOL};
 use anchorite_wire::effect::Capability;
 use anchorite_wire::manifest::{Annotations, Manifest, Presentation};
 use anchorite_wire::policy::Service;
@@ -13,8 +13,8 @@ use serde_json::value::RawValue;
 /// The descriptions of all tools.
 pub(crate) struct Catalogue {
     tools: Vec<DescribedTool>,
-    /// The description of the built-in status tool, which every cell has.
-    status: String,
+    /// The descriptions of the built-in tools, which every cell has.
+    built_in: String,
 }
 
 struct DescribedTool {
@@ -26,7 +26,7 @@ impl Catalogue {
     pub(crate) fn new(rules: &Rules) -> Self {
         let status = Manifest {
             name: STATUS_TOOL.into(),
-            description: "Gives this cell's label and clearance, and what is left of its budgets (null: no limit).".into(),
+            description: "Gives this cell's label, clearance, integrity, bindings and grants, and what is left of its budgets (null: no limit).".into(),
             schema: r#"{"type":"object","properties":{}}"#.into(),
             ..Manifest::default()
         };
@@ -44,20 +44,41 @@ impl Catalogue {
             };
             tools.extend(json.map(|json| DescribedTool { name: name.clone(), json }));
         }
-        Self { tools, status: describe_local(&status) }
+        let plan = rules.relies_on_trust.then(describe_plan_tool);
+        let built_in = Vec::from_iter(plan.into_iter().chain([describe_local(&status)])).join(",");
+        Self { tools, built_in }
     }
 
     /// The length of the longest list, with its commas.
     pub(crate) fn bytes(&self) -> usize {
         let lengths = self.tools.iter().map(|tool| tool.json.len());
-        lengths.chain([self.tools.len(), self.status.len()]).sum()
+        lengths.chain([self.tools.len(), self.built_in.len()]).sum()
     }
 
     /// The elements of a JSON array of the tools that are `allowed`.
     pub(crate) fn list(&self, allowed: impl Fn(&str) -> bool) -> String {
         let tools = self.tools.iter().filter(|tool| allowed(&tool.name)).map(|tool| &*tool.json);
-        Vec::from_iter(tools.chain([&*self.status])).join(",")
+        Vec::from_iter(tools.chain([&*self.built_in])).join(",")
     }
+}
+
+fn describe_plan_tool() -> String {
+    let description = "Call this first, once, before reading any mail, page or file. Some tools need a \
+        person's approval once this cell has read such untrusted text, unless the call is in its plan. List \
+        each call with consequences that the user's request needs, with a JSON Schema for each argument that \
+        the request settles, as in {\"allow\": {\"send_mail\": {\"to\": {\"const\": \"ann@example.com\"}}}}.";
+    let allow = json!({
+        "type": "object",
+        "description": "For each tool, an object with a schema for some of its arguments, or a list of such objects.",
+    });
+    let schema =
+        json!({ "type": "object", "properties": { "allow": allow }, "required": ["allow"] });
+    describe_local(&Manifest {
+        name: PLAN_TOOL.into(),
+        description: description.into(),
+        schema: schema.to_string(),
+        ..Manifest::default()
+    })
 }
 
 /// The pinned definition as it is, under the name that the gateway gives the tool.

@@ -1,19 +1,23 @@
-//! Reading and printing banners: `LEVEL//COMPARTMENT/...//RESTRICTION/.../REL TO A, B`.
+//! Reading and printing banners: `LEVEL//COMPARTMENT/...//RESTRICTION/.../REL TO A, B//SUBJECT kind:id`.
 
-use crate::name::{NOBODY, REL_TO, excerpt, key};
-use crate::{BannerError, Label, Scheme};
+use crate::name::{ALL_SUBJECTS, NOBODY, REL_TO, SUBJECT, excerpt, key};
+use crate::{About, BannerError, Label, Scheme, Subject};
 
 impl Scheme {
     /// Reads a banner in any letter case and spacing. A marking is known by its name, wherever it
-    /// stands after the level.
+    /// stands after the level. Only a subject's id keeps its case, and subjects come last.
     pub fn parse(&self, banner: &str) -> Result<Label, BannerError> {
-        let whole = key(banner);
+        let (rest, about) = match banner.rsplit_once("//") {
+            Some((rest, last)) if is_about_subjects(last) => (rest, parse_about(last)?),
+            _ => (banner, About::Nobody),
+        };
+        let whole = key(rest);
         // The longest name wins. `Scheme::new` has made sure that no shorter one could be meant.
         let Some((_, level, rest)) = self.readings(&whole).last() else {
             let valid = list(self.spec.levels.iter().map(|level| &level.name));
             return Err(BannerError::UnknownLevel { banner: excerpt(banner), valid });
         };
-        Ok(level.join(self.parse_markings(rest)?))
+        Ok(level.join(self.parse_markings(rest)?).with(about))
     }
 
     /// Prints a label of this scheme. Groups are written out, so that a stored banner keeps its
@@ -35,7 +39,11 @@ impl Scheme {
                 banner.push_str(&part.join("/"));
             }
         }
-        banner
+        match label.about {
+            About::Nobody => banner,
+            About::One(subject) => format!("{banner}//{SUBJECT} {subject}"),
+            About::All => format!("{banner}//{ALL_SUBJECTS}"),
+        }
     }
 
     /// Each way, shortest first, to split a banner into a level's name, that level, and the rest.
@@ -86,6 +94,18 @@ impl Scheme {
         }
         Ok(Label { excluded: !members, ..Label::BOTTOM })
     }
+}
+
+/// Whether this part of a banner is one that only subjects may have.
+pub(crate) fn is_about_subjects(part: &str) -> bool {
+    let part = key(part);
+    part == key(ALL_SUBJECTS) || (part.starts_with(SUBJECT) && part.contains(':'))
+}
+
+fn parse_about(part: &str) -> Result<About, BannerError> {
+    let Some((start, id)) = part.split_once(':') else { return Ok(About::All) };
+    let kind = key(start).strip_prefix(SUBJECT).unwrap_or_default().to_lowercase();
+    Subject::new(&kind, id.trim()).map(About::One)
 }
 
 /// The names whose bits are set.

@@ -1,6 +1,7 @@
 //! Why a scheme or a banner was refused.
 
 use crate::name::PRESETS;
+use crate::subject::{ID_BYTES, KIND_BYTES};
 
 /// Why a scheme was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,4 +50,13 @@ pub enum BannerError {
     EmptyMarking,
     #[error("the banner gives an audience twice; write one list, as in REL TO A, B")]
     TwoAudiences,
+    #[error(
+        "{0:?} cannot name a binding or a kind of subject: use 1 to {KIND_BYTES} small letters, digits or '_', \
+         starting with a letter"
+    )]
+    SubjectKind(String),
+    #[error(
+        "{0:?} cannot be a subject's id: use 1 to {ID_BYTES} ASCII letters, digits or _-.@+=|:"
+    )]
+    SubjectId(String),
 }

@@ -20,14 +20,18 @@ mod banner;
 mod change;
 mod error;
 mod file;
+mod integrity;
 mod label;
 mod name;
 mod presets;
 mod scheme;
 mod spec;
+mod subject;
 
 pub use error::{BannerError, SchemeError};
+pub use integrity::Integrity;
 pub use label::Label;
 pub use name::{PRESETS, nearest, tidy};
 pub use scheme::Scheme;
 pub use spec::{GroupSpec, LevelSpec, SchemeSpec};
+pub use subject::{About, Subject};

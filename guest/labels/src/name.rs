@@ -9,6 +9,11 @@ pub(crate) const REL_TO: &str = "RELTO";
 /// The name of the empty audience.
 pub(crate) const NOBODY: &str = "NOBODY";
 
+/// What opens the last part of a banner, if that names one subject.
+pub(crate) const SUBJECT: &str = "SUBJECT";
+/// The last part of a banner about any number of subjects.
+pub(crate) const ALL_SUBJECTS: &str = "ALL SUBJECTS";
+
 /// The form in which a name is stored and printed: upper case, single spaces, none beside a slash.
 pub fn tidy(name: &str) -> String {
     let words = |part: &str| part.split_whitespace().collect::<Vec<_>>().join(" ");

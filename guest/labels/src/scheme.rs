@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::iter;
 
+use crate::banner::is_about_subjects;
 use crate::name::{NOBODY, REL_TO, excerpt, key};
-use crate::{Label, SchemeError, SchemeSpec};
+use crate::{About, Label, SchemeError, SchemeSpec};
 
 /// A scheme whose invariants hold. It parses and prints labels.
 #[derive(Clone, Debug)]
@@ -63,7 +64,7 @@ impl Scheme {
             insert(&mut audiences, key(&group.name), &group.name, members)?;
         }
         // REL TO NOBODY parses in every scheme, even one that names no audience.
-        let top = Label { excluded: u64::MAX, ..top };
+        let top = Label { excluded: u64::MAX, about: About::All, ..top };
         let scheme = Self { spec: spec.clone(), levels, markings, audiences, top };
         scheme.refuse_ambiguous_levels()?;
         Ok(scheme)
@@ -134,6 +135,8 @@ fn level_key(name: &str) -> Result<String, SchemeError> {
         "may hold only letters, digits, spaces and ASCII punctuation"
     } else if key.starts_with('/') || key.ends_with('/') || key.contains("///") {
         "has a slash with nothing on one side"
+    } else if key.split('/').any(is_about_subjects) {
+        "is kept for subjects"
     } else {
         return Ok(key);
     };

@@ -87,7 +87,7 @@ fn layout(op: Op) -> ArgumentLayout {
     match op {
         Op::Create | Op::Drop => ArgumentLayout::Target,
         Op::Get | Op::List | Op::Delete | Op::Erase => ArgumentLayout::Key,
-        Op::Fetch | Op::Invoke | Op::Spawn | Op::Publish => ArgumentLayout::Payload,
+        Op::Fetch | Op::Invoke | Op::Spawn | Op::Publish | Op::Start => ArgumentLayout::Payload,
         Op::Put | Op::Overwrite | Op::Release | Op::Scan => ArgumentLayout::KeyAndPayload,
         Op::Pay => ArgumentLayout::AmountAndPayload,
     }

@@ -7,18 +7,18 @@ use percent_encoding::percent_decode_str;
 
 use crate::document::{Document, Index, JsonValue, Node, TYPES, is_integer};
 use crate::error::{SchemaError, SchemaProblem};
-use crate::pattern::{AUTOMATA_BYTES, Pattern};
+use crate::pattern::Pattern;
 use crate::rule::{Constraint, Counted, Members, Schema, SubschemaId, fold};
 
 /// Compiles a parsed schema.
-pub(crate) fn compile(source: Document<'static>) -> Result<Schema> {
+pub(crate) fn compile(source: Document<'static>, automata_room: usize) -> Result<Schema> {
     let root = source.at(0);
     let mut compiler = Compiler {
         root,
         found: Vec::new(),
         ids: BTreeMap::new(),
         declared: Vec::new(),
-        automata_room: AUTOMATA_BYTES,
+        automata_room,
     };
     compiler.subschema(root);
     let mut subschemas = Vec::new();

@@ -37,11 +37,16 @@ pub const SCRATCH_BYTES: usize = 12 << 20;
 impl Schema {
     /// Refuses a keyword that would not be enforced, and a reference to anything outside the text.
     pub fn compile(json_text: &str) -> Result<Self, SchemaError> {
+        Self::compile_within(json_text, pattern::AUTOMATA_BYTES)
+    }
+
+    /// Like [`Self::compile`], for a schema whose patterns may take at most `automata_bytes`.
+    pub fn compile_within(json_text: &str, automata_bytes: usize) -> Result<Self, SchemaError> {
         let source =
             parse::parse(json_text.trim_start_matches('\u{feff}'), DocumentRole::Schema).map_err(
                 |ParseError { path, problem }| SchemaError { path, problem: problem.into() },
             )?;
-        compile::compile(source.into_owned())
+        compile::compile(source.into_owned(), automata_bytes)
     }
 
     /// Names the first rule that the arguments break.

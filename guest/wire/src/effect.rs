@@ -64,6 +64,9 @@ pub enum Op {
     Drop,
     /// Reads a [page](crate::fields::page) of the objects in a range of keys.
     Scan,
+    /// Runs a tool on arguments that fit none of its grants. The gate asks this of an approver, and no tool
+    /// imports it.
+    Start,
 }
 
 /// A kind of authority that a manifest can declare.
@@ -106,7 +109,7 @@ impl Effect {
 }
 
 impl Op {
-    /// Every operation.
+    /// Every operation that a tool can ask for.
     pub const ALL: [Self; 15] = [
         Self::Get,
         Self::List,
@@ -132,7 +135,7 @@ impl Op {
             Self::Put | Self::Delete => Capability::WriteReversible,
             Self::Overwrite | Self::Erase | Self::Release => Capability::WriteIrreversible,
             Self::Fetch => Capability::Egress,
-            Self::Invoke => Capability::Invoke,
+            Self::Invoke | Self::Start => Capability::Invoke,
             Self::Spawn => Capability::Spawn,
             Self::Publish => Capability::Publish,
             Self::Pay => Capability::Pay,
@@ -158,6 +161,7 @@ impl Op {
             Self::Create => "collection_create",
             Self::Drop => "collection_drop",
             Self::Scan => "store_scan",
+            Self::Start => "tool_start",
         }
     }
 }

@@ -1,14 +1,17 @@
 //! What principals ask of a running VM at `POST /owner`, and what it answers.
 
 mod import;
+mod scope;
 
 use std::collections::BTreeSet;
 use std::fmt;
 
+use anchorite_labels::Integrity;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 pub use self::import::{IMPORT_PART_OBJECTS, Import, ImportMode, Version};
+pub use self::scope::{Bindings, Grants, Otherwise, Scope};
 use crate::Time;
 use crate::effect::Op;
 use crate::fixed::{Digest, Id, Salt};
@@ -22,6 +25,8 @@ pub enum Request {
     NewCell {
         /// What the cell may do.
         terms: Terms,
+        /// Its bindings and grants.
+        scope: Scope,
         /// The id of its virtual key.
         key: Id,
         /// The secret of its virtual key.
@@ -212,6 +217,10 @@ pub enum Fate {
 /// What an approver should know of an effect, besides what they sign.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notes {
+    /// Why it waits, unless its kind of effect always does.
+    pub reason: Option<String>,
+    /// Whether it would write down, so that only a declassifier can approve it.
+    pub declassifies: bool,
     /// The URL to which the request would be sent.
     pub address: Option<String>,
     /// What screening found in the payload.
@@ -313,6 +322,12 @@ pub struct CellView {
     pub used: Usage,
     /// Its budget for models.
     pub tokens: Tokens,
+    /// Its bindings and grants.
+    pub scope: Scope,
+    /// Whether it has read anything untrusted.
+    pub integrity: Integrity,
+    /// What first raised its label or made it untrusted, and what did so last.
+    pub causes: Vec<String>,
 }
 
 /// A request to undo a cell's reversible writes, newest call first.
@@ -464,6 +479,13 @@ pub fn authenticate(
     Signed { statement: ConnectionProof(*exporter), signature: signature.parse().ok()? }
         .by(&key)
         .map(|_| key)
+}
+
+impl Terms {
+    /// Whether they let the cell call this tool.
+    pub fn allows(&self, tool: &str) -> bool {
+        self.tools.as_ref().is_none_or(|tools| tools.contains(tool))
+    }
 }
 
 impl Tokens {

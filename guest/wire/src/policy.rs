@@ -3,12 +3,13 @@
 mod claims;
 mod route;
 mod signer;
+mod unattended;
 mod vault;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use anchorite_labels::SchemeSpec;
+use anchorite_labels::{Integrity, SchemeSpec};
 use serde::{Deserialize, Serialize};
 
 pub use self::claims::Claims;
@@ -16,9 +17,9 @@ pub use self::route::{
     Api, Destination, Endpoint, Login, Model, Root, Route, Service, Upstream, UpstreamTool,
 };
 pub use self::signer::Signer;
+pub use self::unattended::{FixedLists, Permission, Preapproval, Template};
 pub use self::vault::{Vault, VaultSecret};
 
-use crate::effect::Capability;
 use crate::fixed::{Digest, hash};
 use crate::keys::PublicKey;
 use crate::layer::Bases;
@@ -59,6 +60,10 @@ pub struct Policy {
     pub bases: Bases,
     /// The irreversible effects that need no approver.
     pub preapprovals: Vec<Preapproval>,
+    /// By tool, the writes down that need no declassifier.
+    pub fixed_lists: BTreeMap<String, FixedLists>,
+    /// The kinds of cell that can be made by name.
+    pub templates: BTreeMap<String, Template>,
     /// The Vault that holds secrets, if there is one.
     pub vault: Option<Vault>,
     /// How requests and replies are screened.
@@ -101,6 +106,8 @@ pub struct Principal {
     pub clearance: String,
     /// What the person may do.
     pub may: BTreeSet<Right>,
+    /// The templates from which they may make cells of their own, without the right `Cells`.
+    pub templates: BTreeSet<String>,
 }
 
 /// Something that a principal may be allowed to do.
@@ -120,26 +127,16 @@ pub enum Right {
 }
 
 /// A collection of the store, or a family of them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Collection {
     /// The label of everything in it.
     pub label: String,
     /// Its quota, in MiB.
     pub size_mib: u32,
-}
-
-/// Lets one tool's irreversible effects on one target go ahead without an approver.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Preapproval {
-    /// The tool's name.
-    pub tool: String,
-    /// The capability that it may use unasked.
-    pub capability: Capability,
-    /// The target, or a pattern of targets.
-    pub target: String,
-    /// The largest single payment; for `pay` only, which must have one.
-    pub cap: Option<u64>,
+    /// A kind of subject. Each one's data is under the keys `ID` and `ID/...`, and its label names them.
+    pub per: Option<String>,
+    /// Whether reading it makes a cell untrusted.
+    pub integrity: Integrity,
 }
 
 impl Claims {
@@ -178,8 +175,17 @@ impl Policy {
 
     /// The hash of the scheme and of each collection's label, which is what a migration signs.
     pub fn labelling(&self) -> Digest {
-        let labels = self.collections.iter().map(|(name, collection)| (name, &collection.label));
+        let labels = self.collections.iter().map(|(name, Collection { label, per, .. })| {
+            (name, per.as_ref().map_or(label.clone(), |kind| format!("{label}\nper {kind}")))
+        });
         hash(&[&crate::encode(&(&self.scheme, Vec::from_iter(labels)))])
+    }
+
+    /// Leaves out every rule that names a tool for which `is_kept` is false.
+    pub fn retain_rules_on(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.preapprovals.retain(|rule| is_kept(&rule.tool));
+        self.fixed_lists.retain(|tool, _| is_kept(tool));
+        self.templates.retain(|_, it| it.terms.tools.iter().flatten().all(|tool| is_kept(tool)));
     }
 
     /// The bytes that go into the boot file.

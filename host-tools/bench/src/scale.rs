@@ -36,7 +36,9 @@ pub fn sizes() {
     for number in 0..1000 {
         let CellFile { name, key, .. } =
             CellFile::new(&format!("cell-{number}"), cell.endpoint.clone()).unwrap();
-        runtime.block_on(owner.new_cell(Terms { name, ..Terms::default() }, &key)).unwrap();
+        runtime
+            .block_on(owner.new_cell(Terms { name, ..Terms::default() }, Default::default(), &key))
+            .unwrap();
     }
     row("`cell list` with 1,000 cells", "ms", || timed(&project, &["cell", "list"]));
     let list =

@@ -8,7 +8,7 @@ use anchorite_measurement::pins::Pins;
 use anchorite_project::test_state::TestState;
 use anchorite_project::{PRIVATE, Project, files, keys};
 use anchorite_wire::name::check_name;
-use anchorite_wire::owner::{CellView, Terms};
+use anchorite_wire::owner::{CellView, Scope, Terms};
 use anchorite_wire::policy::Tee;
 use anyhow::{Context as _, Error, Result, bail, ensure};
 
@@ -148,6 +148,7 @@ impl Vm {
         &self,
         principal: &mut Principal,
         terms: Terms,
+        scope: Scope,
         out: Option<PathBuf>,
     ) -> Result<(CellView, CellFile, PathBuf)> {
         if let Some(out) = &out {
@@ -172,7 +173,7 @@ impl Vm {
         let draft = path.with_added_extension(format!("{}.{}", file.key.id, files::DRAFT));
         files::prepare_for_secret(&path)?;
         files::write_private(&draft, file.to_json())?;
-        let made = principal.new_cell(terms, &file.key).await;
+        let made = principal.new_cell(terms, scope, &file.key).await;
         if let Err(anchorite_client::Error::Refused(_)) = made {
             fs::remove_file(&draft)?;
         }
@@ -204,6 +205,7 @@ impl Vm {
                 self.new_cell(
                     &mut self.principal(None).await?,
                     Terms { name: name.into(), ..Terms::default() },
+                    Scope::default(),
                     None,
                 )
                 .await?;

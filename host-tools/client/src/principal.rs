@@ -4,7 +4,7 @@ use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::keys::{PublicKey, SecretKey};
 use anchorite_wire::owner::{
     self, Approval, CellView, Decision, Intent, Migration, Move, Notes, Relocation, Reply, Request,
-    Terms,
+    Scope, Terms,
 };
 use anchorite_wire::policy::Tee;
 use anchorite_wire::virtual_key::VirtualKey;
@@ -60,8 +60,13 @@ impl Principal {
         }
     }
 
-    pub async fn new_cell(&mut self, terms: Terms, key: &VirtualKey) -> Result<CellView, Error> {
-        let request = Request::NewCell { terms, key: key.id, secret: key.secret.clone() };
+    pub async fn new_cell(
+        &mut self,
+        terms: Terms,
+        scope: Scope,
+        key: &VirtualKey,
+    ) -> Result<CellView, Error> {
+        let request = Request::NewCell { terms, scope, key: key.id, secret: key.secret.clone() };
         self.cells(&request).await?.pop().ok_or_else(Error::unexpected)
     }
 

@@ -5,13 +5,15 @@
  * @typedef {{instance: string, caveat: string | null, checks: Check[], facts: [string, string][]}} Verified
  * @typedef {{name: string, used: string, limit: string | null}} Budget
  * @typedef {{id: string, name: string, status: string, label: string, clearance: string,
- *   expires: number | null, budgets: Budget[]}} Cell
+ *   expires: number | null, budgets: Budget[], template: string | null,
+ *   bindings: Record<string, string>, integrity: string, causes: string[]}} Cell
  * @typedef {{rule: string, meaning: string, place: string}} Finding
  * @typedef {{written: string, hides: string | null}} Piece
  * @typedef {{id: string, what: string, tone: "open" | "good" | "bad", text: string}} Approved
  * @typedef {{id: string, cell: string, label: string, call: number, tool: string, op: string,
  *   capability: string, target: string, address: string | null, key: string, amount: string,
- *   payload: Piece[], binary: boolean, bytes: number, no_undo: boolean, findings: Finding[]}} Effect
+ *   payload: Piece[], binary: boolean, bytes: number, no_undo: boolean, declassifies: boolean,
+ *   reason: string | null, findings: Finding[]}} Effect
  * @typedef {{index: number, time: number, label: string, kind: string, tone: string,
  *   text: string}} Row
  * @typedef {{rows: Row[], matches: number, kept: number, dropped: number, withheld: number,

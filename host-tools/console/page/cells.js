@@ -69,10 +69,15 @@ function row(cell) {
 }
 
 /** @type {(cell: Cell) => HTMLElement[]} */
-function use({ label, clearance, expires, budgets }) {
+function use({ label, clearance, expires, budgets, template, bindings, integrity, causes }) {
   const until = expires !== null && `, until ${date(expires).slice(0, 16)} UTC`;
+  const trust = integrity === "untrusted" && " and untrusted";
+  const bound = Object.entries(bindings).map(([name, value]) => `${name} = ${value}`);
+  const job = [...(template === null ? [] : [`template ${template}`]), ...bound].join(", ");
+  const lines = [job, ...causes.map((cause) => `It ${cause}.`)].filter((line) => line !== "");
   return [
-    element("p", "", element("span", "label", label), ` now, cleared for ${clearance}`, until),
+    element("p", "", element("span", "label", label), trust, ` now, cleared for ${clearance}`, until),
+    ...lines.map((line) => element("p", "hint", line)),
     element("div", "budgets", ...budgets.map(budget)),
   ];
 }

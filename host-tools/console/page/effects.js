@@ -32,6 +32,7 @@ const VERBS = {
   fetch: "send a request to",
   invoke: "call",
   spawn: "start",
+  start: "run",
   publish: "publish to",
   pay: "pay",
   create: "create",
@@ -94,11 +95,11 @@ function contents(ticket, effect, article) {
         "",
         element("b", "", tool),
         ` asks to ${VERBS[op] ?? op} `,
-        element("b", "", target),
+        op === "start" ? "on these arguments" : element("b", "", target),
       ),
       element("code", "tag", effect.capability),
     ),
-    op === "release" &&
+    effect.declassifies &&
       element("p", "alarm", `This takes the key and the payload below out of ${label}.`),
     effect.no_undo &&
       element(
@@ -116,6 +117,7 @@ function contents(ticket, effect, article) {
           element("span", "label", label),
         ),
       ],
+      ["Waits since", effect.reason && element("span", "exact", effect.reason)],
       ["Address", effect.address && element("code", "", effect.address)],
       [op === "fetch" ? "Route" : "Key", effect.key && element("code", "exact", effect.key)],
       ["Amount", op === "pay" && element("b", "", effect.amount)],

@@ -134,7 +134,8 @@ fn ticket(waiting: &Waiting) -> Digest {
 }
 
 /// Counts go as text, since JavaScript would round large ones.
-fn cell(CellView { id, status, label, terms, used, tokens }: &CellView) -> Value {
+fn cell(view: &CellView) -> Value {
+    let CellView { id, status, label, terms, used, tokens, scope, integrity, causes } = view;
     let budgets = [
         ("Calls", used.calls, terms.calls),
         ("Fuel", used.fuel, terms.fuel),
@@ -147,5 +148,6 @@ fn cell(CellView { id, status, label, terms, used, tokens }: &CellView) -> Value
     json!({
         "id": id, "name": terms.name, "status": status, "label": label,
         "clearance": terms.clearance, "expires": terms.expires, "budgets": Vec::from_iter(budgets),
+        "template": scope.template, "bindings": scope.bindings, "integrity": integrity, "causes": causes,
     })
 }

@@ -59,6 +59,7 @@ pub(crate) fn describe(waiting: &Waiting) -> Value {
         "amount": amount.to_string(), "findings": remarks(waiting),
         "payload": pieces(&shown),
         "binary": text.is_err(), "bytes": payload.len(), "no_undo": no_undo,
+        "reason": notes.reason, "declassifies": notes.declassifies,
     })
 }
 

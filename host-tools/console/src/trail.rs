@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use anchorite_audit::record::{End, Event, Outcome, Record, Verdict};
+use anchorite_audit::record::{Basis, End, Event, Outcome, Record, Verdict};
 use anchorite_client::{Error, Seen};
+use anchorite_labels::Integrity;
 use anchorite_wire::effect::Op;
 use anchorite_wire::fixed::Id;
-use anchorite_wire::owner::{Decision, Intent, Status};
+use anchorite_wire::owner::{Decision, Grants, Intent, Scope, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -226,6 +227,37 @@ impl Trail {
             Event::Budget { cell, by, tokens } => {
                 plain("tokens", format!("{by} gave {} a budget of {tokens}", name(cell)))
             }
+            Event::Scope { cell, scope } => {
+                let Scope { template, bindings, grants, integrity, .. } = &**scope;
+                let parts = (template.iter().map(|it| format!("is from the template {it}")))
+                    .chain(bindings.iter().map(|(name, value)| format!("binds {name} to {value}")))
+                    .chain((*integrity == Integrity::Untrusted).then(|| "starts untrusted".into()))
+                    .chain(each_grant(grants).map(|grant| format!("has {grant}")));
+                plain("cell", format!("{} {}", name(cell), Vec::from_iter(parts).join("; ")))
+            }
+            Event::Raised { cell, call, cause, label_rose, lost_trust } => {
+                let what = match (label_rose, lost_trust) {
+                    (true, true) => "its label rose and it is now untrusted",
+                    (true, false) => "its label rose",
+                    (false, _) => "it is now untrusted",
+                };
+                plain("label", format!("{}, call {call}: {what}, since it {cause}", name(cell)))
+            }
+            Event::Granted { cell, call, tool, basis } => {
+                let basis = match basis {
+                    Basis::Grant(place) => format!("fits its grant {}", u64::from(*place) + 1),
+                    Basis::Plan => "fits the cell's plan".into(),
+                    Basis::FixedLists => "writes down, with arguments from fixed lists".into(),
+                };
+                Line {
+                    tone: "good",
+                    ..plain("grant", format!("{}, call {call}: {tool} {basis}", name(cell)))
+                }
+            }
+            Event::Planned { cell, plan } => {
+                let plan = Vec::from_iter(each_grant(plan)).join("; ");
+                plain("plan", format!("{} narrowed itself to a plan: {plan}", name(cell)))
+            }
             // The rare ones are shown by their fields.
             event => {
                 let event = json!(event);
@@ -236,6 +268,12 @@ impl Trail {
             }
         }
     }
+}
+
+fn each_grant(grants: &Grants) -> impl Iterator<Item = String> {
+    grants.iter().flat_map(|(tool, texts)| {
+        (1..).zip(texts).map(move |(number, text)| format!("grant {number} for {tool}, {text}"))
+    })
 }
 
 fn object(op: Op, target: &str, key: &str) -> String {

@@ -9,11 +9,13 @@ use anchorite_wire::keys::PublicKey;
 use anchorite_wire::manifest::Level;
 use anchorite_wire::policy::{Flavour, Preapproval, Right, Tee};
 use anyhow::{Context as _, Result};
-use serde::Deserialize;
+use serde::de::IntoDeserializer as _;
+use serde::{Deserialize, Deserializer};
 
 use crate::destinations::Table;
 use crate::files::any_case;
 use crate::seed::Seed;
+use crate::templates::{Declassify, Template};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,6 +53,10 @@ pub struct Config {
     pub dlp: Dlp,
     #[serde(default)]
     pub preapprove: BTreeSet<Preapproval>,
+    #[serde(default)]
+    pub declassify: BTreeMap<String, Declassify>,
+    #[serde(default)]
+    pub templates: BTreeMap<String, Template>,
     pub vault: Option<crate::vault::Table>,
 }
 
@@ -59,8 +65,14 @@ pub struct Config {
 pub struct Principal {
     pub key: PublicKey,
     pub clearance: String,
-    #[serde(deserialize_with = "any_case")]
-    pub may: BTreeSet<Right>,
+    pub may: Vec<May>,
+}
+
+/// One word of a principal's `may`.
+pub enum May {
+    Right(Right),
+    /// `cells:NAME`.
+    Template(String),
 }
 
 #[derive(Deserialize)]
@@ -81,6 +93,9 @@ pub struct Collection {
     #[serde(default = "default_size_mib")]
     pub size_mib: u32,
     pub seed: Option<Seed>,
+    pub per: Option<String>,
+    #[serde(default)]
+    pub untrusted: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,6 +104,18 @@ pub struct Dlp {
     #[serde(deserialize_with = "any_case")]
     pub actions: anchorite_screen::Actions,
     pub patterns: BTreeMap<String, String>,
+}
+
+impl<'de> Deserialize<'de> for May {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let word = String::deserialize(from)?;
+        match word.split_once(':') {
+            Some((right, template)) if right.trim().eq_ignore_ascii_case("cells") => {
+                Ok(Self::Template(template.trim().into()))
+            }
+            _ => any_case(word.into_deserializer()).map(Self::Right),
+        }
+    }
 }
 
 impl Signer {

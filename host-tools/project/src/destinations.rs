@@ -6,10 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
+use anchorite_labels::Integrity;
 use anchorite_screen::Actions;
 use anchorite_wire::effect::Capability;
+use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{
-    Api, Destination, Login, Model, Route, Service, Signer, Upstream, UpstreamTool,
+    Api, Destination, Login, Model, Permission, Route, Service, Signer, Upstream, UpstreamTool,
 };
 use anyhow::{Context as _, Result, bail, ensure};
 use serde::Deserialize;
@@ -25,6 +27,9 @@ pub struct Table {
     returns: String,
     #[serde(default)]
     declassifies: bool,
+    #[serde(default, deserialize_with = "any_case")]
+    write_down: Option<Otherwise>,
+    untrusted: Option<bool>,
     url: Option<String>,
     ca: Option<PathBuf>,
     secret: Option<String>,
@@ -42,23 +47,17 @@ pub struct Table {
     tool_headers: Option<Vec<String>>,
 
     #[serde(default, deserialize_with = "any_case")]
-    tools: Option<BTreeMap<String, Calls>>,
+    tools: Option<BTreeMap<String, Permission>>,
     vouched_by: Option<BTreeSet<String>>,
+    per: Option<String>,
+    bindings: Option<BTreeSet<String>>,
 
     model: Option<String>,
     #[serde(default, deserialize_with = "any_case")]
-    calls: Option<Calls>,
+    calls: Option<Permission>,
     max_tokens: Option<NonZeroU64>,
     max_tokens_field: Option<String>,
     fields: Option<BTreeSet<String>>,
-}
-
-/// Whether calls go ahead, or wait for an approver.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Calls {
-    Allow,
-    Ask,
 }
 
 impl Table {
@@ -104,12 +103,12 @@ impl Table {
     ) -> Result<Destination> {
         let route = self.route(root, 60, |table, path| {
             let tools = table.tools.take().context(
-                "tools is missing\n  help: list each as in tools = { search = \"allow\", delete = \"ask\" }",
+                "tools is missing\n  help: list each as in tools = { search = \"allow\", send = \"trusted\", delete = \"ask\" }",
             )?;
             let tool = |(name, calls)| UpstreamTool {
                 name,
                 definition: pinned::UNPINNED.into(),
-                waits: calls == Calls::Ask,
+                calls,
             };
             let voucher = |name: String| {
                 let signer = signers.get(&name).cloned();
@@ -117,7 +116,10 @@ impl Table {
             };
             let vouchers = table.vouched_by.take();
             ensure!(vouchers.as_ref().is_none_or(|all| !all.is_empty()), "vouched_by names nobody");
+            let per = table.per.take();
             Ok(Service::Upstream(Upstream {
+                bindings: table.bindings.take().into_iter().flatten().chain(per.clone()).collect(),
+                per,
                 path,
                 tools: tools.into_iter().map(tool).collect(),
                 vouchers: vouchers.into_iter().flatten().map(voucher).collect::<Result<_>>()?,
@@ -131,13 +133,15 @@ impl Table {
         let route = self.route(root, 600, |table, target| {
             let (base, query) = target.split_at(target.find('?').unwrap_or(target.len()));
             let base = base.trim_end_matches('/').trim_end_matches(COMPLETIONS);
-            let calls =
-                table.calls.take().context("calls is missing: it is \"allow\" or \"ask\"")?;
+            let calls = table
+                .calls
+                .take()
+                .context("calls is missing: it is \"allow\", \"trusted\" or \"ask\"")?;
             let field = table.max_tokens_field.take();
             Ok(Service::Model(Model {
                 path: [base, COMPLETIONS, query].concat(),
                 id: table.model.take().unwrap_or(name.into()),
-                waits: calls == Calls::Ask,
+                calls,
                 max_tokens: table.max_tokens.take().map_or(4096, NonZeroU64::get),
                 max_tokens_field: field.unwrap_or("max_completion_tokens".into()),
                 fields: table.fields.take().into_iter().flatten().collect(),
@@ -202,16 +206,21 @@ impl Table {
         route: Option<Route>,
         kind: &str,
     ) -> Result<Destination> {
+        // A model answers from what the cell has told it. Any other server can pass on a stranger's words.
+        let speaks_for_others =
+            route.as_ref().is_some_and(|it| !matches!(it.service, Service::Model(_)));
+        let integrity = Integrity::untrusted_if(self.untrusted.unwrap_or(speaks_for_others));
+        let write_down = self.write_down.unwrap_or(Otherwise::Refuse);
         macro_rules! refuse_the_rest {
             ($($key:ident)*) => {{
-                let Self { accepts, returns, declassifies, capability: _, $($key),* } = self;
+                let Self { accepts, returns, declassifies, capability: _, write_down: _, untrusted: _, $($key),* } = self;
                 $(ensure!($key.is_none(), "{} has no meaning here, in {kind}", stringify!($key));)*
-                Ok(Destination { capability, accepts, returns, declassifies, route })
+                Ok(Destination { capability, accepts, returns, declassifies, write_down, integrity, route })
             }};
         }
         ensure!(self.capability.is_none(), "capability has no meaning here, in {kind}");
         refuse_the_rest!(url ca secret secret_header secret_prefix headers not_secret seconds dlp methods
-            paths tool_headers tools vouched_by model calls max_tokens max_tokens_field fields)
+            paths tool_headers tools vouched_by per bindings model calls max_tokens max_tokens_field fields)
     }
 }
 

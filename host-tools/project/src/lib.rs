@@ -10,6 +10,7 @@ pub mod pinned;
 mod policy;
 pub mod seed;
 pub mod starter;
+mod templates;
 pub mod test_state;
 pub mod tools;
 mod vault;
@@ -23,6 +24,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use crate::config::Config;
 pub use crate::config::parse_time;
 pub use crate::policy::UNNAMED;
+pub use crate::templates::grant_texts;
 
 /// The name of the project file.
 pub const CONFIG: &str = "anchorite.toml";

@@ -1,6 +1,6 @@
 //! Turns a project's files into the policy that its image holds.
 
-use anchorite_labels::{PRESETS, Scheme, SchemeSpec};
+use anchorite_labels::{Integrity, PRESETS, Scheme, SchemeSpec};
 use anchorite_wire::fixed::hash;
 use anchorite_wire::layer::Bases;
 use anchorite_wire::manifest::{Manifest, Package};
@@ -8,6 +8,7 @@ use anchorite_wire::name::check_name;
 use anchorite_wire::policy::{self, Policy, Route, Service, Tee};
 use anyhow::{Context as _, Result, ensure};
 
+use crate::config::May;
 use crate::{CONFIG, Project, bases, endpoint, files, pinned, tools};
 
 /// The prefix of the name that a project gets if its file has no `project`.
@@ -91,6 +92,12 @@ impl Project {
             tools,
             bases: Bases::new(),
             preapprovals: config.preapprove.iter().cloned().collect(),
+            fixed_lists: config
+                .declassify
+                .iter()
+                .map(|(tool, it)| (tool.clone(), it.policy()))
+                .collect(),
+            templates: Default::default(),
             vault: (config.vault.as_ref().map(|vault| vault.policy(&self.root)).transpose())
                 .with_context(|| format!("{CONFIG}: in [vault]"))?,
             screening: anchorite_screen::ScreeningPolicy {
@@ -101,10 +108,27 @@ impl Project {
         };
         for (name, it) in &config.principals {
             let clearance = banner("principals", name, &it.clearance)?;
-            policy.principals.insert(
-                name.clone(),
-                policy::Principal { key: it.key, clearance, may: it.may.clone() },
-            );
+            let (may, templates) = Default::default();
+            let mut principal = policy::Principal { key: it.key, clearance, may, templates };
+            for word in &it.may {
+                match word {
+                    May::Right(right) => _ = principal.may.insert(*right),
+                    May::Template(template) => {
+                        ensure!(
+                            config.templates.contains_key(template),
+                            "{CONFIG}: in [principals.{name}]: there is no [templates.{}]",
+                            template.escape_debug()
+                        );
+                        principal.templates.insert(template.clone());
+                    }
+                }
+            }
+            policy.principals.insert(name.clone(), principal);
+        }
+        for (name, it) in &config.templates {
+            let template =
+                it.policy(&scheme).with_context(|| format!("{CONFIG}: in [templates.{name}]"))?;
+            policy.templates.insert(name.clone(), template);
         }
         for (name, it) in &config.signers {
             let clearance = banner("signers", name, &it.clearance)?;
@@ -116,9 +140,9 @@ impl Project {
         }
         for (name, it) in &config.collections {
             let label = banner("collections", name, &it.label)?;
-            policy
-                .collections
-                .insert(name.clone(), policy::Collection { label, size_mib: it.size_mib });
+            let (per, integrity) = (it.per.clone(), Integrity::untrusted_if(it.untrusted));
+            let collection = policy::Collection { label, size_mib: it.size_mib, per, integrity };
+            policy.collections.insert(name.clone(), collection);
         }
         let root = &self.root;
         let signers = &policy.signers;

@@ -102,12 +102,18 @@ impl TestState {
         let people = policy.principals.values().map(|principal| &principal.clearance);
         let stored = policy.collections.values().map(|collection| &collection.label);
         let heard = policy.destinations.values().map(|destination| &destination.returns);
-        let mut labels = people.chain(stored).chain(heard).map(|banner| scheme.parse(banner));
+        let cells = policy.templates.values().flat_map(|template| &template.terms.clearance);
+        let mut labels =
+            people.chain(stored).chain(heard).chain(cells).map(|banner| scheme.parse(banner));
         let clearance = scheme.banner(
             labels.try_fold(Label::BOTTOM, |all, label| label.map(|label| all.join(label)))?,
         );
-        let owner =
-            Principal { key: self.owner_key()?.public(), clearance, may: Right::ALL.into() };
+        let owner = Principal {
+            key: self.owner_key()?.public(),
+            clearance,
+            may: Right::ALL.into(),
+            templates: Default::default(),
+        };
         policy.principals.insert(OWNER.into(), owner);
         Ok(Policy { tee: Tee::None, broker: self.broker_key()?.public(), ..policy })
     }

@@ -87,7 +87,7 @@ fn chat(input: &[u8]) -> Option<()> {
     let model = Model {
         path: "/".into(),
         id: "ours".into(),
-        waits: false,
+        calls: anchorite_wire::policy::Permission::Allow,
         max_tokens: 100,
         max_tokens_field: "max_tokens".into(),
         fields: Vec::new(),

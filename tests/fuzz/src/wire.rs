@@ -92,7 +92,12 @@ fn requests() -> Vec<Vec<u8>> {
     let (label, expires) = (Some("INTERNAL//NOFORN".into()), Some(9));
     let terms = Terms { name: cell(), label, expires, calls: Some(3), ..Terms::default() };
     let cells = [
-        Request::NewCell { terms, key: Hex([1; 8]), secret: Secret(Hex([2; 32])) },
+        Request::NewCell {
+            terms,
+            scope: Default::default(),
+            key: Hex([1; 8]),
+            secret: Secret(Hex([2; 32])),
+        },
         Request::Tokens { cell: cell(), budget: 5 },
         Request::Rollback(Rollback { cell: cell(), ..Rollback::default() }),
         Request::Control { cell: Some(cell()), control: Control::Pause },

@@ -264,7 +264,7 @@ fn an_output_that_breaks_its_schema_fails_the_call_and_drops_its_writes() {
 }
 
 fn preapproval(capability: Capability, target: &str, cap: Option<u64>) -> Vec<Preapproval> {
-    vec![Preapproval { tool: "puppet".into(), capability, target: target.into(), cap }]
+    vec![Preapproval { cap, ..Preapproval::new("puppet", capability, target) }]
 }
 
 #[test]

@@ -73,14 +73,14 @@ const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         file: "flow.rs",
-        original: "if cell.label.dominates(label) {",
-        mutated: "if true {",
+        original: "!cell.label.dominates(label);",
+        mutated: "false;",
         test: ONE_CALL,
         finding: "data flowed down",
     },
     Mutant {
         file: "commit.rs",
-        original: "self.check_write(id, collection, area.label)?;",
+        original: "self.check_write(id, collection, area.label_of(key))?;",
         mutated: "",
         test: ONE_CALL,
         finding: "data flowed down",
@@ -101,8 +101,8 @@ const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         file: "reads.rs",
-        original: "StorePart::Objects(scanned)",
-        mutated: "StorePart::Keys(scanned)",
+        original: "StorePart::Objects(span.range())",
+        mutated: "StorePart::Keys(span.range())",
         test: TWO_CALLS,
         finding: "neither order",
     },

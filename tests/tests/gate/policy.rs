@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anchorite_labels::SchemeSpec;
+use anchorite_labels::{Integrity, SchemeSpec};
 use anchorite_tests::puppet;
 use anchorite_wire::effect::Capability::{self, *};
 use anchorite_wire::keys::SecretKey;
 use anchorite_wire::limits::Limits;
 use anchorite_wire::manifest::{Case, Level, Manifest, Package};
+use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{
-    Collection, Destination, Endpoint, Flavour, Model, Policy, Principal, Right, Route, Service,
-    Signer, Tee, Upstream, UpstreamTool,
+    Collection, Destination, Endpoint, Flavour, Model, Permission, Policy, Principal, Right, Route,
+    Service, Signer, Tee, Upstream, UpstreamTool,
 };
 
 pub const OWNER: u8 = 1;
@@ -57,6 +58,7 @@ pub fn policy() -> Policy {
                 key: key(seed).public(),
                 clearance: clearance.into(),
                 may: may.iter().copied().collect(),
+                templates: BTreeSet::new(),
             },
         )
     };
@@ -92,7 +94,12 @@ pub fn policy() -> Policy {
         ]),
         signers: [("author".into(), signer)].into(),
         collections: COLLECTIONS
-            .map(|(name, label)| (name.into(), Collection { label: label.into(), size_mib: 1 }))
+            .map(|(name, label)| {
+                (
+                    name.into(),
+                    Collection { label: label.into(), size_mib: 1, ..Collection::default() },
+                )
+            })
             .into(),
         destinations: DESTINATIONS
             .map(|(name, capability, accepts, returns)| {
@@ -103,6 +110,8 @@ pub fn policy() -> Policy {
                         accepts: accepts.into(),
                         returns: returns.into(),
                         declassifies: false,
+                        write_down: Otherwise::Refuse,
+                        integrity: Integrity::Untrusted,
                         route: None,
                     },
                 )
@@ -112,6 +121,8 @@ pub fn policy() -> Policy {
             .map(|manifest| signed(manifest, Level::Declared))
             .into(),
         preapprovals: Vec::new(),
+        fixed_lists: BTreeMap::new(),
+        templates: BTreeMap::new(),
     }
 }
 
@@ -121,12 +132,12 @@ pub fn policy_with_servers() -> Policy {
     let mut policy = policy();
     let mut trusted = manifest("trusted");
     let definition = r#"{"inputSchema":{"type":"object"}}"#.into();
-    let tools = vec![UpstreamTool { name: "ask".into(), definition, waits: false }];
-    let upstream = Service::Upstream(Upstream { path: "/".into(), tools, vouchers: Vec::new() });
+    let tools = vec![UpstreamTool { name: "ask".into(), definition, calls: Permission::Allow }];
+    let upstream = Service::Upstream(Upstream { path: "/".into(), tools, ..Upstream::default() });
     let model = Service::Model(Model {
         path: "/".into(),
         id: "m".into(),
-        waits: false,
+        calls: Permission::Allow,
         max_tokens: 10,
         max_tokens_field: "max_tokens".into(),
         fields: Vec::new(),
@@ -155,6 +166,8 @@ pub fn policy_with_servers() -> Policy {
                 accepts: "PUBLIC".into(),
                 returns: returns.into(),
                 declassifies: false,
+                write_down: Otherwise::Refuse,
+                integrity: Integrity::Untrusted,
                 route,
             },
         );

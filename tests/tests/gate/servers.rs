@@ -26,7 +26,7 @@ fn an_approved_request_must_still_fit_the_budget() {
     let mut policy = policy_with_servers();
     let route = policy.destinations.get_mut("wise-model").unwrap().route.as_mut().unwrap();
     let Service::Model(model) = &mut route.service else { panic!() };
-    model.waits = true;
+    model.calls = anchorite_wire::policy::Permission::Ask;
     test_with(policy, async |world| {
         let cell = world.cell("agent").await;
         world.grant_tokens(cell, 100).await;

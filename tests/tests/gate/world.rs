@@ -23,7 +23,9 @@ use anchorite_wire::attestation::{Boot, Role};
 use anchorite_wire::effect::{Answer, Capability};
 use anchorite_wire::fixed::{Digest, Hex, Id, hash};
 use anchorite_wire::keys::{PublicKey, Secret, SecretKey};
-use anchorite_wire::owner::{self, CellView, Control, Decision, Finding, Intent, Request, Terms};
+use anchorite_wire::owner::{
+    self, CellView, Control, Decision, Finding, Intent, Request, Scope, Terms,
+};
 use anchorite_wire::policy::{Policy, Preapproval};
 use serde_json::json;
 use tokio::task::{JoinHandle, spawn_local};
@@ -104,12 +106,9 @@ impl World {
             .into_iter()
             .flat_map(|tool| Capability::ALL.map(|capability| (tool, capability)))
         {
-            rules.preapprovals.push(Preapproval {
-                tool: tool.into(),
-                capability,
-                target: "*".into(),
-                cap: Some(CAP),
-            });
+            rules
+                .preapprovals
+                .push(Preapproval { cap: Some(CAP), ..Preapproval::new(tool, capability, "*") });
         }
         let runtime =
             Rc::new(Host { outside: outside.clone(), start: tokio::time::Instant::now() });
@@ -182,8 +181,18 @@ impl World {
     }
 
     pub async fn try_cell(&self, principal: u8, terms: Terms) -> Result<CellView, Refusal> {
+        self.try_scoped_cell(principal, terms, Scope::default()).await
+    }
+
+    pub async fn try_scoped_cell(
+        &self,
+        principal: u8,
+        terms: Terms,
+        scope: Scope,
+    ) -> Result<CellView, Refusal> {
         let request = Request::NewCell {
             terms,
+            scope,
             key: self.outside.draw().id(),
             secret: Secret(self.outside.draw()),
         };

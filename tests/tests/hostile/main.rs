@@ -49,7 +49,13 @@ impl Owner {
 
     async fn new_cell(&mut self, name: &str) -> Result<CellFile, Error> {
         let cell = CellFile::new(name, self.endpoint.clone())?;
-        self.principal.new_cell(Terms { name: name.into(), ..Terms::default() }, &cell.key).await?;
+        self.principal
+            .new_cell(
+                Terms { name: name.into(), ..Terms::default() },
+                Default::default(),
+                &cell.key,
+            )
+            .await?;
         Ok(cell)
     }
 

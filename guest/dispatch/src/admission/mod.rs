@@ -15,6 +15,7 @@ mod rejection;
 mod route;
 mod signature;
 mod tool;
+mod unattended;
 
 use std::rc::Rc;
 
@@ -22,13 +23,13 @@ use anchorite_sandbox::Loader;
 use anchorite_schema::Schema;
 use anchorite_wire::Time;
 use anchorite_wire::manifest::Package;
-use anchorite_wire::policy::Policy;
+use anchorite_wire::policy::{Permission, Policy, matches};
 
 pub use self::code::{Code, check_unsigned};
 pub use self::output::{OutputProblem, OutputRule};
 pub use self::rejection::{
-    AdmissionProblem, BundleProblem, CaseFailure, DestinationProblem, PreapprovalProblem,
-    Rejection, SignatureProblem, ToolProblem,
+    AdmissionProblem, BundleProblem, CaseFailure, DestinationProblem, ListsProblem,
+    PreapprovalProblem, Rejection, SignatureProblem, TemplateProblem, ToolProblem,
 };
 use crate::rules::{Rules, Tool};
 
@@ -89,6 +90,23 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
         let tool = rules.tool_index(&rule.tool).and_then(|index| rules.tools.get(index));
         preapproval::check(tool, rule)?;
     }
+    for (name, lists) in &policy.fixed_lists {
+        let reject = |problem| Rejection::named("the way down for", name, problem);
+        let tool = rules.tools.iter_mut().find(|tool| tool.manifest.name == *name);
+        let tool = tool.ok_or_else(|| reject(ListsProblem::UnknownTool))?;
+        tool.fixed_lists = Some(unattended::admit_lists(tool, lists).map_err(reject)?);
+    }
+    for (name, template) in &policy.templates {
+        unattended::check_template(&rules, name, template)
+            .map_err(|problem| Rejection::named("template", name, problem))?;
+    }
+    let of_remotes = rules.tools.iter().filter_map(|tool| Some(tool.remote.as_ref()?.calls));
+    let mut permissions = policy.preapprovals.iter().map(|rule| rule.calls).chain(of_remotes);
+    rules.relies_on_trust = permissions.any(|permission| permission == Permission::Trusted);
+    let totalled = policy.preapprovals.iter().filter(|rule| rule.cell_total.is_some());
+    let targets =
+        totalled.flat_map(|rule| policy.destinations.keys().filter(|it| matches(&rule.target, it)));
+    rules.totals_of_a_cell = targets.chain(policy.fixed_lists.keys()).count();
     Ok(Admitted { rules: Rc::new(rules), code })
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anchorite_labels::{Label, Scheme};
+use anchorite_labels::{About, Label, Scheme, Subject};
 use anchorite_screen::Screen;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::name::{check_name, matches};
-use anchorite_wire::policy::{Destination, Policy, Route};
+use anchorite_wire::policy::{Collection, Destination, Policy, Principal, Route};
 
 use super::rejection::{AdmissionProblem, DestinationProblem, Rejection};
 use super::{declassifying, route};
@@ -28,12 +28,19 @@ pub(super) fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
         destinations.insert(name.clone(), admitted);
     }
     declassifying::check(policy, &scheme, &destinations)?;
+    let kinds = destinations.values().filter_map(AdmittedDestination::per);
+    let kinds = kinds.chain(areas.iter().filter_map(|area| area.per.as_deref()));
+    let subject_kinds = kinds.map(String::from).collect();
     Ok(Rules {
         labelling: policy.labelling(),
         scheme,
         approval_seconds: policy.approval_seconds,
         principals,
         areas,
+        templates: policy.templates.clone(),
+        subject_kinds,
+        totals_of_a_cell: 0,
+        relies_on_trust: false,
         destinations,
         tools: Vec::new(),
         preapprovals: policy.preapprovals.clone(),
@@ -49,8 +56,9 @@ fn principals(
         let reject = |problem| Rejection::named("principal", name, problem);
         let clearance =
             label_of("principal", name, &principal.clearance, scheme).map_err(reject)?;
-        let admitted =
-            AdmittedPrincipal { name: name.clone(), clearance, may: principal.may.clone() };
+        let Principal { key, may, templates, .. } = principal.clone();
+        let clearance = clearance.with(About::All);
+        let admitted = AdmittedPrincipal { name: name.clone(), key, clearance, may, templates };
         if let Some(other) = principals.insert(principal.key, admitted) {
             return Err(reject(AdmissionProblem::PrincipalKeyTaken { other: other.name }));
         }
@@ -88,7 +96,15 @@ fn areas(policy: &Policy, scheme: &Scheme) -> Result<Vec<Area>, Rejection> {
             return Err(reject(AdmissionProblem::CollectionSize));
         }
         let quota = (collection.size_mib as usize) << 20;
-        areas.push(Area { pattern: pattern.clone(), label, quota });
+        let Collection { per, integrity, .. } = collection.clone();
+        if let Some(kind) = &per {
+            Subject::check_kind(kind).map_err(|problem| reject(problem.into()))?;
+            if name != pattern {
+                return Err(reject(AdmissionProblem::PerFamily));
+            }
+        }
+        let label = if per.is_some() { label.with(About::All) } else { label };
+        areas.push(Area { pattern: pattern.clone(), label, per, integrity, quota });
     }
     Ok(areas)
 }
@@ -104,13 +120,18 @@ fn destination(
         return Err(DestinationProblem::NotOutbound.into());
     }
     let accepts = label_of("destination", name, &given.accepts, scheme)?;
-    let returns = scheme.parse(&given.returns)?;
+    let returns = label_of("destination", name, &given.returns, scheme)?;
     let server = |route: &Route| -> Result<Server, AdmissionProblem> {
         route::check(capability, route)?;
         Ok(Server { route: route.clone(), screen: screen.with(&route.screening)? })
     };
     let server = given.route.as_ref().map(server).transpose()?;
-    Ok(AdmittedDestination { capability, accepts, returns, server })
+    let Destination { integrity, write_down, .. } = *given;
+    let admitted =
+        AdmittedDestination { capability, accepts, returns, integrity, write_down, server };
+    let mut bindings = admitted.upstream().into_iter().flat_map(|upstream| &upstream.bindings);
+    bindings.try_for_each(|binding| Subject::check_kind(binding))?;
+    Ok(admitted)
 }
 
 /// Checks the name of a `kind` of thing, and reads its banner.
@@ -121,5 +142,6 @@ fn label_of(
     scheme: &Scheme,
 ) -> Result<Label, AdmissionProblem> {
     check_name(kind, name)?;
-    Ok(scheme.parse(banner)?)
+    let label = scheme.parse(banner)?;
+    if label.subject().is_some() { Err(AdmissionProblem::OneSubject) } else { Ok(label) }
 }

@@ -1,11 +1,10 @@
 //! Decides whether a tool has been checked well enough for a project to pre-approve one of its effects.
 
 use anchorite_wire::effect::Capability;
-use anchorite_wire::manifest::Level;
 use anchorite_wire::policy::Preapproval;
 
 use super::rejection::{PreapprovalProblem, Rejection};
-use crate::rules::Tool;
+use crate::rules::{Tool, level_to_go_unattended};
 
 /// Checks `rule` against the tool that it names, if the project has that tool.
 pub(super) fn check(tool: Option<&Tool>, rule: &Preapproval) -> Result<(), Rejection> {
@@ -16,10 +15,8 @@ pub(super) fn check(tool: Option<&Tool>, rule: &Preapproval) -> Result<(), Rejec
 
 fn check_against(tool: &Tool, rule: &Preapproval) -> Result<(), PreapprovalProblem> {
     let capability = rule.capability;
-    let needed = match capability {
-        Capability::Pay | Capability::Spawn | Capability::MutateSchema => Level::Formal,
-        _ => Level::Tested,
-    };
+    let needed = level_to_go_unattended(capability);
+    let has_total = rule.cell_total.or(rule.day_total).is_some();
     if tool.remote.is_some() {
         Err(PreapprovalProblem::RemoteTool)
     } else if capability.is_reversible() {
@@ -30,6 +27,10 @@ fn check_against(tool: &Tool, rule: &Preapproval) -> Result<(), PreapprovalProbl
         Err(PreapprovalProblem::LevelTooLow { capability, needed, level: tool.level })
     } else if rule.cap.is_some() != (capability == Capability::Pay) {
         Err(PreapprovalProblem::Cap)
+    } else if has_total && capability != Capability::Pay {
+        Err(PreapprovalProblem::TotalWithoutPay)
+    } else if rule.day_total.is_some() && rule.target.ends_with('*') {
+        Err(PreapprovalProblem::DayTotalOnAPattern)
     } else {
         Ok(())
     }

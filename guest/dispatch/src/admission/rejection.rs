@@ -15,6 +15,7 @@ use anchorite_wire::text::quoted;
 
 use super::output::OutputProblem;
 use crate::compose::PathError;
+use crate::grant::GrantProblem;
 
 /// A part of a policy that was refused, and why.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,6 +48,14 @@ pub enum AdmissionProblem {
     Destination(#[from] DestinationProblem),
     #[error(transparent)]
     Preapproval(#[from] PreapprovalProblem),
+    #[error(transparent)]
+    Template(#[from] TemplateProblem),
+    #[error(transparent)]
+    Lists(#[from] ListsProblem),
+    #[error("only a cell's label can name one subject; for a collection or an upstream, use `per`")]
+    OneSubject,
+    #[error("a family of collections cannot have `per`")]
+    PerFamily,
     #[error("it has the same key as \"{other}\"")]
     PrincipalKeyTaken { other: String },
     #[error("another signer has the same key")]
@@ -213,6 +222,49 @@ pub enum PreapprovalProblem {
     LevelTooLow { capability: Capability, needed: Level, level: Level },
     #[error("pay must have a cap, and nothing else may")]
     Cap,
+    #[error("only pay can have a total")]
+    TotalWithoutPay,
+    #[error("a day's total is one destination's, so the target cannot be a pattern")]
+    DayTotalOnAPattern,
+}
+
+/// What is wrong with a template.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TemplateProblem {
+    #[error("it may have {limit} bindings, of which only one is the `per` of something")]
+    Bindings { limit: usize },
+    #[error("its clearance may say ALL SUBJECTS if it binds no subject, and otherwise names none")]
+    Subjects,
+    #[error("its label is above its clearance")]
+    StartsAboveClearance,
+    #[error("\"{principal}\" may make cells from it, and is not cleared for its clearance")]
+    AboveMaker { principal: String },
+    #[error("the project has no tool {}", quoted(.0))]
+    UnknownTool(String),
+    #[error("it has a grant for {}, which is not among its tools", quoted(.0))]
+    GrantWithoutTool(String),
+    #[error("in its grant for {tool}, {problem}")]
+    Grant { tool: String, problem: GrantProblem },
+}
+
+/// Why a tool may not write down with arguments from fixed lists.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ListsProblem {
+    #[error("the project lists no such tool")]
+    UnknownTool,
+    #[error(
+        "it must declare net.egress on one destination and nothing else, or it could send what it reads"
+    )]
+    DoesMore,
+    #[error("it must be at level tested or above, and is {0}")]
+    LevelTooLow(Level),
+    #[error("it has no argument {}", quoted(.0))]
+    UnknownMember(String),
+    #[error(
+        "the list for {} needs at least one value, and each is under {limit} bytes",
+        quoted(member)
+    )]
+    BadList { member: String, limit: usize },
 }
 
 impl Rejection {

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::code::check_description;
 use super::rejection::{DestinationProblem, ToolProblem};
 use crate::compose::{chat, http, path};
+use crate::grant::listed_members;
 use crate::rules::{Remote, Tool};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
@@ -57,7 +58,7 @@ pub(super) fn tools(
     route: &Route,
     top: Label,
 ) -> Result<Vec<(Tool, Schema)>, DestinationProblem> {
-    let tool = |name: String, key: &str, definition: String, waits| {
+    let tool = |name: String, key: &str, definition: String, schema: &str, calls| {
         let capabilities = [(Capability::Egress, [destination.to_owned()].into())].into();
         Tool {
             manifest: Manifest { name, capabilities, ..Manifest::default() },
@@ -66,7 +67,9 @@ pub(super) fn tools(
             clearance: top,
             signer: None,
             expires: None,
-            remote: Some(Remote { destination: destination.into(), key: key.into(), waits }),
+            remote: Some(Remote { destination: destination.into(), key: key.into(), calls }),
+            members: listed_members(schema),
+            fixed_lists: None,
         }
     };
     let mut tools = Vec::new();
@@ -76,22 +79,23 @@ pub(super) fn tools(
             for it in &upstream.tools {
                 let name = it.local_name(destination);
                 let definition = it.definition.clone();
-                let schema = check_definition(&name, &definition).map_err(|problem| {
+                let (text, schema) = check_definition(&name, &definition).map_err(|problem| {
                     DestinationProblem::UpstreamTool {
                         name: it.name.clone(),
                         problem: problem.into(),
                     }
                 })?;
-                tools.push((tool(name, &it.name, definition, it.waits), schema));
+                tools.push((tool(name, &it.name, definition, &text, it.calls), schema));
             }
         }
         Service::Model(model) => {
             if !["max_tokens", "max_completion_tokens"].contains(&&*model.max_tokens_field) {
                 return Err(DestinationProblem::MaxTokensField);
             }
-            let schema = Schema::compile(&chat::schema(model))
-                .map_err(|_| DestinationProblem::RepeatedField)?;
-            tools.push((tool(destination.into(), "", model.id.clone(), model.waits), schema));
+            let text = chat::schema(model);
+            let schema = Schema::compile(&text).map_err(|_| DestinationProblem::RepeatedField)?;
+            tools
+                .push((tool(destination.into(), "", model.id.clone(), &text, model.calls), schema));
         }
     }
     Ok(tools)
@@ -111,14 +115,13 @@ fn check_api(Api { methods, paths, .. }: &Api) -> Result<(), DestinationProblem>
     })
 }
 
-/// Checks an upstream tool's definition, and returns its schema. If the gateway cannot enforce that
+/// Checks an upstream tool's definition, and returns its schema as text and compiled. If the gateway cannot enforce that
 /// schema, it lets any object through and leaves the check to the server.
-fn check_definition(name: &str, definition: &str) -> Result<Schema, ToolProblem> {
+fn check_definition(name: &str, definition: &str) -> Result<(String, Schema), ToolProblem> {
     let definition: Value = serde_json::from_str(definition).unwrap_or_default();
     let schema = definition.get("inputSchema").unwrap_or(&Value::Null).to_string();
     let description = definition.get("description").and_then(Value::as_str);
     check_description(name, description.unwrap_or_default(), &schema)?;
-    Schema::compile(&schema)
-        .or_else(|_| Schema::compile(r#"{"type":"object"}"#))
-        .map_err(ToolProblem::Schema)
+    let compiled = Schema::compile(&schema).or_else(|_| Schema::compile(r#"{"type":"object"}"#));
+    Ok((schema, compiled.map_err(ToolProblem::Schema)?))
 }

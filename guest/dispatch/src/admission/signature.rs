@@ -1,6 +1,6 @@
 //! Checks who vouches for a tool, and that they claim no more than the project allows them.
 
-use anchorite_labels::{Label, Scheme};
+use anchorite_labels::{About, Label, Scheme};
 use anchorite_wire::fixed::Digest;
 use anchorite_wire::manifest::{Level, Manifest, Package};
 use anchorite_wire::policy::{Flavour, Policy, Signer};
@@ -51,17 +51,19 @@ pub(super) fn check_voucher<'a>(
     }
 }
 
-/// The tool's clearance: what its manifest claims, or else its signer's.
+/// The tool's clearance: what its manifest claims, or else its signer's. Which subjects it sees is
+/// for the cell to limit.
 pub(super) fn check_clearance(
     scheme: &Scheme,
     manifest: &Manifest,
     signer: Option<&Signer>,
 ) -> Result<Label, AdmissionProblem> {
     let allowed = signer.map_or(Ok(scheme.top()), |signer| scheme.parse(&signer.clearance))?;
+    let allowed = allowed.with(About::Nobody);
     let claimed = manifest.clearance.as_ref().map_or(Ok(allowed), |banner| scheme.parse(banner))?;
     if !allowed.dominates(claimed) {
         let [claimed, allowed] = [claimed, allowed].map(|label| scheme.banner(label));
         return Err(SignatureProblem::ClearanceTooHigh { claimed, allowed }.into());
     }
-    Ok(claimed)
+    Ok(claimed.with(About::All))
 }

@@ -14,7 +14,7 @@ use super::{CallEndpoint, CallReply, CallRequest, Dispatcher, Unavailable};
 use crate::gate::{NoResult, NotStarted, Opened};
 use crate::memory::bounds::reply_bytes;
 use crate::refusal::Refusal;
-use crate::rules::STATUS_TOOL;
+use crate::rules::{PLAN_TOOL, STATUS_TOOL};
 
 /// What is left to do for a call that has been prepared.
 enum Prepared {
@@ -117,6 +117,10 @@ impl Call {
         }
         if request.tool == STATUS_TOOL {
             return Ok(Prepared::Answered(self.dispatcher.describe_cell(request.cell)));
+        }
+        if request.tool == PLAN_TOOL && rules.relies_on_trust {
+            let planned = self.dispatcher.decide(|gate| gate.plan(opened, request.arguments));
+            return Ok(Prepared::Answered(planned?));
         }
         if let Some(key) = request.idempotency_key
             && let Some(text) = Box::pin(self.answer_if_repeated(opened, request, key)).await?

@@ -116,9 +116,12 @@ impl Call {
         client: ClientLink<'_>,
         mut cancelled: Cancelled<'_>,
     ) -> Result<Finished, Unavailable> {
-        let mut result = cancel_on(&mut cancelled, self.run(&started, &mut arguments, client))
-            .await
-            .unwrap_or(Err(NoResult::Cancelled));
+        let first_run = async {
+            self.begin(&started, &mut arguments, client).await?;
+            self.run(&started, &mut arguments, client).await
+        };
+        let mut result =
+            cancel_on(&mut cancelled, first_run).await.unwrap_or(Err(NoResult::Cancelled));
         loop {
             // Until its commit, the call can still be cancelled.
             let journal = &self.dispatcher.journal;

@@ -14,6 +14,22 @@ use crate::memory::Awaiting;
 use crate::refusal::Refusal;
 
 impl Call {
+    /// Has the gate rule on the call's arguments, and waits for a person if they fit no grant.
+    pub(super) async fn begin(
+        &self,
+        call: &Started,
+        arguments: &mut Vec<u8>,
+        client: ClientLink<'_>,
+    ) -> Result<(), NoResult> {
+        self.dispatcher.journal.room().await?;
+        if let Ruling::Wait(intent) = self.dispatcher.decide(|gate| gate.begin(call, arguments))? {
+            self.memory.keeps_arguments(arguments);
+            // Only an answer follows an approval of the whole call.
+            _ = Box::pin(self.wait_for_approver(call, intent, client)).await?;
+        }
+        Ok(())
+    }
+
     /// Carries out an effect that a local tool has asked for. A refusal ends the call.
     pub(super) async fn perform(
         &self,

@@ -1,6 +1,7 @@
-//! The built-in tool, with which an agent learns its own cell's label and what is left of its budgets.
+//! The built-in tool, with which an agent learns its own cell's label and grants, and what is left of its budgets.
 
 use anchorite_wire::fixed::Id;
+use anchorite_wire::owner::Grants;
 use serde_json::{Value, json};
 
 use super::Dispatcher;
@@ -18,6 +19,10 @@ impl Dispatcher {
             "status": status,
             "label": &*cell.banner,
             "clearance": terms.clearance,
+            "integrity": cell.integrity(),
+            "bindings": cell.scope.bindings,
+            "grants": parsed(&cell.scope.grants),
+            "plan": cell.plan.as_deref().map(parsed),
             "calls_left": left(terms.calls, cell.used.calls),
             "fuel_left": left(terms.fuel, cell.used.fuel),
             "money_left": left(Some(terms.money), cell.used.money),
@@ -26,4 +31,9 @@ impl Dispatcher {
         });
         description.to_string()
     }
+}
+
+fn parsed(grants: &Grants) -> Value {
+    let parse = |text: &String| serde_json::from_str::<Value>(text).unwrap_or_default();
+    grants.iter().map(|(tool, texts)| (tool, Value::from_iter(texts.iter().map(parse)))).collect()
 }

@@ -12,6 +12,7 @@ use anchorite_wire::owner::{Approval, Decision, Intent, Reply};
 use anchorite_wire::policy::Right;
 
 use super::effects::QueuedEffect;
+use super::permission::Wait;
 use super::rights::require;
 use super::{CallId, Gate, Queued, Ruling};
 use crate::refusal::Refusal;
@@ -28,6 +29,7 @@ pub(super) struct Pending {
     call: CallId,
     intent: Intent,
     effect: Effect,
+    wait: Wait,
     decision: Option<Decided>,
     /// The label under which the approval holds: the intent's, with any rise that the effect itself caused.
     label: Label,
@@ -76,9 +78,14 @@ impl Gate {
     }
 
     /// Makes a checked effect wait for an approver.
-    pub(super) fn ask_approver(&mut self, id: CallId, effect: Effect) -> Result<Ruling, Refusal> {
+    pub(super) fn ask_approver(
+        &mut self,
+        id: CallId,
+        effect: Effect,
+        wait: Wait,
+    ) -> Result<Ruling, Refusal> {
         // Nobody is asked about what could not be done.
-        if effect.op.capability() != Capability::Read {
+        if effect.op.capability() != Capability::Read && effect.op != Op::Start {
             self.check_fresh(id).map_err(|refusal| self.log_refusal(id, &effect, None, refusal))?;
         }
         let (call, cell) = self.running(id);
@@ -113,7 +120,8 @@ impl Gate {
         // A call that waits for a person does not keep others waiting for what it only wants.
         self.queue.wake_those_behind(root);
         let label = self.label_of(id);
-        self.intents.insert(waiting, Pending { call: id, intent, effect, decision: None, label });
+        self.intents
+            .insert(waiting, Pending { call: id, intent, effect, wait, decision: None, label });
         Ok(Ruling::Wait(waiting))
     }
 
@@ -134,7 +142,7 @@ impl Gate {
             cell_name: cell.terms().name.clone(),
             salt: call.salts.effects,
             payload: pending.effect.payload.clone().into(),
-            notes: self.notes(pending.call, &pending.effect),
+            notes: self.notes(pending.call, &pending.effect, &pending.wait),
         }))
     }
 
@@ -148,13 +156,14 @@ impl Gate {
         let unsigned =
             || Refusal::new(Rule::Right, "the decision is not signed with this principal's key");
         let Decision { intent, approve } = signed.by(key).ok_or_else(unsigned)?.clone();
-        if self.waiting(approver, intent.id)?.intent != intent {
+        let pending = self.waiting(approver, intent.id)?;
+        if pending.intent != intent {
             return Err(Refusal::new(
                 Rule::Right,
                 format!("the decision is for another effect than {}", intent.id),
             ));
         }
-        if approve && intent.op == Op::Release {
+        if approve && pending.wait.declassifies {
             require(approver, Right::Declassify)?;
         }
         if approve {
@@ -190,7 +199,7 @@ impl Gate {
     /// Checks the effect again, and that it was approved under the label that its cell still has.
     fn check_approved(
         &mut self,
-        Pending { call, intent, effect, decision, label }: &Pending,
+        Pending { call, intent, effect, wait, decision, label }: &Pending,
     ) -> Result<(), Refusal> {
         self.check_effect(*call, effect)?;
         let (rule, reason) = match decision {
@@ -212,7 +221,10 @@ impl Gate {
         };
         let message =
             format!("{} may not use {} on \"{}\"", intent.tool, effect.op.import(), effect.target);
-        let refusal = Refusal::new(rule, message).because(reason);
+        let mut refusal = Refusal::new(rule, message).because(reason);
+        if let Some(reason) = &wait.reason {
+            refusal = refusal.because(format!("it needs approval since {reason}"));
+        }
         if !self.calls[call].waives_undo {
             return Err(refusal);
         }

@@ -4,9 +4,8 @@ use std::rc::Rc;
 
 use anchorite_audit::record::{Event, Outcome};
 use anchorite_audit::snapshot::Snapshot;
-use anchorite_labels::Label;
+use anchorite_labels::{About, Label};
 
-use super::cells::cell_weight;
 use super::keys::BYTES_PER_KEY;
 use super::moves::HiddenData;
 use super::{BootId, Clock, Gate};
@@ -33,6 +32,12 @@ pub enum BootError {
         stored: String,
         /// The banner of its label in the image.
         declared: String,
+    },
+    /// The image gives an area that is about subjects another `per`.
+    #[error("this image would hand what \"{pattern}\" holds to other subjects{MIGRATE}")]
+    SubjectsChanged {
+        /// The pattern of the area.
+        pattern: String,
     },
     /// The image does not declare an area that holds data.
     #[error(transparent)]
@@ -111,7 +116,8 @@ impl Gate {
 
     /// The least limit under which the stored cells and their idempotency keys could have been made.
     pub fn stored_cells(&self) -> usize {
-        let cells = self.state.cells.values().map(|cell| cell_weight(cell.terms()));
+        let cells =
+            self.state.cells.values().map(|cell| self.cell_weight(cell.terms(), &cell.scope));
         (self.state.key_counts.total * BYTES_PER_KEY).max(cells.sum())
     }
 
@@ -142,10 +148,22 @@ impl Gate {
                     let stored = rules.scheme.banner(stored.label);
                     return Err(BootError::AreaLowered { pattern, stored, declared: label });
                 }
+                // Its objects would come to be about other subjects than they were.
+                Some(stored)
+                    if !may_lower
+                        && stored.label.about() == About::All
+                        && area.per.is_some()
+                        && stored.per != area.per =>
+                {
+                    return Err(BootError::SubjectsChanged { pattern });
+                }
                 Some(stored) if stored.label == area.label && stored.quota == area.quota => {}
                 _ => {
                     self.change(Change::Area { pattern: pattern.clone(), label, quota: area.quota })
                 }
+            }
+            if self.contents(area).per != area.per {
+                self.change(Change::Per { area: pattern.clone(), kind: area.per.clone() });
             }
             if !area.is_family() && !self.contents(area).has(&pattern) {
                 self.change(Change::Create { area: pattern.clone(), collection: pattern });

@@ -4,8 +4,10 @@ use std::rc::Rc;
 
 use anchorite_audit::receipt::Salts;
 use anchorite_audit::record::Record;
+use anchorite_labels::Label;
 use anchorite_wire::fixed::{Digest, Id};
 
+use super::grants::{Fit, Standing};
 use super::lasting::LastingEffects;
 use crate::compose::Draft;
 use crate::idempotency::Key;
@@ -39,6 +41,10 @@ pub(crate) struct CallState {
     pub(super) root: CallId,
     /// The indexes of the tools that led to it, outermost first, and last that of its own tool.
     pub(super) chain: Rc<[usize]>,
+    /// How the arguments of each of those calls, but its own, stood to the cell's grants.
+    pub(super) callers_fits: Vec<Fit>,
+    /// What its own arguments entitle it to.
+    pub(super) standing: Standing,
     /// Whether it was spawned, so that no call waits for it.
     pub(super) background: bool,
     /// How many calls the present run has started.
@@ -81,6 +87,8 @@ pub(super) struct Unsettled {
     pub(super) intent: Id,
     /// The money that was taken for it.
     pub(super) amount: u64,
+    /// The cell's label when it was admitted.
+    pub(super) label: Label,
     /// Whether it has been cleared for sending, and so may have arrived.
     pub(super) is_cleared: bool,
 }
@@ -98,6 +106,8 @@ impl CallState {
             parent: None,
             root: id,
             chain: Rc::new([]),
+            callers_fits: Vec::new(),
+            standing: Standing::default(),
             background: false,
             children: 0,
             reruns: 0,

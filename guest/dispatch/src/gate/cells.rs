@@ -1,14 +1,17 @@
 //! The life of a cell: made by a principal, paused and resumed, and in the end revoked or expired.
 
 use anchorite_audit::record::{Event, Rule};
-use anchorite_labels::Label;
+use anchorite_labels::Integrity;
 use anchorite_wire::fixed::Id;
-use anchorite_wire::keys::{PublicKey, Secret};
-use anchorite_wire::name::check_name;
-use anchorite_wire::owner::{Control, Reply, Status, Terms};
+use anchorite_wire::keys::Secret;
+use anchorite_wire::owner::{Control, Reply, Scope, Status, Terms};
+use anchorite_wire::policy::Right;
 use anchorite_wire::text::quoted;
 
 use super::Gate;
+use super::plans::{PLAN_BYTES, PLAN_GRANTS};
+use super::rights::require;
+use super::scopes::Charter;
 use crate::refusal::Refusal;
 use crate::rules::AdmittedPrincipal;
 use crate::state::{Cell, Change};
@@ -17,8 +20,10 @@ use crate::state::{Cell, Change};
 pub const CELLS_BYTES: usize = 8 << 20;
 /// The heap for a cell, its list of tools aside.
 const CELL_BYTES: usize = 2048;
-/// The heap for each tool on that list, besides its name.
-const TOOL_BYTES: usize = 64;
+/// The heap for each name, binding, grant or total that a cell has, besides its text.
+const ENTRY_BYTES: usize = 64;
+/// The heap for the first entry in one of a cell's maps.
+const MAP_BYTES: usize = 640;
 
 impl Gate {
     /// The cell's status, after ending it if the broker's time has passed its expiry.
@@ -48,17 +53,15 @@ impl Gate {
         );
     }
 
-    /// Makes a cell for the principal `by`, whose key is `maker`. `key` and `secret` are its virtual key.
+    /// Makes a cell for the principal `by`. `key` and `secret` are its virtual key.
     pub(super) fn new_cell(
         &mut self,
         by: &AdmittedPrincipal,
-        maker: PublicKey,
         cell: Id,
-        terms: Terms,
+        Charter { terms, scope, tokens }: Charter,
         key: Id,
         secret: Secret,
     ) -> Result<Reply, Refusal> {
-        let terms = self.check_terms(by, terms)?;
         let namesakes: Vec<Id> = self.named(&terms.name).map(|(id, _)| id).collect();
         if namesakes.into_iter().any(|id| !self.status(id).has_ended()) {
             return Err(Refusal::new(
@@ -70,10 +73,17 @@ impl Gate {
         if self.state.keys.contains_key(&key) || self.state.cells.contains_key(&cell) {
             return Err(Refusal::new(Rule::Repeated, "a cell already has this key's id"));
         }
-        self.make_room_for_cell(cell_weight(&terms))?;
+        self.make_room_for_cell(self.cell_weight(&terms, &scope))?;
         self.change(Change::Cell { cell, key, secret, terms: terms.clone() });
-        self.change(Change::Maker { cell, key: maker });
+        self.change(Change::Maker { cell, key: by.key });
+        self.change(Change::Scope { cell, scope: scope.clone() });
         self.log_for(cell, Event::Cell { cell, key, by: by.name.clone(), terms });
+        if scope != Scope::default() {
+            self.log_for(cell, Event::Scope { cell, scope: Box::new(scope) });
+        }
+        if tokens > 0 {
+            self.give_tokens(by, cell, tokens);
+        }
         self.count_sharers();
         Ok(self.views(vec![cell]))
     }
@@ -87,7 +97,8 @@ impl Gate {
     ) -> Result<Reply, Refusal> {
         let wanted = match control {
             Control::Pause => Status::Paused,
-            Control::Resume => Status::Active,
+            // An orchestrator cannot undo a person's pause.
+            Control::Resume => require(by, Right::Cells).map(|()| Status::Active)?,
             Control::Revoke => Status::Revoked,
         };
         let mut cells = match name {
@@ -116,12 +127,8 @@ impl Gate {
 
     /// The cells whose clearance the principal's covers, oldest first.
     pub(super) fn covered_cells(&self, by: &AdmittedPrincipal) -> Vec<Id> {
-        let mut cells: Vec<_> = self
-            .state
-            .cells
-            .iter()
-            .filter(|(_, cell)| by.clearance.dominates(cell.clearance))
-            .collect();
+        let mut cells: Vec<_> =
+            self.state.cells.iter().filter(|(_, cell)| governs(by, cell)).collect();
         cells.sort_by_key(|(_, cell)| cell.grant.order);
         cells.into_iter().map(|(id, _)| *id).collect()
     }
@@ -129,10 +136,7 @@ impl Gate {
     /// The newest cell with this name or id, among those that the principal is cleared for.
     pub(super) fn find_cell(&self, by: &AdmittedPrincipal, name: &str) -> Result<Id, Refusal> {
         let by_id = name.parse().ok().and_then(|id| Some((id, self.cell(id)?)));
-        let covered = self
-            .named(name)
-            .chain(by_id)
-            .filter(|(_, cell)| by.clearance.dominates(cell.clearance));
+        let covered = self.named(name).chain(by_id).filter(|(_, cell)| governs(by, cell));
         covered.max_by_key(|(_, cell)| cell.grant.order).map(|(id, _)| id).ok_or_else(|| {
             Refusal::new(
                 Rule::Unknown,
@@ -162,45 +166,28 @@ impl Gate {
             .map(|(id, cell)| (*id, cell))
     }
 
-    /// The terms with their labels filled in and spelt as the scheme spells them.
-    fn check_terms(&self, by: &AdmittedPrincipal, terms: Terms) -> Result<Terms, Refusal> {
-        let scheme = &self.rules.scheme;
-        let bad = |message: String| Refusal::new(Rule::Arguments, message);
-        check_name("cell", &terms.name).map_err(|error| bad(error.to_string()))?;
-        let read = |banner: &Option<String>, default| {
-            banner
-                .as_ref()
-                .map_or(Ok(default), |banner| scheme.parse(banner))
-                .map_err(|error| bad(error.to_string()))
-        };
-        let clearance = read(&terms.clearance, by.clearance)?;
-        let label = read(&terms.label, Label::BOTTOM)?;
-        let [own, asked, start] =
-            [by.clearance, clearance, label].map(|label| scheme.banner(label));
-        if !by.clearance.dominates(clearance) {
-            let message =
-                format!("principal \"{}\" is cleared for {own}, and cannot grant {asked}", by.name);
-            return Err(Refusal::new(Rule::Right, message));
-        }
-        if !clearance.dominates(label) {
-            return Err(bad(format!("a cell cleared for {asked} cannot start at {start}")));
-        }
-        if let Some(tool) =
-            terms.tools.iter().flatten().find(|tool| self.rules.tool_index(tool).is_none())
-        {
-            return Err(bad(format!("this image has no tool {}", quoted(tool))));
-        }
-        if self.clock.has_passed(terms.expires) {
-            return Err(bad("the expiry is in the past".into()));
-        }
-        Ok(Terms { clearance: Some(asked), label: Some(start), ..terms })
+    /// What a cell counts for against the limit on all cells. It includes what the cell may come to add, so
+    /// that the room for others does not depend on what it does.
+    pub(super) fn cell_weight(&self, terms: &Terms, scope: &Scope) -> usize {
+        let Scope { bindings, grants, integrity, .. } = scope;
+        let texts = (terms.tools.iter().flatten())
+            .chain(bindings.iter().flat_map(|(name, value)| [name, value]))
+            .chain(grants.keys().chain(grants.values().flatten()));
+        let maps = [bindings.len(), grants.len(), self.rules.totals_of_a_cell];
+        let may_plan = self.rules.relies_on_trust && *integrity == Integrity::Trusted;
+        CELL_BYTES
+            + texts.map(|text| ENTRY_BYTES + text.len()).sum::<usize>()
+            + maps.iter().filter(|&&entries| entries > 0).count() * MAP_BYTES
+            + self.rules.totals_of_a_cell * 4 * ENTRY_BYTES
+            + usize::from(may_plan) * (PLAN_BYTES + PLAN_GRANTS * 2 * ENTRY_BYTES)
     }
 
     /// Forgets ended cells, oldest first, until `bytes` more fit.
     fn make_room_for_cell(&mut self, bytes: usize) -> Result<(), Refusal> {
-        while self.state.cells.values().map(|cell| cell_weight(cell.terms())).sum::<usize>() + bytes
-            > self.cells_bytes
-        {
+        let weight = |gate: &Self| -> usize {
+            gate.state.cells.values().map(|it| gate.cell_weight(it.terms(), &it.scope)).sum()
+        };
+        while weight(self) + bytes > self.cells_bytes {
             let idle = |id: &Id| self.calls.values().all(|call| call.cell != *id);
             let ended = self.state.cells.iter().filter(|(id, cell)| self.is_over(cell) && idle(id));
             let Some((&cell, _)) = ended.min_by_key(|(_, cell)| cell.grant.order) else {
@@ -221,7 +208,8 @@ impl Gate {
     }
 }
 
-/// What a cell with these terms counts for against the limit on all cells.
-pub(super) fn cell_weight(terms: &Terms) -> usize {
-    CELL_BYTES + terms.tools.iter().flatten().map(|tool| TOOL_BYTES + tool.len()).sum::<usize>()
+/// Whether the principal may see and control the cell.
+fn governs(by: &AdmittedPrincipal, cell: &Cell) -> bool {
+    let is_their_own = || cell.maker == Some(by.key) && cell.scope.template.is_some();
+    by.clearance.dominates(cell.clearance) && (!by.is_orchestrator() || is_their_own())
 }

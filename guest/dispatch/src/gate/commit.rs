@@ -4,6 +4,7 @@ use anchorite_audit::record::{Event, Rule};
 
 use super::objects::find_area;
 use super::precedence::Access;
+use super::room::room_label;
 use super::{CallId, Gate};
 use crate::refusal::Refusal;
 use crate::rules::Area;
@@ -63,12 +64,10 @@ impl Gate {
     /// Checks again what may have changed since the writes were staged.
     fn check_commit(&self, id: CallId) -> Result<(), Refusal> {
         let objects = || self.calls[&id].transaction.writes.keys();
-        let mut collections = Vec::from_iter(objects().map(|(collection, _)| collection));
-        collections.dedup();
-        for collection in collections {
+        for (collection, key) in objects() {
             let area = find_area(&self.rules, collection)?;
             // The label may have risen, and whether the call got this far may depend on what raised it.
-            self.check_write(id, collection, area.label)?;
+            self.check_write(id, collection, area.label_of(key))?;
             // A call that this one invoked can have dropped the collection.
             if !self.contents(area).has(collection) {
                 return Err(self.conflict(id, collection));
@@ -143,7 +142,7 @@ impl Gate {
 
         let first_bytes: usize = first_overwrites.iter().flatten().sum();
         // A cell that writes above its own label may not learn whether there is room, so it always finds some.
-        let has_room = cell.label != area.label || contents.can_keep(first_bytes);
+        let has_room = room_label(cell.label) != area.label || contents.can_keep(first_bytes);
         let must_keep =
             planned().filter(|(write, _)| !write.staged.waives_undo).flat_map(|(_, bytes)| bytes);
         if !has_room && !contents.can_keep(must_keep.sum()) {

@@ -1,7 +1,7 @@
 //! A principal's own access to the store.
 
 use anchorite_audit::record::{Event, Rule};
-use anchorite_labels::Label;
+use anchorite_labels::{About, Label};
 use anchorite_wire::effect::Op;
 use anchorite_wire::fields;
 use anchorite_wire::limits::{KEY_BYTES, PAYLOAD_BYTES};
@@ -53,7 +53,7 @@ impl Gate {
     ) -> Result<Reply, LabelledRefusal> {
         let rules = self.rules.clone();
         let area = cleared_area(&rules, by, &collection)?;
-        check_object(&key, &value)?;
+        check_object(area, &key, &value)?;
         let contents = self.contents(area);
         let exists = contents.has(&collection);
         if !contents.fits([(&*collection, &*key, Some(&**value))])
@@ -208,7 +208,8 @@ impl Gate {
     ) {
         let event =
             Event::Data { by: by.name.clone(), op, collection: collection.into(), key: key.into() };
-        self.log(self.rules.scheme.banner(area.label), event);
+        let label = if op == Op::Scan { area.label } else { area.label_of(key) };
+        self.log(self.rules.scheme.banner(label), event);
     }
 }
 
@@ -220,8 +221,13 @@ pub(super) fn emptying(area: &Area, collection: &str) -> Vec<Change> {
     ]
 }
 
-pub(super) fn check_object(key: &str, value: &[u8]) -> Result<(), Refusal> {
+pub(super) fn check_object(area: &Area, key: &str, value: &[u8]) -> Result<(), Refusal> {
     check_key(key)?;
+    if let Some(Err(problem)) = area.subject_of(key) {
+        let message =
+            format!("each key of \"{}\" is a subject's ID, or starts with ID/", area.pattern);
+        return Err(Refusal::new(Rule::Arguments, message).because(problem.to_string()));
+    }
     if value.len() > PAYLOAD_BYTES {
         return Err(Refusal::new(
             Rule::Limit,
@@ -241,7 +247,8 @@ pub(super) fn cleared_area<'a>(
     if by.clearance.dominates(area.label) {
         return Ok(area);
     }
-    let [clearance, label] = [by.clearance, area.label].map(|label| rules.scheme.banner(label));
+    let [clearance, label] =
+        [by.clearance, area.label].map(|label| rules.scheme.banner(label.with(About::Nobody)));
     let message = format!(
         "principal \"{}\" is cleared for {clearance}, and \"{collection}\" is {label}",
         by.name

@@ -10,9 +10,11 @@ use anchorite_wire::fixed::{Id, hash};
 use anchorite_wire::limits::{KEY_BYTES, NAME_BYTES, PAYLOAD_BYTES};
 use anchorite_wire::text::{clip, quoted};
 
+use super::grants::Fit;
 use super::{CallId, CallState, Child, Gate, Outbound, Started};
 use crate::compose::Draft;
 use crate::refusal::Refusal;
+use crate::rules::Tool;
 
 /// The most effects in one run of a call.
 const EFFECTS: u32 = 10_000;
@@ -53,17 +55,12 @@ impl Gate {
         let call = self.call_mut(id);
         call.effects += 1;
         call.draft = Draft::default();
-        let checked = self.check_effect(id, &effect).and_then(|()| self.compose(id, &mut effect));
+        let checked = (self.check_effect(id, &effect))
+            .and_then(|()| self.compose(id, &mut effect))
+            .and_then(|()| self.judge_redacted(id, &effect));
         checked.map_err(|refusal| self.log_refusal(id, &effect, None, refusal))?;
-
-        let capability = self.capability_to_approve(id, &effect);
-        let must_wait =
-            |&tool: &usize| self.rules.must_wait(&self.rules.tools[tool], &effect, capability);
-        if self.calls[&id].draft.must_wait() || self.answerable_tools(id).iter().any(must_wait) {
-            self.ask_approver(id, effect)
-        } else {
-            self.admit_in_turn(id, effect)
-        }
+        self.note_whether_undo_is_waived(id, &effect);
+        self.ask_or_admit(id, effect)
     }
 
     /// Takes up an effect that was queued. `ready` is the engine's refusal, if the call cannot go on.
@@ -79,7 +76,7 @@ impl Gate {
                 self.call_mut(call.id).waiting_bytes = 0;
                 let checked = self.check_effect(call.id, &effect).and(ready);
                 checked.map_err(|refusal| self.log_refusal(call.id, &effect, None, refusal))?;
-                self.admit_in_turn(call.id, effect)
+                self.ask_or_admit(call.id, effect)
             }
         }
     }
@@ -87,6 +84,10 @@ impl Gate {
     /// Checks everything that can be decided without looking at stored data, and so without revealing any.
     pub(super) fn check_effect(&mut self, id: CallId, effect: &Effect) -> Result<(), Refusal> {
         self.check_active(id)?;
+        self.check_begun(id, effect)?;
+        if effect.op == Op::Start {
+            return Ok(());
+        }
         self.check_declared(id, effect)?;
         if self.calls[&id].effects > EFFECTS || effect.payload.len() > PAYLOAD_BYTES {
             let message =
@@ -105,6 +106,7 @@ impl Gate {
     /// Whether a checked effect may be carried out now. If not, its call is queued.
     pub(super) fn try_turn_for(&mut self, id: CallId, effect: &Effect) -> Result<bool, Refusal> {
         match effect.op {
+            Op::Start => Ok(true),
             Op::Invoke if self.only_reads(&effect.target) => Ok(true),
             Op::Invoke | Op::Spawn | Op::Fetch | Op::Publish | Op::Pay => {
                 self.check_fresh(id)?;
@@ -122,6 +124,11 @@ impl Gate {
         approved: Option<Id>,
     ) -> Result<Ruling, Refusal> {
         match effect.op {
+            Op::Start => {
+                self.log_effect(id, &effect, approved, Verdict::Admitted);
+                self.call_mut(id).standing.fit = Fit::Approved;
+                Ok(Ruling::Answer(Answer::Done(Vec::new())))
+            }
             Op::Invoke | Op::Spawn => {
                 self.log_effect(id, &effect, approved, Verdict::Admitted);
                 let background = effect.op == Op::Spawn;
@@ -133,6 +140,9 @@ impl Gate {
             }
             Op::Fetch | Op::Publish | Op::Pay => {
                 self.note_lasting_effect(id, &effect);
+                if effect.op == Op::Pay && approved.is_none() {
+                    self.add_to_totals(id, &effect);
+                }
                 Ok(Ruling::Send(self.prepare_outbound(id, effect)))
             }
             _ => {
@@ -191,20 +201,30 @@ impl Gate {
         hash(&[b"intent", &salts.effects.0, &reruns.to_be_bytes(), &effects.to_be_bytes()]).id()
     }
 
-    /// The capability by which it is decided whether the effect needs an approver. That is its own, unless
-    /// it is a write whose undo cannot be kept. Such a write is logged, and counts as irreversible.
-    fn capability_to_approve(&mut self, id: CallId, effect: &Effect) -> Capability {
+    /// A write whose undo cannot be kept is logged, and counts as irreversible.
+    fn note_whether_undo_is_waived(&mut self, id: CallId, effect: &Effect) {
         let waives_undo = self.cannot_be_undone(id, effect);
         let call = self.call_mut(id);
         call.waives_undo = waives_undo;
-        if !waives_undo {
-            return effect.op.capability();
+        if waives_undo {
+            let CallState { cell, number: call, .. } = *call;
+            let (target, key) = (effect.target.clone(), effect.key.clone());
+            self.log_for(cell, Event::NoUndo { cell, call, target, key });
         }
-        let CallState { cell, number: call, .. } = *call;
-        let event =
-            Event::NoUndo { cell, call, target: effect.target.clone(), key: effect.key.clone() };
-        self.log_for(cell, event);
-        Capability::WriteIrreversible
+    }
+
+    /// It is asked again after a wait in the queue, since totals and labels can have risen meanwhile.
+    fn ask_or_admit(&mut self, id: CallId, effect: Effect) -> Result<Ruling, Refusal> {
+        let capability = if self.calls[&id].waives_undo {
+            Capability::WriteIrreversible
+        } else {
+            effect.op.capability()
+        };
+        let wait = self.why_wait(id, &effect, capability);
+        match wait.map_err(|refusal| self.log_refusal(id, &effect, None, refusal))? {
+            Some(wait) => self.ask_approver(id, effect, wait),
+            None => self.admit_in_turn(id, effect),
+        }
     }
 
     fn admit_in_turn(&mut self, id: CallId, effect: Effect) -> Result<Ruling, Refusal> {
@@ -226,23 +246,24 @@ impl Gate {
         })
     }
 
-    /// The tools whose authority an effect of this call needs: its own, and all that led to it.
+    /// The tools whose authority an effect of this call needs, outermost first: its own, and all that led to
+    /// it. With each is how its own call's arguments stood to the cell's grants.
     ///
     /// A remote tool needs only its own. Its one effect is what starting it means, and its callers have
     /// answered for that.
-    fn answerable_tools(&self, id: CallId) -> &[usize] {
-        match &*self.calls[&id].chain {
-            [.., own] if self.is_remote(id) => std::slice::from_ref(own),
-            chain => chain,
-        }
+    pub(super) fn answerable(&self, id: CallId) -> impl Iterator<Item = (&Tool, &Fit)> {
+        let call = &self.calls[&id];
+        let tools = call.chain.iter().map(|&tool| &self.rules.tools[tool]);
+        let excused = if self.is_remote(id) { call.callers_fits.len() } else { 0 };
+        tools.zip(call.callers_fits.iter().chain([&call.standing.fit])).skip(excused)
     }
 
     /// Refuses an effect that the manifest of an answerable tool does not declare.
     fn check_declared(&self, id: CallId, effect: &Effect) -> Result<(), Refusal> {
         let capability = effect.op.capability();
-        let innermost_first = self.answerable_tools(id).iter().rev();
-        let mut manifests = innermost_first.map(|&tool| &self.rules.tools[tool].manifest);
-        let Some(lacking) = manifests.find(|it| !it.declares(capability, &effect.target)) else {
+        let manifests = self.answerable(id).map(|(tool, _)| &tool.manifest);
+        let Some(lacking) = manifests.filter(|it| !it.declares(capability, &effect.target)).last()
+        else {
             return Ok(());
         };
         let tool = &self.calls[&id].tool;

@@ -3,12 +3,13 @@
 //! A cell has a fixed clearance, and a label that covers everything that it has learned. Before the gate
 //! gives a call anything that depends on labelled data, it calls [`Gate::observe`], which joins that data's
 //! label into the cell's. That happens for a read of the store, for any use of a family of collections,
-//! and for a destination's reply. Only a signed migration can lower a label.
+//! and for a destination's reply. Only a signed migration can lower a label. The cell's integrity falls in
+//! the same place.
 
-use anchorite_audit::record::Rule;
-use anchorite_labels::Label;
+use anchorite_audit::record::{Event, Rule};
+use anchorite_labels::{About, Integrity, Label};
 
-use super::{CallId, Gate};
+use super::{CallId, CallState, Gate};
 use crate::refusal::Refusal;
 use crate::rules::Tool;
 use crate::state::{Cell, Change};
@@ -21,7 +22,7 @@ impl Gate {
         let (who, clearance) = if !cell.clearance.dominates(label) {
             (format!("cell \"{}\"", cell.terms().name), cell.clearance)
         } else if let Some(tool) = tools.find(|tool| !tool.clearance.dominates(label)) {
-            (format!("the tool {}", tool.manifest.name), tool.clearance)
+            (format!("the tool {}", tool.manifest.name), tool.clearance.with(About::Nobody))
         } else {
             return Ok(());
         };
@@ -36,9 +37,9 @@ impl Gate {
         if tool.clearance.dominates(cell.label) {
             return Ok(());
         }
-        let clearance = self.rules.scheme.banner(tool.clearance);
+        let clearance = self.rules.scheme.banner(tool.clearance.with(About::Nobody));
         let message = format!("{} is cleared for {clearance} only", tool.manifest.name);
-        Err(Refusal::new(Rule::ReadUp, message).because(why_above(cell, tool.clearance)))
+        Err(Refusal::new(Rule::ReadUp, message).because(cell.why_above(tool.clearance)))
     }
 
     /// No write down: the destination's `label` must dominate the cell's label as it is now.
@@ -54,32 +55,44 @@ impl Gate {
         }
         let banner = self.rules.scheme.banner(label);
         let message = format!("{} may not write to \"{destination}\" ({banner})", call.tool);
-        let help = format!(
-            "write where the label is {} or higher, or use a new cell that has not read it",
-            cell.banner
-        );
-        Err(Refusal::new(Rule::WriteDown, message).because(why_above(cell, label)).help(help))
+        let help = if cell.label.subject().is_some() && label.with(About::All).dominates(cell.label)
+        {
+            "a subject's data stays under its own keys, and leaves only by a call that a grant pins to the \
+             cell's bindings"
+                .into()
+        } else {
+            let banner = &cell.banner;
+            format!(
+                "write where the label is {banner} or higher, or use a new cell that has not read it"
+            )
+        };
+        Err(Refusal::new(Rule::WriteDown, message).because(cell.why_above(label)).help(help))
     }
 
-    /// Raises the cell's label to cover something with `label` that it is about to learn. `how` says what
-    /// the call did, for later refusals to quote.
-    pub(super) fn observe(&mut self, id: CallId, label: Label, how: impl FnOnce() -> String) {
+    /// Raises the cell's label to cover something with this label and integrity that it is about to learn.
+    /// `how` says what the call did, for the log and later refusals to quote.
+    pub(super) fn observe(
+        &mut self,
+        id: CallId,
+        label: Label,
+        integrity: Integrity,
+        how: impl FnOnce() -> String,
+    ) {
         let (call, cell) = self.running(id);
-        if cell.label.dominates(label) {
+        let label_rose = !cell.label.dominates(label);
+        let lost_trust = cell.integrity().join(integrity) != cell.integrity();
+        if !(label_rose || lost_trust) {
             return;
         }
-        let cause = format!("{} (call {} of this cell, to {})", how(), call.number, call.tool);
-        let label = self.rules.scheme.banner(label);
-        self.change(Change::Raise { cell: call.cell, label, cause });
-    }
-}
-
-/// Says how the cell came to hold something that `limit` does not cover.
-fn why_above(cell: &Cell, limit: Label) -> String {
-    let name = &cell.terms().name;
-    let banner = &cell.banner;
-    match cell.causes.iter().find(|(label, _)| !limit.dominates(*label)) {
-        Some((_, cause)) => format!("cell \"{name}\" is {banner}, since it {cause}"),
-        None => format!("cell \"{name}\" is {banner}"),
+        let how = how();
+        let cause = format!("{how} (call {} of this cell, to {})", call.number, call.tool);
+        let CallState { cell, number: call, .. } = *call;
+        if lost_trust {
+            self.change(Change::Distrust { cell, cause: cause.clone() });
+        }
+        if label_rose {
+            self.change(Change::Raise { cell, label: self.rules.scheme.banner(label), cause });
+        }
+        self.log_for(cell, Event::Raised { cell, call, cause: how, label_rose, lost_trust });
     }
 }

@@ -70,8 +70,8 @@ impl Gate {
         let rules = self.rules.clone();
         let import = self.imports.get_mut(&id).ok_or_else(|| lapsed(&rules, by))?;
         let collection = import.terms.collection.clone();
-        cleared_area(&rules, by, &collection)?;
-        let (count, bytes) = measure_part(&objects)?;
+        let area = cleared_area(&rules, by, &collection)?;
+        let (count, bytes) = measure_part(area, &objects)?;
         if count > import.objects_left.min(IMPORT_PART_OBJECTS) || bytes > import.bytes_left {
             let message = "this part has more than the import has room for";
             return Err(Refusal::new(Rule::Limit, message).into());
@@ -191,10 +191,10 @@ impl OpenImport {
 }
 
 /// Checks each object of a part. Returns their number, and the length of all their keys and values.
-fn measure_part(objects: &[u8]) -> Result<(usize, usize), Refusal> {
+fn measure_part(area: &Area, objects: &[u8]) -> Result<(usize, usize), Refusal> {
     fields::objects(objects).try_fold((0, 0), |(count, bytes), object| {
         let (key, value) = object.map_err(|it| Refusal::new(Rule::Arguments, it.to_string()))?;
-        check_object(key, value)?;
+        check_object(area, key, value)?;
         Ok((count + 1, bytes + key.len() + value.len()))
     })
 }

@@ -201,7 +201,9 @@ impl Gate {
 
     /// Whether the touch changes something that the call has read, or has written and could read back.
     fn spoils(&self, touch: &Touch<'_>, root: CallId, footprint: &Footprint) -> bool {
-        let can_read_back = || self.label_of(root).dominates(self.state.areas[touch.area].label);
+        let label = |area: &Area| area.label_of(touch.key.unwrap_or_default());
+        let label = || self.rules.area(touch.collection).map(label);
+        let can_read_back = || label().is_some_and(|label| self.label_of(root).dominates(label));
         touch.changes(&self.state, &footprint.read)
             || (touch.changes(&self.state, &footprint.written) && can_read_back())
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use anchorite_wire::fixed::Id;
 use anchorite_wire::owner::Status;
-use anchorite_wire::policy::Right;
 
 use super::Gate;
 use crate::state::{Cell, Change};
@@ -34,12 +33,13 @@ impl Gate {
         }
     }
 
-    /// Revokes the cell unless its maker could make it now.
+    /// Revokes the cell unless its maker could make it now. So a change to a template ends its cells.
     fn revoke_unless_authorised(&mut self, id: Id) {
         let cell = &self.state.cells[&id];
         let maker = cell.maker.and_then(|key| self.rules.principals.get(&key));
         if !maker.is_some_and(|maker| {
-            maker.may.contains(&Right::Cells) && maker.clearance.dominates(cell.clearance)
+            maker.clearance.dominates(cell.clearance)
+                && self.could_give(maker, cell.terms(), &cell.scope)
         }) {
             self.set_status(id, Status::Revoked, None);
         }

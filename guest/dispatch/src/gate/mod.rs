@@ -8,23 +8,27 @@
 //!
 //! 1. [`Gate::open`] returns an [`Opened`] call.
 //! 2. [`Gate::start`] checks the cell's status, label and budgets, and returns a [`Started`] call.
-//! 3. [`Gate::request`] rules on each effect that the tool asks for. A request to a destination comes back
+//! 3. [`Gate::begin`] holds its arguments to the cell's [`grants`].
+//! 4. [`Gate::request`] rules on each effect that the tool asks for. A request to a destination comes back
 //!    as an [`Outbound`], which [`Gate::clear`] turns into a [`Cleared`] once its record is durable.
-//! 4. [`Gate::finish`] commits the call's staged writes and logs its end.
+//! 5. [`Gate::finish`] commits the call's staged writes and logs its end.
 //!
 //! The types order the steps. Waiting for the log between them is the engine's duty.
 //!
 //! The two rules on labels are in [`flow`], and [`objects`], [`outbound`] and [`commit`] apply them. Labels also
 //! decide what a cell may learn of free room ([`room`]), who waits for whom ([`precedence`]), and whether an
-//! approval still holds ([`approvals`]). The rules on concurrent calls start in [`isolation`].
+//! approval still holds ([`approvals`]). [`permission`] says what needs a person. The rules on concurrent calls
+//! start in [`isolation`].
 
 // A call's life.
 mod allowance;
 mod call_state;
 mod commit;
 mod ending;
+mod grants;
 mod invoked;
 mod keys;
+mod plans;
 mod starting;
 
 // Its effects.
@@ -36,9 +40,11 @@ mod flow;
 mod lasting;
 mod objects;
 mod outbound;
+mod permission;
 mod reads;
 mod room;
 mod screening;
+mod subjects;
 mod tokens;
 
 // Concurrent calls.
@@ -60,6 +66,7 @@ mod moves;
 mod owner;
 mod rights;
 mod rollback;
+mod scopes;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -77,9 +84,12 @@ pub use self::cells::CELLS_BYTES;
 pub use self::delivery::{Delivery, ResultForm};
 pub use self::effects::{Queued, Ruling};
 pub use self::ending::{Ended, Finish, NoResult};
+pub(crate) use self::grants::FIXED_ARGUMENTS_BYTES;
 pub(crate) use self::keys::{KeyUse, no_room_for_key, repeated};
 pub use self::moves::HiddenData;
 pub use self::outbound::{Cleared, Outbound, Recall};
+pub use self::plans::PLAN_BYTES;
+pub(crate) use self::scopes::BINDINGS;
 pub use self::starting::{Child, DEPTH, NotStarted, Opened, Started};
 use crate::rules::{self, Rules};
 use crate::state::{Cell, Change, State};

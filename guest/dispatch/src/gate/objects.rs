@@ -9,7 +9,7 @@ use anchorite_wire::name::check_name;
 
 use super::precedence::Access;
 use super::reads::{list_start, scan_range};
-use super::room::full;
+use super::room::{full, room_label};
 use super::{CallId, Gate};
 use crate::parts::{KeyRange, StorePart, StoreParts};
 use crate::refusal::Refusal;
@@ -42,12 +42,13 @@ impl Gate {
             Op::Scan => _ = scan_range(effect)?,
             _ => check_key(key)?,
         }
+        let label = self.label_in(id, area, effect);
         // A release is the one write that may go down, since a declassifier must approve it.
         if op.capability() != Capability::Read && *op != Op::Release {
-            self.check_write(id, target, area.label)?;
+            self.check_write(id, target, label)?;
         }
         if reveals_contents(*op, area) {
-            self.check_read(id, target, area.label)?;
+            self.check_read(id, target, label)?;
         }
         if matches!(op, Op::Put | Op::Delete | Op::Overwrite | Op::Release | Op::Erase) {
             self.check_not_outdated(id, target, key)?;
@@ -68,7 +69,8 @@ impl Gate {
         let area = &self.rules.areas[need.area];
         let staged = self.calls[&id].transaction.to_keep.get(need.area).unwrap_or(&0);
         // A cell that writes above its own label may not learn whether there is room.
-        self.label_of(id) == area.label && !self.contents(area).can_keep(staged + need.bytes)
+        room_label(self.label_of(id)) == area.label
+            && !self.contents(area).can_keep(staged + need.bytes)
     }
 
     /// Whether the effect may be carried out now. If not, its call is queued.
@@ -83,7 +85,7 @@ impl Gate {
         let rules = self.rules.clone();
         let area = find_area(&rules, target)?;
         if reveals_contents(*op, area) {
-            self.observe(id, area.label, || match op {
+            self.observe(id, self.label_in(id, area, effect), area.integrity, || match op {
                 Op::Get => format!("read {target}/{}", key.escape_debug()),
                 Op::List => format!("listed {target}"),
                 Op::Scan => format!("scanned {target}"),
@@ -95,18 +97,25 @@ impl Gate {
         }
         self.try_take_turn(id, &|gate| {
             let exists = gate.contents(area).has(target);
-            let from;
-            let read = match op {
-                _ if !exists => Some(StorePart::Whole),
-                Op::Get => Some(StorePart::Key(key)),
-                Op::List => {
-                    from = list_start(key);
-                    Some(StorePart::Keys(KeyRange { from: &from, before: None }))
-                }
-                Op::Scan => scan_range(effect).ok().map(StorePart::Objects),
-                _ => area.is_family().then_some(StorePart::Existence),
+            let mut reads = StoreParts::default();
+            let mut read_range = |range, part: fn(KeyRange<'_>) -> StorePart<'_>| {
+                gate.spans(id, area, range)
+                    .iter()
+                    .for_each(|it| reads.add(target, part(it.range())));
             };
-            let reads = read.map(|part| StoreParts::of(target, part)).unwrap_or_default();
+            let from = list_start(key);
+            match op {
+                _ if !exists => reads.add(target, StorePart::Whole),
+                Op::Get => reads.add(target, StorePart::Key(key)),
+                Op::List => {
+                    read_range(KeyRange { from: &from, before: None }, |it| StorePart::Keys(it))
+                }
+                Op::Scan => {
+                    _ = scan_range(effect).map(|it| read_range(it, |it| StorePart::Objects(it)))
+                }
+                _ if area.is_family() => reads.add(target, StorePart::Existence),
+                _ => {}
+            }
             match changed_at_once(effect, exists) {
                 Some(part) => Access {
                     reads,

@@ -8,7 +8,7 @@ use anchorite_labels::Label;
 use anchorite_wire::Time;
 use anchorite_wire::effect::{Answer, Effect, Op};
 use anchorite_wire::fixed::Id;
-use anchorite_wire::owner::{Fate, Usage};
+use anchorite_wire::owner::{Bindings, Fate, Otherwise, Usage};
 use anchorite_wire::text::quoted;
 
 use super::call_state::Unsettled;
@@ -28,6 +28,7 @@ pub struct Cleared {
     recall: Recall,
     time: Time,
     tokens: u64,
+    bindings: Bindings,
     effect: Effect,
 }
 
@@ -58,6 +59,11 @@ impl Cleared {
     /// The tokens that are reserved for it, if it goes to a model.
     pub fn tokens(&self) -> u64 {
         self.tokens
+    }
+
+    /// The bindings that go with it, if it goes to an upstream server.
+    pub fn bindings(&self) -> &Bindings {
+        &self.bindings
     }
 
     /// The request, as it was composed.
@@ -125,9 +131,13 @@ impl Gate {
     /// Checks the labels both ways, and the budgets of money and tokens.
     pub(super) fn check_outbound(&self, id: CallId, effect: &Effect) -> Result<(), Refusal> {
         let destination = self.destination(effect)?;
-        self.check_write(id, &effect.target, destination.accepts)?;
-        self.check_read(id, &effect.target, destination.returns)?;
+        let (accepts, returns) = self.labels_of_destination(id, &effect.target)?;
         let (call, cell) = self.running(id);
+        // There are two ways down: a declassifier is asked, or the arguments are drawn from fixed lists.
+        if destination.write_down == Otherwise::Refuse && !call.standing.is_fixed() {
+            self.check_write(id, &effect.target, accepts)?;
+        }
+        self.check_read(id, &effect.target, returns)?;
         let left = cell.terms().money.saturating_sub(cell.used.money);
         if effect.amount > left {
             let message =
@@ -146,8 +156,9 @@ impl Gate {
         self.change(Change::Sending { intent });
         self.update_money(id, |spent| spent + effect.amount);
         self.reserve_tokens(id, intent);
+        let label = self.label_of(id);
         self.call_mut(id).outbound =
-            Some(Unsettled { intent, amount: effect.amount, is_cleared: false });
+            Some(Unsettled { intent, amount: effect.amount, label, is_cleared: false });
         Outbound { effect }
     }
 
@@ -159,8 +170,15 @@ impl Gate {
 
     fn try_clear(&mut self, id: CallId, effect: Effect) -> Result<Cleared, Refusal> {
         self.check_active(id)?;
-        let accepts = self.destination(&effect)?.accepts;
-        self.check_write(id, &effect.target, accepts)?;
+        let (accepts, _) = self.labels_of_destination(id, &effect.target)?;
+        let (call, cell) = self.running(id);
+        // Its admission has dealt with the label that the cell had then.
+        if call.outbound.is_none_or(|admitted| admitted.label != cell.label) {
+            self.check_write(id, &effect.target, accepts)?;
+        }
+        let mut bindings = cell.scope.bindings.clone();
+        let upstream = self.destination(&effect)?.upstream();
+        bindings.retain(|name, _| upstream.is_some_and(|it| it.bindings.contains(name)));
         self.check_fresh(id)?;
         // The client will read a stream before the request is settled.
         if self.calls[&id].streams {
@@ -169,14 +187,15 @@ impl Gate {
         let intent = self.intent_id(id);
         let time = self.clock.trusted;
         let call = self.call_mut(id);
-        call.outbound = Some(Unsettled { intent, amount: effect.amount, is_cleared: true });
+        call.outbound = call.outbound.map(|admitted| Unsettled { is_cleared: true, ..admitted });
         let recall = Recall { cell: call.cell, accepts };
-        Ok(Cleared { intent, recall, time, tokens: call.draft.tokens, effect })
+        Ok(Cleared { intent, recall, time, tokens: call.draft.tokens, bindings, effect })
     }
 
     fn observe_reply(&mut self, id: CallId, effect: &Effect) -> Result<(), Refusal> {
-        let returns = self.destination(effect)?.returns;
-        self.observe(id, returns, || format!("heard from {}", effect.target));
+        let (_, returns) = self.labels_of_destination(id, &effect.target)?;
+        let integrity = self.destination(effect)?.integrity;
+        self.observe(id, returns, integrity, || format!("heard from {}", effect.target));
         Ok(())
     }
 

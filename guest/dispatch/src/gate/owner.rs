@@ -7,7 +7,7 @@ use anchorite_wire::owner::{Reply, Request};
 
 use super::Gate;
 use super::data::LabelledRefusal;
-use super::rights::{require, right_for};
+use super::rights::require_for;
 use crate::refusal::Refusal;
 use crate::rules::AdmittedPrincipal;
 
@@ -39,10 +39,10 @@ impl Gate {
         request: Request,
         fresh: Id,
     ) -> Result<Reply, LabelledRefusal> {
-        require(by, right_for(&request))?;
+        require_for(by, &request)?;
         let reply = match request {
-            Request::NewCell { terms, key: id, secret } => {
-                self.new_cell(by, *key, fresh, terms, id, secret)
+            Request::NewCell { terms, scope, key, secret } => {
+                self.new_cell(by, fresh, self.charter(by, terms, scope)?, key, secret)
             }
             Request::Cells => Ok(self.views(self.covered_cells(by))),
             Request::Control { cell, control } => self.control(by, cell.as_deref(), control),

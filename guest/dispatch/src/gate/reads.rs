@@ -8,6 +8,7 @@ use anchorite_wire::fields;
 use anchorite_wire::limits::KEY_BYTES;
 use anchorite_wire::text::clip;
 
+use super::subjects::Span;
 use super::{CallId, Gate};
 use crate::parts::{KeyRange, StorePart, key_after};
 use crate::refusal::Refusal;
@@ -39,12 +40,15 @@ impl Gate {
         after: &str,
     ) -> Result<Answer, Refusal> {
         let from = list_start(after);
-        let objects = self.calls[&id].transaction.objects(self.view(id, area)?, collection, &from);
+        let spans = self.spans(id, area, KeyRange { from: &from, before: None });
+        let objects = self.objects(id, area, collection, &spans)?;
         let keys = Vec::from_iter(objects.map(|(key, _)| key).take(PAGE));
         let json = serde_json::to_vec(&keys).unwrap_or_default();
         let before = keys.get(PAGE - 1).map(|last| key_after(last));
         let listed = KeyRange { from: &from, before: before.as_deref() };
-        self.note_read(id, collection, StorePart::Keys(listed));
+        for span in spans.iter().filter_map(|span| span.within(listed)) {
+            self.note_read(id, collection, StorePart::Keys(span.range()));
+        }
         Ok(Answer::Done(json))
     }
 
@@ -55,14 +59,30 @@ impl Gate {
         collection: &str,
         range: KeyRange<'_>,
     ) -> Result<Answer, Refusal> {
-        let view = self.view(id, area)?;
-        let objects = self.calls[&id].transaction.objects(view, collection, range.from);
-        let (page, next) = fields::page(objects.take_while(|(key, _)| range.reaches(key)));
+        let spans = self.spans(id, area, range);
+        let (page, next) = fields::page(self.objects(id, area, collection, &spans)?);
         // The answer shows that the next object exists, and that it was too large for the page.
         let before = next.map(key_after);
-        let scanned = KeyRange { from: range.from, before: before.as_deref().or(range.before) };
-        self.note_read(id, collection, StorePart::Objects(scanned));
+        let scanned = KeyRange { from: range.from, before: before.as_deref() };
+        for span in spans.iter().filter_map(|span| span.within(scanned)) {
+            self.note_read(id, collection, StorePart::Objects(span.range()));
+        }
         Ok(Answer::Done(page))
+    }
+
+    /// The objects in these spans, as the call is to see them.
+    fn objects<'a>(
+        &'a self,
+        id: CallId,
+        area: &Area,
+        collection: &'a str,
+        spans: &'a [Span],
+    ) -> Result<impl Iterator<Item = (&'a str, &'a [u8])> + use<'a>, Refusal> {
+        let view = self.view(id, area)?;
+        Ok(spans.iter().map(Span::range).flat_map(move |range| {
+            let objects = self.calls[&id].transaction.objects(view, collection, range.from);
+            objects.take_while(move |(key, _)| range.reaches(key))
+        }))
     }
 }
 

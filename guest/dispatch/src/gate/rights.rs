@@ -18,8 +18,21 @@ pub(super) fn require(principal: &AdmittedPrincipal, right: Right) -> Result<(),
     ))
 }
 
+/// Refuses a principal who may make no request of this kind.
+pub(super) fn require_for(principal: &AdmittedPrincipal, request: &Request) -> Result<(), Refusal> {
+    match request {
+        // Their handlers keep an orchestrator to its templates, and to its own cells.
+        Request::NewCell { .. } | Request::Cells | Request::Control { .. }
+            if principal.is_orchestrator() =>
+        {
+            Ok(())
+        }
+        _ => require(principal, right_for(request)),
+    }
+}
+
 /// The right that every request of this kind takes. Some take a second one, which their handler checks.
-pub(super) fn right_for(request: &Request) -> Right {
+fn right_for(request: &Request) -> Right {
     match request {
         Request::NewCell { .. }
         | Request::Cells

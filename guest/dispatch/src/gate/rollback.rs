@@ -170,7 +170,7 @@ impl Gate {
                 key: write.key.to_string(),
                 outcome: if is_held_back { Undone::WithItsCall } else { outcome },
             };
-            let declassified = is_undone && !area.label.dominates(label);
+            let declassified = is_undone && !area.label_of(&write.key).dominates(label);
             self.report(pass, label, declassified, report);
         }
     }
@@ -184,7 +184,9 @@ impl Gate {
         writes: &[PastWrites<'_>],
     ) -> Label {
         let of_cell = self.state.cells[&pass.cell].label;
-        let label = writes.iter().fold(of_cell, |label, it| label.join(it.area.label));
+        let labels =
+            writes.iter().flat_map(|it| it.writes.iter().map(|write| it.area.label_of(&write.key)));
+        let label = labels.fold(of_cell, Label::join);
         if writes.iter().flat_map(|it| &it.writes).all(|write| write.knows_its_call_size()) {
             return label;
         }
@@ -201,7 +203,7 @@ impl Gate {
         label: Label,
         PastWrites { area, writes }: &'a PastWrites<'_>,
     ) -> impl Iterator<Item = JudgedWrite<'a>> {
-        let may_write = pass.declassify || area.label.dominates(label);
+        let declassify = pass.declassify;
         let contents = self.contents(area);
         // Of several writes to one key, the oldest decides what is put back.
         let newest_first = writes.iter().map(|write| ((&write.collection, &write.key), &**write));
@@ -209,7 +211,7 @@ impl Gate {
         oldest.extend(newest_first);
         let fits = contents.fits_undoing(oldest.into_values());
         writes.iter().map(move |write| {
-            let outcome = if !may_write {
+            let outcome = if !(declassify || area.label_of(&write.key).dominates(label)) {
                 Undone::WriteDown
             } else if contents.history.above(write).is_some_and(|above| above.undo != write.undo) {
                 Undone::Conflict

@@ -1,6 +1,7 @@
 //! Whether a write fits, decided without telling a cell about anything that it has not read.
 
 use anchorite_audit::record::Rule;
+use anchorite_labels::{About, Label};
 
 use super::{CallId, Gate};
 use crate::refusal::Refusal;
@@ -22,15 +23,16 @@ impl Gate {
     ) -> Result<Option<Change>, Refusal> {
         let (_, cell) = self.running(id);
         let contents = self.contents(area);
+        let writer = room_label(cell.label);
         // Only a release goes to a label that does not cover the cell's, and a declassifier has seen each.
-        if cell.label == area.label || !area.label.dominates(cell.label) {
+        if writer == area.label || !area.label.dominates(writer) {
             return if contents.fits(writes) { Ok(None) } else { Err(full(area)) };
         }
-        let label = cell.banner.to_string();
+        let label = self.rules.scheme.banner(writer);
         let below = self.rules.labels_below(area);
-        let allowance = if below.contains(&cell.label) { area.quota / below.len() } else { 0 };
+        let allowance = if below.contains(&writer) { area.quota / below.len() } else { 0 };
         let bytes = writes.into_iter().map(|(_, key, value)| cost(key, value)).sum();
-        let left = allowance.saturating_sub(contents.blind.get(&cell.label).copied().unwrap_or(0));
+        let left = allowance.saturating_sub(contents.blind.get(&writer).copied().unwrap_or(0));
         if bytes > left {
             let name = &area.pattern;
             let message =
@@ -46,6 +48,12 @@ impl Gate {
         }
         Ok(Some(Change::Blind { area: area.pattern.clone(), label, bytes }))
     }
+}
+
+/// The label by which a cell is given room. There is no limit on subjects, so no subject can have room set
+/// aside for it. They share it, and each can learn that it has run out.
+pub(super) fn room_label(label: Label) -> Label {
+    if label.subject().is_some() { label.with(About::All) } else { label }
 }
 
 /// The refusal of a write that does not fit, for someone who may know that.

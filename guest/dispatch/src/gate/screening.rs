@@ -6,6 +6,7 @@ use anchorite_wire::effect::{Effect, Op};
 use anchorite_wire::owner::{Notes, Warning};
 use anchorite_wire::policy::{Model, Service, Upstream};
 
+use super::permission::Wait;
 use super::{CallId, CallState, Gate, Started};
 use crate::compose::{Composer, Draft};
 use crate::refusal::Refusal;
@@ -44,7 +45,7 @@ impl Gate {
     }
 
     /// What an approver is told beside the effect itself.
-    pub(super) fn notes(&self, id: CallId, effect: &Effect) -> Notes {
+    pub(super) fn notes(&self, id: CallId, effect: &Effect, wait: &Wait) -> Notes {
         let address = server(&self.rules, effect).map(|Server { route, .. }| {
             let path = match &route.service {
                 Service::Upstream(Upstream { path, .. }) | Service::Model(Model { path, .. }) => {
@@ -55,7 +56,14 @@ impl Gate {
             format!("https://{}{path}", route.endpoint)
         });
         let (call, cell) = self.running(id);
-        Notes { address, findings: call.draft.findings.clone(), warnings: cell.warnings.clone() }
+        let Wait { reason, declassifies } = wait.clone();
+        Notes {
+            reason,
+            declassifies,
+            address,
+            findings: call.draft.findings.clone(),
+            warnings: cell.warnings.clone(),
+        }
     }
 
     fn log_findings(&mut self, id: CallId, target: &str, reply: bool, findings: Vec<Finding>) {

@@ -78,11 +78,14 @@ impl Gate {
         arguments: &[u8],
         salts: Salts,
     ) -> Result<Opened, Refusal> {
-        self.cell(cell).ok_or_else(|| Refusal::new(Rule::Status, "this cell no longer exists"))?;
+        let gone = || Refusal::new(Rule::Status, "this cell no longer exists");
+        let found = self.cell(cell).ok_or_else(gone)?;
         self.check_allowance(cell)?;
+        let standing = self.standing_of(found, tool, arguments);
         let id = CallId(self.calls_opened);
         self.calls_opened += 1;
-        self.calls.insert(id, CallState::new(id, cell, tool, arguments, salts));
+        self.calls
+            .insert(id, CallState { standing, ..CallState::new(id, cell, tool, arguments, salts) });
         Ok(Opened { id })
     }
 
@@ -177,11 +180,13 @@ impl Gate {
         parent.children += 1;
         let CallState { cell, number, root, .. } = *parent;
         let chain = parent.chain.iter().copied().chain([index]).collect();
+        let fits = parent.callers_fits.iter().chain([&parent.standing.fit]).cloned().collect();
         let salts = salts_of_latest_child(parent);
 
         let opened = self.open(cell, tool, &arguments, salts)?;
         let child = self.call_mut(opened.id);
         child.parent = Some(number);
+        child.callers_fits = fits;
         child.background = background;
         if !background {
             child.root = root;

@@ -18,10 +18,14 @@ impl Gate {
         budget: u64,
     ) -> Result<Reply, Refusal> {
         let cell = self.find_cell(by, name)?;
+        self.give_tokens(by, cell, budget);
+        Ok(self.views(vec![cell]))
+    }
+
+    pub(super) fn give_tokens(&mut self, by: &AdmittedPrincipal, cell: Id, budget: u64) {
         let tokens = Tokens { budget, ..self.state.cells[&cell].tokens };
         self.change(Change::Tokens { cell, tokens });
         self.log_for(cell, Event::Budget { cell, by: by.name.clone(), tokens: budget });
-        Ok(self.views(vec![cell]))
     }
 
     pub(super) fn check_tokens(&self, id: CallId) -> Result<(), Refusal> {

@@ -5,7 +5,7 @@ use anchorite_labels::Label;
 use anchorite_wire::effect::{Answer, Effect, Op};
 use anchorite_wire::fixed::{Hex, Id};
 use anchorite_wire::keys::Secret;
-use anchorite_wire::owner::{Request, Terms};
+use anchorite_wire::owner::{Request, Scope, Terms};
 
 use super::state::AbstractWrite;
 use super::world::{self, Clearance, MONEY, OUTSIDE, OWNER, SUBJECT, SmallWorld};
@@ -95,7 +95,12 @@ pub(super) fn boot(world: &SmallWorld, clearance: Clearance) -> Gate {
         .expect("an empty state fits any policy");
     let clearance = (clearance == Clearance::Low).then(|| world.rules.scheme.banner(Label::BOTTOM));
     let terms = Terms { name: "checked".into(), clearance, money: MONEY, ..Terms::default() };
-    let request = Request::NewCell { terms, key: CELL, secret: Secret(Hex::default()) };
+    let request = Request::NewCell {
+        terms,
+        scope: Scope::default(),
+        key: CELL,
+        secret: Secret(Hex::default()),
+    };
     gate.serve(&OWNER, request, CELL).expect("the owner may make a cell");
     gate
 }

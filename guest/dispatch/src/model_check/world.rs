@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
 
-use anchorite_labels::{Label, Scheme, SchemeSpec};
+use anchorite_labels::{About, Integrity, Label, Scheme, SchemeSpec};
 use anchorite_wire::effect::{Capability, Effect, Op};
 use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::manifest::{Level, Manifest};
-use anchorite_wire::policy::Right;
+use anchorite_wire::owner::Otherwise;
+use anchorite_wire::policy::{Permission, Right};
 
 use crate::rules::{AdmittedDestination, AdmittedPrincipal, Area, Remote, Rules, Tool};
 
@@ -80,25 +81,43 @@ impl SmallWorld {
     pub(super) fn new(declared: &BTreeSet<Capability>) -> Self {
         let spec = SchemeSpec::preset("generic-3-tier").expect("the preset exists");
         let scheme = Scheme::new(&spec).expect("presets are valid");
-        let high = scheme.top();
+        let top = scheme.top();
+        let high = top.with(About::Nobody);
         let label = |is_secret| if is_secret { high } else { Label::BOTTOM };
         let areas = COLLECTIONS.map(|it| Area {
             pattern: it.area.into(),
             label: label(it.is_secret),
+            per: None,
+            integrity: Integrity::Trusted,
             quota: QUOTA,
         });
         let destination = |capability, name: String| {
             let accepts = label(accepts_secrets(&name));
             let returns = label(returns_secrets(&name));
-            (name, AdmittedDestination { capability, accepts, returns, server: None })
+            (
+                name,
+                AdmittedDestination {
+                    capability,
+                    accepts,
+                    returns,
+                    integrity: Integrity::Untrusted,
+                    write_down: Otherwise::Refuse,
+                    server: None,
+                },
+            )
         };
         let destinations = [Op::Fetch, Op::Publish, Op::Pay]
             .into_iter()
             .flat_map(|op| servers(op).map(|name| destination(op.capability(), name)))
             .chain(servers(Op::Invoke).map(|name| destination(Capability::Egress, name)))
             .collect();
-        let owner =
-            AdmittedPrincipal { name: "owner".into(), clearance: high, may: Right::ALL.into() };
+        let owner = AdmittedPrincipal {
+            name: "owner".into(),
+            key: OWNER,
+            clearance: top,
+            may: Right::ALL.into(),
+            templates: BTreeSet::new(),
+        };
         let mut tools =
             vec![tool(HELPER, &Capability::ALL.into(), high), tool(SUBJECT, declared, high)];
         tools.extend(servers(Op::Invoke).map(|name| remote(name, high)));
@@ -112,6 +131,10 @@ impl SmallWorld {
             destinations,
             tools,
             preapprovals: Vec::new(),
+            templates: BTreeMap::new(),
+            subject_kinds: BTreeSet::new(),
+            totals_of_a_cell: 0,
+            relies_on_trust: false,
         };
         Self { rules: Rc::new(rules), declared: declared.clone(), moves: moves(declared) }
     }
@@ -210,6 +233,8 @@ fn tool(name: &str, declared: &BTreeSet<Capability>, clearance: Label) -> Tool {
         signer: None,
         expires: None,
         remote: None,
+        members: None,
+        fixed_lists: None,
     }
 }
 
@@ -217,7 +242,10 @@ fn tool(name: &str, declared: &BTreeSet<Capability>, clearance: Label) -> Tool {
 fn remote(name: String, clearance: Label) -> Tool {
     let mut tool = tool(&name, &BTreeSet::new(), clearance);
     tool.manifest.capabilities.insert(Capability::Egress, [name.clone()].into());
-    Tool { remote: Some(Remote { destination: name, key: String::new(), waits: true }), ..tool }
+    Tool {
+        remote: Some(Remote { destination: name, key: String::new(), calls: Permission::Ask }),
+        ..tool
+    }
 }
 
 impl fmt::Display for ToolMove {

@@ -4,15 +4,15 @@
 
 use std::rc::Rc;
 
-use anchorite_labels::{BannerError, Label, Scheme, SchemeError, SchemeSpec};
+use anchorite_labels::{BannerError, Integrity, Label, Scheme, SchemeError, SchemeSpec};
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::Secret;
-use anchorite_wire::owner::{Move, Status, Terms, Tokens, Usage};
+use anchorite_wire::owner::{Move, Scope, Status, Terms, Tokens, Usage};
 
-use super::State;
 use super::cell::{Cell, CellGrant};
 use super::change::{Change, StoredCause};
 use super::renaming::{RenameError, new_names};
+use super::{DayTotal, State};
 use crate::idempotency::Keys;
 use crate::store::AreaContents;
 
@@ -58,6 +58,14 @@ impl State {
                 self.add_cell(*cell, *key, secret, terms)?
             }
             Change::Maker { cell, key } => self.cell(cell)?.maker = Some(*key),
+            Change::Scope { cell, scope } => self.cell(cell)?.scope = Rc::new(scope.clone()),
+            Change::Distrust { cell, cause } => {
+                self.cell(cell)?.distrust = Some(cause.as_str().into())
+            }
+            Change::Plan { cell, plan } => self.cell(cell)?.plan = Some(Rc::new(plan.clone())),
+            Change::CellTotal { cell, tool, target, total } => {
+                self.cell(cell)?.totals.insert((tool.clone(), target.clone()), *total);
+            }
             Change::Status { cell, status } => self.set_status(cell, *status)?,
             Change::Forget { cell } => self.forget_cell(cell)?,
             Change::Usage { cell, used } => self.cell(cell)?.used = *used,
@@ -112,12 +120,16 @@ impl State {
             Change::Invoked { cell, call, open: None } => _ = self.invoked.remove(&(*cell, *call)),
 
             // Requests to destinations.
+            &Change::DayTotal { ref tool, ref target, day, total } => {
+                self.day_totals.insert((tool.clone(), target.clone()), DayTotal { day, total });
+            }
             Change::Sending { intent } => _ = self.unsettled.insert(*intent),
             Change::Settled { intent } => _ = self.unsettled.remove(intent),
 
             // What an image declares, and migrations to the next.
             Change::Scheme(spec) => self.set_scheme(spec)?,
             Change::Area { pattern, label, quota } => self.set_area(pattern, label, *quota)?,
+            Change::Per { area, kind } => self.area(area)?.per.clone_from(kind),
             Change::Declared(patterns) => self.declared = Some(patterns.clone()),
             Change::Migration(labelling) => {
                 self.migration = *labelling;
@@ -143,6 +155,11 @@ impl State {
         let cell = Cell {
             grant: Rc::new(grant),
             maker: None,
+            // Nothing recorded what the cells of earlier releases read.
+            scope: Rc::new(Scope { integrity: Integrity::Untrusted, ..Scope::default() }),
+            distrust: None,
+            plan: None,
+            totals: Default::default(),
             clearance: self.parse(clearance)?,
             label: self.parse(banner)?,
             banner: banner.into(),

@@ -1,11 +1,12 @@
 //! A cell: one agent's clearance, label and budgets.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use anchorite_labels::Label;
+use anchorite_labels::{Integrity, Label};
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::{PublicKey, Secret};
-use anchorite_wire::owner::{CellView, Status, Terms, Tokens, Usage, Warning};
+use anchorite_wire::owner::{CellView, Grants, Scope, Status, Terms, Tokens, Usage, Warning};
 
 use crate::idempotency::Keys;
 
@@ -21,6 +22,14 @@ pub struct Cell {
     pub grant: Rc<CellGrant>,
     /// The key of the principal who made it, unless it was stored without one.
     pub maker: Option<PublicKey>,
+    /// Its bindings and grants.
+    pub scope: Rc<Scope>,
+    /// What made it untrusted, if it did not start so.
+    pub distrust: Option<Rc<str>>,
+    /// The plan that it has narrowed itself to, if it has.
+    pub plan: Option<Rc<Grants>>,
+    /// By tool and destination, what it has sent with no person, where a total limits that.
+    pub totals: BTreeMap<(String, String), u64>,
     /// The highest label that it may read.
     pub clearance: Label,
     /// Covers all that it has read. It only rises.
@@ -61,12 +70,44 @@ impl Cell {
 
     /// Whether its terms let it call this tool.
     pub fn allows(&self, tool: &str) -> bool {
-        self.terms().tools.as_ref().is_none_or(|tools| tools.contains(tool))
+        self.terms().allows(tool)
+    }
+
+    /// Whether it has been given or has read anything untrusted. That is for good.
+    pub fn integrity(&self) -> Integrity {
+        self.scope.integrity.join(Integrity::untrusted_if(self.distrust.is_some()))
+    }
+
+    /// Says how it came to be untrusted, if it is.
+    pub(crate) fn why_untrusted(&self) -> Option<String> {
+        let cause = self.distrust.as_deref().unwrap_or("was made so");
+        (self.integrity() == Integrity::Untrusted)
+            .then(|| format!("cell \"{}\" is untrusted, since it {cause}", self.terms().name))
+    }
+
+    /// Says how it came to hold something that `limit` does not cover.
+    pub(crate) fn why_above(&self, limit: Label) -> String {
+        let name = &self.terms().name;
+        let banner = &self.banner;
+        match self.causes.iter().find(|(label, _)| !limit.dominates(*label)) {
+            Some((_, cause)) => format!("cell \"{name}\" is {banner}, since it {cause}"),
+            None => format!("cell \"{name}\" is {banner}"),
+        }
+    }
+
+    /// What it has had this tool send to this destination with no person.
+    pub(crate) fn total(&self, tool: &str, target: &str) -> u64 {
+        self.totals.get(&(tool.into(), target.into())).copied().unwrap_or(0)
     }
 
     /// What a principal is shown of it. `id` is its own.
     pub fn view(&self, id: Id) -> CellView {
+        let raises = self.causes.iter().map(|(_, cause)| cause);
+        let distrust = self.distrust.iter().filter(|it| !raises.clone().any(|other| other == *it));
         CellView {
+            causes: raises.clone().chain(distrust).map(ToString::to_string).collect(),
+            scope: (*self.scope).clone(),
+            integrity: self.integrity(),
             id,
             status: self.status,
             label: self.banner.to_string(),

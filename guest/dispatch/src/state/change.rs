@@ -3,7 +3,7 @@
 use anchorite_labels::SchemeSpec;
 use anchorite_wire::fixed::{Digest, Hex, Id};
 use anchorite_wire::keys::{PublicKey, Secret};
-use anchorite_wire::owner::{Move, Status, Terms, Tokens, Usage, Warning};
+use anchorite_wire::owner::{Grants, Move, Scope, Status, Terms, Tokens, Usage, Warning};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -241,6 +241,57 @@ pub enum Change {
     AbandonImport {
         /// The collection.
         collection: String,
+    },
+    /// Gives a new cell its scope. A cell that is stored without one is untrusted.
+    Scope {
+        /// The cell.
+        cell: Id,
+        /// Its bindings and grants, and the integrity that it starts with.
+        scope: Scope,
+    },
+    /// Makes a cell untrusted.
+    Distrust {
+        /// The cell.
+        cell: Id,
+        /// What it did, in words for an approver.
+        cause: String,
+    },
+    /// Holds a cell to a plan.
+    Plan {
+        /// The cell.
+        cell: Id,
+        /// The calls that it means to make.
+        plan: Grants,
+    },
+    /// Sets how much a cell has had one tool send to one destination with no person: money, or else writes
+    /// down.
+    CellTotal {
+        /// The cell.
+        cell: Id,
+        /// The tool's name.
+        tool: String,
+        /// The destination's name.
+        target: String,
+        /// The total so far.
+        total: u64,
+    },
+    /// Sets how much one tool has paid to one destination with no person, in all cells, on one day.
+    DayTotal {
+        /// The tool's name.
+        tool: String,
+        /// The destination's name.
+        target: String,
+        /// The number of days since 1970, in UTC.
+        day: u64,
+        /// The total so far.
+        total: u64,
+    },
+    /// Sets the kind of subject whose ids an area's keys start with.
+    Per {
+        /// The pattern of the area.
+        area: String,
+        /// The kind, if it has one.
+        kind: Option<String>,
     },
 }
 

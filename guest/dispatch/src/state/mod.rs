@@ -52,5 +52,15 @@ pub struct State {
     pub(crate) migration: Option<Digest>,
     /// The areas that that image is to move or drop.
     pub(crate) moves: Vec<Move>,
+    /// By tool and destination, what has been paid with no person on the latest day with such a payment.
+    pub(crate) day_totals: BTreeMap<(String, String), DayTotal>,
     cells_made: u64,
+}
+
+/// What was paid on one day.
+#[derive(Clone, Copy)]
+pub(crate) struct DayTotal {
+    /// The number of days since 1970, in UTC.
+    pub(crate) day: u64,
+    pub(crate) total: u64,
 }

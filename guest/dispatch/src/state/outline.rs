@@ -5,9 +5,9 @@
 use anchorite_labels::Scheme;
 use anchorite_wire::fixed::Id;
 
-use super::State;
 use super::cell::{Cell, CellGrant};
 use super::change::{Change, StoredCause};
+use super::{DayTotal, State};
 
 impl State {
     /// Hands out the changes that give an empty state this one's scheme, cells and empty areas.
@@ -26,6 +26,7 @@ impl State {
             invoked,
             migration,
             moves,
+            day_totals,
             cells_made: _,
         } = self;
         let Some(scheme) = scheme else { return };
@@ -37,9 +38,13 @@ impl State {
         for (&(cell, call), open) in invoked {
             out(Change::Invoked { cell, call, open: Some(open.clone()) });
         }
+        for ((tool, target), &DayTotal { day, total }) in day_totals {
+            out(Change::DayTotal { tool: tool.clone(), target: target.clone(), day, total });
+        }
         for (area, contents) in areas {
             let label = scheme.banner(contents.label);
             out(Change::Area { pattern: area.to_string(), label, quota: contents.quota });
+            out(Change::Per { area: area.to_string(), kind: contents.per.clone() });
             for (&label, &bytes) in &contents.blind {
                 out(Change::Blind { area: area.to_string(), label: scheme.banner(label), bytes });
             }
@@ -58,6 +63,10 @@ impl Cell {
         let Self {
             grant,
             maker,
+            scope,
+            distrust,
+            plan,
+            totals,
             clearance: _,
             label: _,
             banner,
@@ -75,6 +84,12 @@ impl Cell {
         });
         out(Change::Cell { cell, key: *key, secret: secret.clone(), terms: terms.clone() });
         maker.iter().for_each(|&key| out(Change::Maker { cell, key }));
+        out(Change::Scope { cell, scope: (**scope).clone() });
+        distrust.iter().for_each(|it| out(Change::Distrust { cell, cause: it.to_string() }));
+        plan.iter().for_each(|it| out(Change::Plan { cell, plan: (**it).clone() }));
+        for ((tool, target), &total) in totals {
+            out(Change::CellTotal { cell, tool: tool.clone(), target: target.clone(), total });
+        }
         out(Change::CellLabel { cell, label: banner.to_string(), causes: causes.collect() });
         out(Change::Usage { cell, used: *used });
         out(Change::Tokens { cell, tokens: *tokens });

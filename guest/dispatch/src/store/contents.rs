@@ -18,6 +18,8 @@ use super::past::{Keep, PastWrite, Undo};
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct AreaContents {
     pub(crate) label: Label,
+    /// The kind of subject whose ids its keys start with, if any.
+    pub(crate) per: Option<String>,
     /// The most bytes for its objects. Its history may weigh as much again.
     pub(crate) quota: usize,
     /// What its collections and objects weigh.
@@ -49,6 +51,7 @@ impl AreaContents {
     pub(crate) fn new(label: Label, quota: usize) -> Self {
         Self {
             label,
+            per: None,
             quota,
             used: 0,
             last_version: 0,

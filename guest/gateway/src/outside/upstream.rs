@@ -56,7 +56,8 @@ pub(crate) async fn call(
     }
 
     let effect = request.cleared.effect();
-    let mut reply = client.call(&effect.key, &String::from_utf8_lossy(&effect.payload)).await?;
+    let arguments = String::from_utf8_lossy(&effect.payload);
+    let mut reply = client.call(&effect.key, &arguments, request.cleared.bindings()).await?;
     reply.body = request.scrub(reply.body);
     let Some(result) = reply.result().and_then(ToolResult::parse) else {
         return Ok(request.answered_with_error(reply.status, &reply.body));

@@ -1,13 +1,17 @@
 //! How a destination is reached, and what may be asked of it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
+use anchorite_labels::Integrity;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::signer::Signer;
+use super::unattended::Permission;
 use crate::effect::Capability;
+use crate::owner::Otherwise;
 use crate::screening::Actions;
 
 /// Somewhere that the guest may send requests to.
@@ -22,6 +26,10 @@ pub struct Destination {
     /// Whether the owner promises that its replies hold nothing above `returns`, though its host
     /// has data of a higher label.
     pub declassifies: bool,
+    /// What becomes of a request from a cell whose label is above `accepts`.
+    pub write_down: Otherwise,
+    /// Whether its replies make a cell untrusted.
+    pub integrity: Integrity,
     /// How it is reached. Without a route, requests are gated and logged, and nothing is sent.
     pub route: Option<Route>,
 }
@@ -102,7 +110,7 @@ pub struct Api {
 }
 
 /// An MCP server.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Upstream {
     /// The path of its MCP endpoint.
     pub path: String,
@@ -110,6 +118,11 @@ pub struct Upstream {
     pub tools: Vec<UpstreamTool>,
     /// If there are any, the server must show a clearance document that one of them has signed.
     pub vouchers: Vec<(String, Signer)>,
+    /// The bindings that go with each call, of those that its cell has.
+    pub bindings: BTreeSet<String>,
+    /// One of `bindings`, by which the owner promises that the server keeps subjects apart. It then serves
+    /// only cells that are bound to such a subject, and both its labels name that subject.
+    pub per: Option<String>,
 }
 
 /// A tool of an [`Upstream`] server.
@@ -119,8 +132,8 @@ pub struct UpstreamTool {
     pub name: String,
     /// Its description and schemas as they were reviewed, in canonical JSON.
     pub definition: String,
-    /// Whether each call waits for an approver.
-    pub waits: bool,
+    /// Whether a call waits for an approver.
+    pub calls: Permission,
 }
 
 /// A provider of OpenAI's chat completions.
@@ -130,8 +143,8 @@ pub struct Model {
     pub path: String,
     /// The provider's name for it.
     pub id: String,
-    /// Whether each request waits for an approver.
-    pub waits: bool,
+    /// Whether a request waits for an approver.
+    pub calls: Permission,
     /// The longest completion, in tokens.
     pub max_tokens: u64,
     /// The field of a request that tells the provider that limit.

@@ -185,7 +185,9 @@ impl Ledger {
                     Some(Waiting { intent: as_intent(id, &record.label), payload, approved: None });
             }
             (None, intent) => require(
-                refused || (op != Op::Release && (intent.is_none() || leaves_the_vm(op))),
+                refused
+                    || (!matches!(op, Op::Release | Op::Start)
+                        && (intent.is_none() || leaves_the_vm(op))),
                 Mismatch::NotApproved,
             )?,
         }
@@ -202,7 +204,7 @@ impl Ledger {
                 self.tally.admitted += 1;
                 let is_sure = !matches!(
                     op,
-                    Op::Get | Op::List | Op::Scan | Op::Erase | Op::Create | Op::Drop
+                    Op::Get | Op::List | Op::Scan | Op::Erase | Op::Create | Op::Drop | Op::Start
                 );
                 running.irreversible += u64::from(is_sure);
                 match op {

@@ -59,6 +59,7 @@ fn fields(waiting: &Waiting) -> Value {
         "id": id, "cell": cell_name, "label": label, "call": call, "tool": tool,
         "capability": op.capability(), "op": op, "target": target, "key": key, "amount": amount,
         "address": notes.address, "findings": remarks(waiting), "no_undo": no_undo,
+        "reason": notes.reason, "declassifies": notes.declassifies,
     });
     let (name, payload) = bytes_field("payload", payload);
     fields[name] = payload;
@@ -75,7 +76,10 @@ fn describe(waiting: &Waiting) -> String {
     if let Some(address) = &notes.address {
         text += &format!("\n  address  {address}");
     }
-    if *op == Op::Release {
+    if let Some(reason) = &notes.reason {
+        text += &format!("\n  reason   {reason}");
+    }
+    if notes.declassifies {
         text += &format!("\n  warning  this declassifies the key and payload from {label}");
     }
     if *no_undo {

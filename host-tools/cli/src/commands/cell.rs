@@ -1,13 +1,14 @@
 //! `cell`: making cells and governing them.
 
-use std::path::PathBuf;
+mod new;
 
 use anchorite_client::{Error as ClientError, Principal};
-use anchorite_wire::Time;
-use anchorite_wire::owner::{CellView, Control, Reply, Request, Rollback, Terms, UndoView, Undone};
+use anchorite_labels::Integrity;
+use anchorite_wire::owner::{CellView, Control, Reply, Request, Rollback, UndoView, Undone};
 use anyhow::{Result, bail};
 use serde_json::json;
 
+use self::new::New;
 use crate::output::{Failure, Output, Status, date, table};
 use crate::target::AsPrincipal;
 
@@ -22,7 +23,7 @@ pub struct Cell {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a cell, and write the file that its agent needs
-    New(New),
+    New(Box<New>),
     /// Show each cell with its label and budgets
     List,
     /// Hold a cell's running calls, and refuse new ones
@@ -44,38 +45,6 @@ enum Action {
         #[arg(long)]
         declassify: bool,
     },
-}
-
-#[derive(clap::Args)]
-struct New {
-    name: String,
-    /// The highest label that it may read [default: the principal's own clearance]
-    #[arg(long, value_name = "LABEL")]
-    clearance: Option<String>,
-    /// The label to start at, for an agent that already knows something [default: the lowest]
-    #[arg(long)]
-    label: Option<String>,
-    /// The tools that it may call [default: all]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    tools: Option<Vec<String>>,
-    /// Its budget of calls [default: no limit]
-    #[arg(long, value_name = "N")]
-    calls: Option<u64>,
-    /// Its budget of fuel, about one for each wasm instruction [default: no limit]
-    #[arg(long, value_name = "N")]
-    fuel: Option<u64>,
-    /// Its budget of money, in the project's smallest unit
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    money: u64,
-    /// Its budget of tokens for models
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    tokens: u64,
-    /// When it ends: a duration such as 8h, or a date or time in UTC [default: never]
-    #[arg(long, value_name = "WHEN", value_parser = expiry)]
-    expires: Option<Time>,
-    /// Where to write the cell file [default: in .anchorite]
-    #[arg(long, value_name = "FILE")]
-    out: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -106,39 +75,7 @@ impl Cell {
                 )
                 .await;
             }
-            Action::New(New {
-                name,
-                clearance,
-                label,
-                tools,
-                calls,
-                fuel,
-                money,
-                tokens,
-                expires,
-                out,
-            }) => {
-                let tools = tools.map(|tools| {
-                    tools
-                        .iter()
-                        .map(|tool| tool.trim().to_owned())
-                        .filter(|tool| !tool.is_empty())
-                        .collect()
-                });
-                let terms = Terms { name, clearance, label, tools, calls, fuel, money, expires };
-                let (mut view, file, path) = vm.new_cell(&mut principal, terms, out).await?;
-                if tokens > 0 {
-                    let request = Request::Tokens { cell: view.id.to_string(), budget: tokens };
-                    view = principal.cells(&request).await?.pop().unwrap_or(view);
-                }
-                let path = std::path::absolute(path)?.display().to_string();
-                let text = format!(
-                    "{}\n\nIts agent needs only this file, which holds its key: {path}",
-                    describe(std::slice::from_ref(&view))
-                );
-                return output
-                    .report(json!({ "key": file.key.reveal(), "file": path, "cell": view }), text);
-            }
+            Action::New(new) => return new.run(output, &mut principal, &vm).await,
         };
         let cells = principal.cells(&request).await?;
         let mut text = describe(&cells);
@@ -197,11 +134,14 @@ fn describe(cells: &[CellView]) -> String {
     let of = |used: u64, budget: Option<u64>| {
         budget.map_or(used.to_string(), |budget| format!("{used} of {budget}"))
     };
-    let row = |CellView { status, label, terms, used, tokens, .. }: &CellView| {
+    let row = |CellView { status, label, terms, used, tokens, integrity, .. }: &CellView| {
         [
             terms.name.clone(),
             status.to_string(),
-            label.clone(),
+            match integrity {
+                Integrity::Trusted => label.clone(),
+                Integrity::Untrusted => format!("{label} (untrusted)"),
+            },
             terms.clearance.clone().unwrap_or_default(),
             of(used.calls, terms.calls),
             of(used.fuel, terms.fuel),
@@ -214,14 +154,4 @@ fn describe(cells: &[CellView]) -> String {
         ["CELL", "STATUS", "LABEL", "CLEARANCE", "CALLS", "FUEL", "MONEY", "TOKENS", "EXPIRES"]
             .map(String::from);
     table([header].into_iter().chain(cells.iter().map(row)))
-}
-
-fn expiry(text: &str) -> Result<Time> {
-    match humantime::parse_duration(text) {
-        Ok(duration) => {
-            Ok(anchorite_broker::now().saturating_add(duration.as_millis().try_into()?))
-        }
-        Err(_) => anchorite_project::parse_time(text)
-            .map_err(|error| anyhow::anyhow!("{error}, or a duration such as 8h")),
-    }
 }

@@ -12,7 +12,7 @@ use anchorite_machine::{Runtime, Stream, Task};
 use anchorite_project::pinned::{self, Definitions};
 use anchorite_project::{Project, files};
 use anchorite_wire::fixed::{Id, hash};
-use anchorite_wire::policy::{Endpoint, Login, Policy, Route, Service};
+use anchorite_wire::policy::{Endpoint, Login, Route, Service};
 use anchorite_wire::secrets::CREDENTIAL_BYTES;
 use anchorite_wire::text::quoted;
 use anyhow::{Context as _, Result, bail};
@@ -47,7 +47,8 @@ impl Upstream {
     pub async fn run(self, output: Output) -> Result<()> {
         let (Action::Pin(server) | Action::Check(server)) = &self.action;
         let (project, name) = (Project::here()?, &server.name);
-        let mut policy = Policy { preapprovals: Vec::new(), ..project.bare_policy()? };
+        let mut policy = project.bare_policy()?;
+        policy.retain_rules_on(|_| false);
         admission::admit(&policy)?;
         let web_roots = policy.web_roots.clone();
         let route = policy.destinations.get_mut(name).and_then(|it| it.route.as_mut());

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anchorite_dispatch::rules::STATUS_TOOL;
+use anchorite_dispatch::rules::{PLAN_TOOL, STATUS_TOOL};
 use anchorite_project::{CONFIG, files, tools};
 use anchorite_sdk::{TEMPLATES, Template};
 use anchorite_wire::name::check_name;
@@ -25,7 +25,10 @@ impl New {
         let Self { name, language: template } = self;
         // A name that passes needs no quoting in the commands below.
         check_name("tool", &name).map_err(Error::msg)?;
-        ensure!(name != STATUS_TOOL, "{name} is the name of a built-in tool");
+        ensure!(
+            ![STATUS_TOOL, PLAN_TOOL].contains(&name.as_str()),
+            "{name} is the name of a built-in tool"
+        );
         let folder = format!("tools/{name}");
         for taken in [Path::new(&folder), &tools::path(Path::new(""), &name, "toml")] {
             ensure!(

@@ -54,7 +54,7 @@ impl Try {
 
         let reached = reach(&policy, name);
         policy.tools.retain(|tool| reached.contains(&tool.manifest.name));
-        policy.preapprovals.retain(|rule| reached.contains(&rule.tool));
+        policy.retain_rules_on(|tool| reached.contains(tool));
         vouch_for_changed_tools(&mut policy)?;
         let owner = add_owner(&mut policy)?;
         let mut machine = Machine::boot(&policy, owner)?;
@@ -107,6 +107,7 @@ fn reach(policy: &Policy, name: &str) -> BTreeSet<String> {
 /// pre-approval. A key that is then forgotten signs it, with the clearance of the one that did.
 fn vouch_for_changed_tools(policy: &mut Policy) -> Result<()> {
     let top = top_banner(policy)?;
+    let mut changed = Vec::new();
     for (number, tool) in policy.tools.iter_mut().enumerate() {
         let signed = tool.voucher.as_ref().map(|signed| &signed.statement);
         let is_current = signed.is_some_and(|it| *it == tool.voucher_for(it.signer, it.level));
@@ -121,14 +122,20 @@ fn vouch_for_changed_tools(policy: &mut Policy) -> Result<()> {
         let stand_in = Signer { key: key.public(), clearance, level, expires: None };
         policy.signers.insert(format!("try-{number}"), stand_in);
         tool.voucher = Some(key.sign(tool.voucher_for(key.public(), level)));
-        policy.preapprovals.retain(|rule| rule.tool != tool.manifest.name);
+        changed.push(tool.manifest.name.clone());
     }
+    policy.retain_rules_on(|tool| !changed.iter().any(|name| name == tool));
     Ok(admission::check_expiry(policy, system::now())?)
 }
 
 fn add_owner(policy: &mut Policy) -> Result<SecretKey> {
     let (key, clearance) = (new_key()?, top_banner(policy)?);
-    let owner = Principal { key: key.public(), clearance, may: Right::ALL.into() };
+    let owner = Principal {
+        key: key.public(),
+        clearance,
+        may: Right::ALL.into(),
+        templates: Default::default(),
+    };
     policy.principals.insert("try-owner".into(), owner);
     Ok(key)
 }

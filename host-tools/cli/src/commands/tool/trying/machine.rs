@@ -18,7 +18,7 @@ use anchorite_sandbox::{Environment, Step};
 use anchorite_wire::effect::{Answer, Effect, Op};
 use anchorite_wire::fixed::{Hex, Id, hash};
 use anchorite_wire::keys::{Secret, SecretKey};
-use anchorite_wire::owner::{Decision, Reply, Request, Terms};
+use anchorite_wire::owner::{Decision, Reply, Request, Scope, Terms};
 use anchorite_wire::policy::Policy;
 use anyhow::Result;
 
@@ -64,7 +64,7 @@ impl Machine {
     pub fn call(&mut self, tool: &str, arguments: &str) -> Result<(Ended, Trace), Refusal> {
         let (cell, secret) = (Id::default(), Secret(Hex(self.seed)));
         let terms = Terms { name: "try".into(), money: u64::MAX, ..Terms::default() };
-        self.ask(Request::NewCell { terms, key: cell, secret })?;
+        self.ask(Request::NewCell { terms, scope: Scope::default(), key: cell, secret })?;
         let opened = self.gate.open(cell, tool, arguments.as_bytes(), Salts::default())?;
         let call = self.gate.start(opened).map_err(|not_started| not_started.refusal)?;
         let ended = self.run_to_end(Child { call, arguments: arguments.into() });
