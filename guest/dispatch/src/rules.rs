@@ -215,6 +215,16 @@ impl Rules {
         named.filter(|&label| label != area.label && area.label.dominates(label)).collect()
     }
 
+    /// Whether this is a write that only a trusted cell may make with no person. What an untrusted cell wrote
+    /// to a trusted collection would reach other cells as trusted. That matters only in a project that gives
+    /// trusted cells more leave than others.
+    pub fn guards_trust(&self, capability: Capability, target: &str) -> bool {
+        use Capability::{MutateSchema, WriteIrreversible, WriteReversible};
+        self.relies_on_trust
+            && matches!(capability, WriteReversible | WriteIrreversible | MutateSchema)
+            && self.area(target).is_some_and(|area| area.integrity == Integrity::Trusted)
+    }
+
     /// The pre-approvals of this use of a capability, whatever their limits.
     pub fn preapprovals_for<'a>(
         &'a self,

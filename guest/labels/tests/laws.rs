@@ -1,6 +1,8 @@
 //! Seeded property tests over generated schemes, whose few names collide in every way they can.
 
-use anchorite_labels::{GroupSpec, Label, LevelSpec, PRESETS, Scheme, SchemeSpec};
+use anchorite_labels::{
+    About, GroupSpec, Integrity, Label, LevelSpec, PRESETS, Scheme, SchemeSpec,
+};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -55,6 +57,8 @@ fn atoms(scheme: &Scheme) -> Vec<Label> {
     };
     let audiences = spec.audiences.iter().map(Some).chain([None]).map(all_but);
     let markings = spec.compartments.iter().chain(&spec.restrictions).cloned().chain(audiences);
+    let subjects = ["SUBJECT customer:a", "SUBJECT customer:b", "SUBJECT patient:a"];
+    let markings = markings.chain(subjects.map(String::from));
     let marked = markings.map(|marking| format!("{}//{marking}", spec.levels[0].name));
     let banners = spec.levels.iter().map(|level| level.name.clone()).chain(marked);
     banners.map(|banner| scheme.parse(&banner).unwrap()).collect()
@@ -82,6 +86,23 @@ fn labels_form_a_lattice() {
         prop_assert!(a.join(b).join(c).dominates(a));
         prop_assert!(scheme.top().dominates(a) && a.dominates(Label::BOTTOM));
     });
+}
+
+#[test]
+fn subjects_are_apart_and_integrity_only_falls() {
+    proptest!(seeded(1000), |((scheme, [a, b, _]) in labels())| {
+        if let (Some(one), Some(other)) = (a.subject(), b.subject()) {
+            prop_assert_eq!(a.join(b).about() == About::All, one != other);
+        }
+        let bare = a.with(About::Nobody);
+        prop_assert_eq!(bare.dominates(a), a.about() == About::Nobody);
+        let about = |id| scheme.parse(&format!("{}//SUBJECT customer:{id}", scheme.banner(bare))).unwrap();
+        prop_assert!(!about("Ann").dominates(about("ann")) && !about("7").dominates(about("70")));
+    });
+    let both = [Integrity::Trusted, Integrity::Untrusted];
+    for (a, b) in both.into_iter().flat_map(|a| both.map(|b| (a, b))) {
+        assert_eq!(a.join(b) == Integrity::Trusted, [a, b] == [Integrity::Trusted; 2]);
+    }
 }
 
 #[test]

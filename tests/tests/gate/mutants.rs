@@ -11,6 +11,8 @@ const GATE: &str = "guest/dispatch/src/gate";
 /// The tests of the dispatch crate that run the model check of one call, and of two at once.
 const ONE_CALL: &str = "the_gate_holds_on_every_trace";
 const TWO_CALLS: &str = "two_interleaved_calls";
+/// The one of subjects, grants and integrity.
+const JOBS: &str = "subjects_stay_apart";
 
 struct Mutant {
     file: &'static str,
@@ -119,6 +121,62 @@ const MUTANTS: &[Mutant] = &[
         mutated: "",
         test: TWO_CALLS,
         finding: "had acted was run again",
+    },
+    Mutant {
+        file: "subjects.rs",
+        original: "_ => area.label_of(&effect.key),",
+        mutated: "_ => area.label.with(About::Nobody),",
+        test: JOBS,
+        finding: "a cell learned of another customer",
+    },
+    Mutant {
+        file: "subjects.rs",
+        original: "Some(key_after(subject.id()))",
+        mutated: "Some(key_after(subject.id()).replace(char::MIN, \"/\"))",
+        test: JOBS,
+        finding: "a cell learned of another customer",
+    },
+    Mutant {
+        file: "commit.rs",
+        original: "self.check_write(id, collection, area.label_of(key))?;",
+        mutated: "self.check_write(id, collection, area.label)?;",
+        test: JOBS,
+        finding: "written where others can read it",
+    },
+    Mutant {
+        file: "subjects.rs",
+        original: "None if call.standing.is_pinned =>",
+        mutated: "None if call.effects > 0 =>",
+        test: JOBS,
+        finding: "not pinned to them",
+    },
+    Mutant {
+        file: "flow.rs",
+        original: "if lost_trust {",
+        mutated: "if false {",
+        test: JOBS,
+        finding: "untrusted",
+    },
+    Mutant {
+        file: "permission.rs",
+        original: "cell.why_untrusted().map(Wait::because).map_or(Ok(()), Err)",
+        mutated: "Ok(())",
+        test: JOBS,
+        finding: "untrusted text could aim an effect",
+    },
+    Mutant {
+        file: "plans.rs",
+        original: "= cell.why_untrusted()",
+        mutated: "= None",
+        test: JOBS,
+        finding: "made a plan",
+    },
+    Mutant {
+        file: "permission.rs",
+        original: "self.rules.guards_trust(op.capability(), target)",
+        mutated: "false",
+        test: JOBS,
+        finding: "wrote to a trusted collection",
     },
 ];
 

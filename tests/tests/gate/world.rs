@@ -54,7 +54,7 @@ pub struct Elsewhere {
     pub time: Cell<u64>,
     pub broker_stopped: Cell<bool>,
     pub destinations_hang: Cell<bool>,
-    /// What destinations have received, as `target payload amount`.
+    /// What destinations have received, as `target payload amount`, and any bindings.
     pub sent: RefCell<Vec<String>>,
     /// What those named wise answer. Its length is also what a model charges.
     pub wisdom: RefCell<String>,
@@ -430,8 +430,10 @@ impl Outside for Destinations {
             self.0.events().iter().any(logged),
             "a request was sent before its intent was durable"
         );
+        let bindings = Some(request.bindings()).filter(|it| !it.is_empty());
+        let bindings = bindings.map(|it| format!(" {it:?}")).unwrap_or_default();
         self.0.sent.borrow_mut().push(format!(
-            "{} {} {}",
+            "{} {} {}{bindings}",
             effect.target,
             String::from_utf8_lossy(&effect.payload),
             effect.amount

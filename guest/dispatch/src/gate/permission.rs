@@ -97,18 +97,15 @@ impl Gate {
         Ok(())
     }
 
-    /// What an untrusted cell wrote to a trusted collection would reach other cells as trusted. That matters
-    /// only in a project that gives trusted cells more leave than others.
-    fn why_it_could_mislead(&self, cell: &Cell, effect: &Effect) -> Option<String> {
-        let capability = effect.op.capability();
-        let writes = matches!(
-            capability,
-            Capability::WriteReversible | Capability::WriteIrreversible | Capability::MutateSchema
-        );
-        let area =
-            self.rules.area(&effect.target).filter(|_| writes && self.rules.relies_on_trust)?;
-        let distrust = cell.why_untrusted().filter(|_| area.integrity == Integrity::Trusted)?;
-        Some(format!("{distrust}, and \"{}\" is not marked untrusted", area.pattern))
+    /// Says how the effect could pass untrusted text on as trusted, if it could.
+    fn why_it_could_mislead(
+        &self,
+        cell: &Cell,
+        Effect { op, target, .. }: &Effect,
+    ) -> Option<String> {
+        let distrust =
+            self.rules.guards_trust(op.capability(), target).then(|| cell.why_untrusted())??;
+        Some(format!("{distrust}, and \"{target}\" is not marked untrusted"))
     }
 
     fn why_tool_waits(

@@ -118,7 +118,12 @@ fn finish(gate: &mut Gate, call: Started, result: Result<String, NoResult>) {
     }
 }
 
-fn ask(gate: &mut Gate, call: &Started, effect: &Effect, approve: bool) -> Result<Answer, Refusal> {
+pub(super) fn ask(
+    gate: &mut Gate,
+    call: &Started,
+    effect: &Effect,
+    approve: bool,
+) -> Result<Answer, Refusal> {
     let ruling = gate.request(call, effect.clone())?;
     match decide(gate, ruling, approve)? {
         Ruling::Answer(answer) => Ok(answer),

@@ -14,6 +14,8 @@
 mod driver;
 #[cfg(test)]
 mod interleaved;
+#[cfg(test)]
+mod jobs;
 mod monitor;
 mod search;
 mod state;

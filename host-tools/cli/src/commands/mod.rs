@@ -14,6 +14,7 @@ mod disk;
 mod doctor;
 mod engine;
 mod evidence;
+mod explain;
 mod firmware;
 mod init;
 mod instance;
@@ -41,6 +42,8 @@ pub enum Command {
     Tool(tool::Tool),
     /// Build the project's boot file, OCI layout and manifest
     Build(build::Build),
+    /// Say what each template can read, send and spend with no person, and list every way down
+    Explain(explain::Explain),
     /// Test-boot the project with no TEE, and serve until a signal
     Run(run::Run),
     /// On an SEV-SNP or TDX host, or an enclave's parent: start a published image, and serve until a signal
@@ -104,6 +107,7 @@ impl Command {
             Self::Init(command) => command.run(output),
             Self::Tool(command) => command.run(output),
             Self::Build(command) => command.run(output),
+            Self::Explain(command) => command.run(output),
             Self::Run(command) => command.run(output).await,
             Self::Connect(command) => command.run(output).await,
             Self::Call(command) => command.run(output).await,

@@ -1,0 +1,44 @@
+//! `explain`: what a project lets cells do with no person, for a security reviewer.
+
+mod reach;
+mod ways_down;
+
+use anchorite_dispatch::admission;
+use anchorite_project::Project;
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use self::reach::Reach;
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub struct Explain {
+    /// Show only this template [default: each, and then a cell with no template]
+    template: Option<String>,
+}
+
+impl Explain {
+    pub fn run(self, output: Output) -> Result<()> {
+        let policy = Project::here()?.policy()?;
+        let rules = admission::admit(&policy)?.rules;
+        let templates =
+            rules.templates.iter().map(|(name, it)| Reach::of_template(&rules, name, it));
+        let mut cells = Vec::from_iter(templates.chain(Reach::without_template(&rules)));
+        if let Some(name) = &self.template {
+            cells.retain(|it| it.template.as_ref() == Some(name));
+            ensure!(!cells.is_empty(), "the project has no [templates.{}]", name.escape_debug());
+        }
+        let ways = ways_down::all(&policy, &rules);
+        let mut text = String::from_iter(cells.iter().map(|it| format!("{it}\n")));
+        text += "Ways down";
+        text.extend(ways.iter().map(|way| format!("\n  {}", way.text)));
+        output.report(json!({ "cells": cells, "ways_down": ways }), text)
+    }
+}
+
+/// The names, or "nobody".
+fn people<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    let mut names = Vec::from_iter(names.map(String::as_str));
+    names.sort_unstable();
+    if names.is_empty() { "nobody".into() } else { names.join(", ") }
+}

@@ -1,0 +1,124 @@
+//! Every way by which a project lets data reach a lower label, or leave its subject.
+
+use anchorite_dispatch::grant::Grant;
+use anchorite_dispatch::rules::{AdmittedLists, Rules};
+use anchorite_wire::effect::Capability;
+use anchorite_wire::owner::Otherwise;
+use anchorite_wire::policy::{Policy, Right};
+use serde::Serialize;
+
+use super::people;
+
+#[derive(Serialize)]
+pub struct WayDown {
+    kind: Kind,
+    /// The tool, destination or template.
+    name: String,
+    needs_a_person: bool,
+    /// For fixed lists: the most that one cell's choices of values can tell.
+    bits: Option<f64>,
+    pub text: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    FixedLists,
+    PinnedGrant,
+    Bindings,
+    Promise,
+    Ask,
+    Release,
+    Declassifiers,
+}
+
+pub fn all(policy: &Policy, rules: &Rules) -> Vec<WayDown> {
+    let mut ways = Vec::new();
+    let mut add = |kind, name: &str, bits, text: String| {
+        let needs_a_person = matches!(kind, Kind::Ask | Kind::Release | Kind::Declassifiers);
+        ways.push(WayDown { kind, name: name.into(), needs_a_person, bits, text });
+    };
+    for tool in &rules.tools {
+        let name = &tool.manifest.name;
+        if let Some(AdmittedLists { destination, lists, calls }) = &tool.fixed_lists {
+            let each = lists.values().fold(0.0, |bits, list| bits + (list.len() as f64).log2());
+            let bits = each * *calls as f64;
+            let text = format!(
+                "{name} may write down to {destination} from fixed lists, with no person: {each:.1} bits a call and \
+                 {bits:.1} in a cell's {calls} calls, besides whether and when it calls"
+            );
+            add(Kind::FixedLists, name, Some(bits), text);
+        }
+        for target in
+            tool.manifest.capabilities.get(&Capability::WriteIrreversible).into_iter().flatten()
+        {
+            add(
+                Kind::Release,
+                name,
+                None,
+                format!("{name} may ask a declassifier to release into {target}"),
+            );
+        }
+    }
+    for (name, template) in &rules.templates {
+        let Some(kind) = template.binds.intersection(&rules.subject_kinds).next() else { continue };
+        let bindings = template.binds.iter().map(|name| (name.clone(), "1".into())).collect();
+        for (tool, texts) in &template.scope.grants {
+            let grants = texts.iter().filter_map(|text| Grant::new(text, None, &bindings).ok());
+            for grant in grants.filter(|grant| !grant.pinned().is_empty() && sends(rules, tool)) {
+                let pinned = people(grant.pinned().iter());
+                let text = format!(
+                    "in a {name} cell, {tool} may send out its {kind}'s data with no person, since a grant pins \
+                     {pinned} to the cell's bindings"
+                );
+                add(Kind::PinnedGrant, name, None, text);
+            }
+        }
+    }
+    for (name, it) in &rules.destinations {
+        if let Some(upstream) = it.upstream().filter(|upstream| !upstream.bindings.is_empty()) {
+            let text = format!(
+                "{name} is sent these bindings with each call: {}",
+                people(upstream.bindings.iter())
+            );
+            add(Kind::Bindings, name, None, text);
+        }
+        if let Some(kind) = it.per() {
+            add(
+                Kind::Promise,
+                name,
+                None,
+                format!("{name} is trusted to keep each {kind}'s data apart"),
+            );
+        }
+        if policy.destinations[name].declassifies {
+            let [accepts, returns] =
+                [it.accepts, it.returns].map(|label| rules.scheme.banner(label));
+            let text = format!(
+                "{name} accepts {accepts}, and is trusted to return nothing above {returns}"
+            );
+            add(Kind::Promise, name, None, text);
+        }
+        if it.write_down == Otherwise::Ask {
+            add(
+                Kind::Ask,
+                name,
+                None,
+                format!("a write down to {name} asks a declassifier, who sees the payload"),
+            );
+        }
+    }
+    let declassifiers = rules.principals.values().filter(|it| it.may.contains(&Right::Declassify));
+    let text = format!(
+        "declassifiers may approve a write down, pin a grant, and roll back, renew or migrate downwards: {}",
+        people(declassifiers.map(|it| &it.name))
+    );
+    add(Kind::Declassifiers, "", None, text);
+    ways
+}
+
+fn sends(rules: &Rules, tool: &str) -> bool {
+    let outbound = [Capability::Egress, Capability::Publish, Capability::Pay];
+    let declared = rules.tool(tool).map(|tool| &tool.manifest.capabilities);
+    declared.is_some_and(|declared| outbound.iter().any(|it| declared.contains_key(it)))
+}
