@@ -7,8 +7,10 @@ impl Scheme {
     /// Reads a banner in any letter case and spacing. A marking is known by its name, wherever it
     /// stands after the level. Only a subject's id keeps its case, and subjects come last.
     pub fn parse(&self, banner: &str) -> Result<Label, BannerError> {
-        let (rest, about) = match banner.rsplit_once("//") {
-            Some((rest, last)) if is_about_subjects(last) => (rest, parse_about(last)?),
+        let (rest, about) = match banner.rsplit_once('/') {
+            Some((rest, last)) if is_about_subjects(last) => {
+                (rest.trim_end().strip_suffix('/').unwrap_or(rest), parse_about(last)?)
+            }
             _ => (banner, About::Nobody),
         };
         let whole = key(rest);

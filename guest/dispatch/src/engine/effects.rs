@@ -39,7 +39,10 @@ impl Call {
     ) -> Result<Answer, NoResult> {
         let journal = &self.dispatcher.journal;
         let starts_a_tool = matches!(effect.op, Op::Invoke | Op::Spawn);
-        if starts_a_tool && self.dispatcher.signer_expires(&effect.target) {
+        // The broker may not have spoken since yesterday.
+        let needs_the_date = effect.op == Op::Pay
+            && self.dispatcher.rules.preapprovals.iter().any(|rule| rule.day_total.is_some());
+        if needs_the_date || (starts_a_tool && self.dispatcher.signer_expires(&effect.target)) {
             journal.refresh().await?;
         }
         journal.room().await?;

@@ -79,7 +79,9 @@ impl Gate {
         self.change(Change::Scope { cell, scope: scope.clone() });
         self.log_for(cell, Event::Cell { cell, key, by: by.name.clone(), terms });
         if scope != Scope::default() {
-            self.log_for(cell, Event::Scope { cell, scope: Box::new(scope) });
+            // A binding or a grant can hold an address, or anything else that the cell could read.
+            let label = self.rules.scheme.banner(self.state.cells[&cell].clearance);
+            self.log(label, Event::Scope { cell, scope: Box::new(scope) });
         }
         if tokens > 0 {
             self.give_tokens(by, cell, tokens);

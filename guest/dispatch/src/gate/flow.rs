@@ -58,7 +58,7 @@ impl Gate {
         let help = if cell.label.subject().is_some() && label.with(About::All).dominates(cell.label)
         {
             "a subject's data stays under its own keys, and leaves only by a call that a grant pins to the \
-             cell's bindings"
+             cell's bindings, or for a server with `per` or ALL SUBJECTS"
                 .into()
         } else {
             let banner = &cell.banner;
