@@ -137,7 +137,7 @@ impl Reservation {
 const FRAME_BYTES: usize = 32;
 const ELEMENT_BYTES: usize = 4;
 const ENTITY_BYTES: usize = 256;
-/// The store, standard error, the random generator and a failure's text.
+/// The store, standard error, the bindings, the random generator and a failure's text.
 const FIXED_BYTES: usize = 64 << 10;
 
 impl Extent {

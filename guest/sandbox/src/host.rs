@@ -16,7 +16,7 @@ pub(crate) const BYTES_PER_FUEL: u32 = 16;
 /// How much of standard error a failure quotes.
 pub(crate) const ERROR_BYTES: usize = 4096;
 
-/// All that a tool can learn of the environment without an effect.
+/// All that a tool can learn of the machine without an effect.
 #[derive(Clone, Copy)]
 pub struct Environment {
     /// Where its calendar clock starts.
@@ -32,6 +32,8 @@ pub(crate) struct Host {
     pub growth: Growth,
     pub fuel: Fuel,
     pub environment: Environment,
+    /// The environment variables, each as `NAME=VALUE` and a NUL.
+    pub variables: Vec<String>,
     /// How far sleeps have moved the tool's clocks.
     pub slept_nanos: u64,
     pub random: Option<Box<ChaCha20Rng>>,
@@ -100,6 +102,7 @@ impl Host {
             growth: Growth { limit_bytes: memory_limit, is_maximum: false, refused: false },
             fuel: Fuel { limit: fuel, used: 0, slice: 0 },
             environment,
+            variables: Vec::new(),
             slept_nanos: 0,
             random: None,
             unfilled: 0..0,

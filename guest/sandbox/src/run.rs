@@ -4,6 +4,7 @@ use std::mem;
 
 use anchorite_wire::effect::{Answer, Capability, Effect};
 use anchorite_wire::limits::Limits;
+use anchorite_wire::owner::Bindings;
 use wasmi::{
     Error, Extern, Func, Instance, ResumableCall, ResumableCallHostTrap, ResumableCallOutOfFuel,
     Store, TrapCode, Val,
@@ -62,6 +63,14 @@ impl Program {
 }
 
 impl Run {
+    /// Gives the tool its cell's bindings, as its only environment variables. Do so before the first step.
+    pub fn bind(&mut self, bindings: &Bindings) {
+        let variable = |(name, value): (&String, &String)| {
+            format!("ANCHORITE_BINDING_{}={value}\0", name.to_ascii_uppercase())
+        };
+        self.store.data_mut().variables = bindings.iter().map(variable).collect();
+    }
+
     /// Runs until the slice is spent, or the tool asks for an effect or ends.
     ///
     /// A slice lasts across effects, so a tool that does nothing but ask for them still yields.
@@ -80,8 +89,8 @@ impl Run {
         };
     }
 
-    /// The fuel used so far. It is the same for equal inputs, environment and answers, and never
-    /// above the limit.
+    /// The fuel used so far. It is the same for equal inputs, environment, bindings and answers,
+    /// and never above the limit.
     pub fn fuel_used(&self) -> u64 {
         self.store.data().fuel.used
     }

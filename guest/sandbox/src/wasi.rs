@@ -1,4 +1,4 @@
-//! WASI preview 1 with three streams, clocks and randomness, and nothing else behind it.
+//! WASI preview 1 with three streams, variables, clocks and randomness, and nothing else behind it.
 
 use anchorite_wire::limits::PAYLOAD_BYTES;
 use chacha20::ChaCha20Rng;
@@ -13,8 +13,8 @@ pub(crate) const FUNCTIONS: [(&str, &str, Handler); 46] = [
     ("args_sizes_get", "ii", |call| write_sizes(call, 1, PROGRAM_NAME.len())),
     ("clock_res_get", "ii", |call| write_time(call, 1, 1)),
     ("clock_time_get", "iLi", |call| write_time(call, 2, now(call.host, call.unsigned(0)))),
-    ("environ_get", "ii", |_| Ok(SUCCESS)),
-    ("environ_sizes_get", "ii", |call| write_sizes(call, 0, 0)),
+    ("environ_get", "ii", environ_get),
+    ("environ_sizes_get", "ii", environ_sizes_get),
     ("fd_advise", "iLLi", unseekable),
     ("fd_allocate", "iLL", unseekable),
     ("fd_close", "i", no_op),
@@ -90,6 +90,7 @@ const PROGRAM_NAME: &[u8] = b"tool\0";
 /// The most buffers or subscriptions in one call, as POSIX's `IOV_MAX`.
 const LIST_ITEMS: usize = 1024;
 const ITEM_FUEL: usize = 16;
+const POINTER_BYTES: usize = 4;
 // The sizes of WASI's `iovec`, `subscription` and `event`.
 const BUFFER_BYTES: usize = 8;
 const SUBSCRIPTION_BYTES: usize = 48;
@@ -120,6 +121,23 @@ fn write_sizes(call: &mut ImportCall, count: usize, bytes: usize) -> Result<i32,
 fn args_get(call: &mut ImportCall) -> Result<i32, Interruption> {
     call.write(call.unsigned(1), PROGRAM_NAME)?;
     write_size(call, call.unsigned(0), call.unsigned(1))
+}
+
+fn environ_sizes_get(call: &mut ImportCall) -> Result<i32, Interruption> {
+    let variables = &call.host.variables;
+    write_sizes(call, variables.len(), variables.iter().map(String::len).sum())
+}
+
+fn environ_get(call: &mut ImportCall) -> Result<i32, Interruption> {
+    call.host.fuel.charge(call.host.variables.len().saturating_mul(ITEM_FUEL))?;
+    let pointers = (call.unsigned(0)..).step_by(POINTER_BYTES);
+    let mut place = call.unsigned(1);
+    for (pointer, variable) in pointers.zip(call.host.variables.clone()) {
+        call.write(place, variable.as_bytes())?;
+        write_size(call, pointer, place)?;
+        place = place.saturating_add(variable.len());
+    }
+    Ok(SUCCESS)
 }
 
 /// A unit of fuel counts as a nanosecond, so the clocks tell a tool nothing about the machine.

@@ -9,6 +9,7 @@ use crate::effect::{Capability, Op};
 use crate::fixed::{Digest, hash};
 use crate::keys::{PublicKey, Signed, Statement};
 use crate::limits::Limits;
+use crate::owner::Bindings;
 
 /// A tool with everything that admission needs to judge it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +91,9 @@ pub struct Case {
     pub result: Option<String>,
     /// Part of the error of a call that must fail.
     pub error: Option<String>,
+    /// The bindings of the cell in which the call is made.
+    #[serde(default)]
+    pub bindings: Bindings,
 }
 
 /// An effect that a case expects, and the answer that it gets. What is left out may be anything.
@@ -153,16 +157,23 @@ pub const BUNDLE_FILES: [&str; 4] =
     ["static.json", "types.proof.json", "smt.unsat.json", "manifest.attest.json"];
 
 impl Manifest {
-    /// The hash by which a voucher names this manifest.
+    /// The hash by which a voucher names this manifest. It is of the first version that can hold it.
     pub fn digest(&self) -> Digest {
         let Self { name, description, abi, schema, clearance, capabilities, limits, cases, .. } =
             self;
+        if cases.iter().any(|case| !case.bindings.is_empty()) {
+            return hash(&[b"anchorite/manifest/3\0", &crate::encode(self)]);
+        }
+        // Before version 3 a case has no bindings, and version 1 has no presentation.
+        let cases = Vec::from_iter(cases.iter().map(|case| {
+            let Case { name, arguments, effects, result, error, bindings: _ } = case;
+            (name, arguments, effects, result, error)
+        }));
+        let fields = (name, description, abi, schema, clearance, capabilities, limits, cases);
         if self.presentation == Presentation::default() {
-            // Version 1 has no presentation.
-            let fields = (name, description, abi, schema, clearance, capabilities, limits, cases);
             hash(&[b"anchorite/manifest/1\0", &crate::encode(&fields)])
         } else {
-            hash(&[b"anchorite/manifest/2\0", &crate::encode(self)])
+            hash(&[b"anchorite/manifest/2\0", &crate::encode(&(fields, &self.presentation))])
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anchorite_dispatch::admission::{self, Rejection, formal};
+use anchorite_labels::Subject;
 use anchorite_sandbox::Loader;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::keys::{SecretKey, Signature, Signed};
@@ -87,6 +88,12 @@ pub fn parse_manifest(name: &str, text: &str) -> Result<Manifest> {
     serde_json::from_str::<IgnoredAny>(&schema).context("its schema is not JSON")?;
     if let Some(schema) = &output_schema {
         serde_json::from_str::<IgnoredAny>(schema).context("its output_schema is not JSON")?;
+    }
+    for case in &cases {
+        let mut names = case.bindings.keys();
+        names
+            .try_for_each(|name| Subject::check_kind(name))
+            .with_context(|| format!("the bindings of its case {:?}", case.name))?;
     }
     let output_schema = output_schema.as_deref().map(minify);
     Ok(Manifest {

@@ -34,7 +34,7 @@ fn author(policy: &mut Policy) -> &mut anchorite_wire::policy::Signer {
 
 #[test]
 fn a_signature_covers_the_code_and_every_field_of_the_manifest() {
-    let changes: [fn(&mut Manifest); 10] = [
+    let changes: [fn(&mut Manifest); 11] = [
         |manifest| manifest.name = "renamed".into(),
         |manifest| manifest.description.push('!'),
         |manifest| manifest.schema = r#"{"type":"object"}"#.into(),
@@ -42,6 +42,7 @@ fn a_signature_covers_the_code_and_every_field_of_the_manifest() {
         |manifest| _ = manifest.capabilities.insert(Capability::Read, ["secret".into()].into()),
         |manifest| manifest.limits.fuel += 1,
         |manifest| manifest.cases.clear(),
+        |manifest| _ = manifest.cases[0].bindings.insert("customer".into(), "4711".into()),
         |manifest| manifest.presentation.output_schema = Some(r#"{"type":"object"}"#.into()),
         |manifest| manifest.presentation.whole_result = true,
         |manifest| manifest.presentation.annotations.idempotent_hint = Some(true),

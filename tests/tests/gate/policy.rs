@@ -197,6 +197,7 @@ pub fn manifest(name: &str) -> Manifest {
         effects: Vec::new(),
         result: Some("hi\n".into()),
         error: None,
+        bindings: Default::default(),
     };
     Manifest {
         name: name.into(),

@@ -15,6 +15,7 @@ pub fn run(manifest: &Manifest, code: &Code, case: &Case) -> Result<(), CaseFail
     code.schema.check(&case.arguments).map_err(CaseFailure::Arguments)?;
     let mut run =
         code.program.start(case.arguments.clone().into(), ENVIRONMENT, manifest.limits.fuel);
+    run.bind(&case.bindings);
     let mut fixtures = case.effects.iter();
     let outcome = loop {
         match run.step() {

@@ -28,6 +28,7 @@ impl Call {
             |reason: &dyn Display| NoResult::Failed(format!("{} failed: {reason}", manifest.name));
         let world = Environment { unix_millis: journal.clock().estimate, seed: random(&**runtime) };
         let mut run = code.program.start(input, world, manifest.limits.fuel);
+        run.bind(self.dispatcher.gate().bindings(call));
 
         let output = loop {
             let step = run.step();

@@ -11,8 +11,11 @@ use crate::{ENVIRONMENT, import, tool};
 /// reservation that was taken, in percent.
 #[track_caller]
 fn share_taken(program: &Program) -> u64 {
+    // The most that a cell can have.
+    let bindings = (0..16).map(|name| (format!("b{name:030}"), "v".repeat(256))).collect();
     let heap = allocation_counter::measure(|| {
         let mut run = program.start(Vec::new(), ENVIRONMENT, 1 << 30);
+        run.bind(&bindings);
         loop {
             match run.step() {
                 Step::Yield => {}

@@ -1,11 +1,36 @@
-//! WASI's clocks, randomness and pointers.
+//! WASI's variables, clocks, randomness and pointers.
 
-use anchorite_sandbox::{Environment, Failure};
+use anchorite_sandbox::{Environment, Failure, Step};
 use anchorite_wire::effect::Answer;
 
 use crate::{ENVIRONMENT, call_in, import, run, tool};
 
 const WASI: &str = "wasi_snapshot_preview1";
+
+#[test]
+fn the_variables_are_the_bindings_of_this_call() {
+    let imports = ["environ_sizes_get", "environ_get"].map(|name| import(WASI, name, "i32 i32"));
+    let step = |text_at: u32, bindings: &[(&str, &str)]| {
+        let body = format!(
+            "(drop (call $environ_sizes_get (i32.const 0) (i32.const 4)))
+             (drop (call $environ_get (i32.const 8) (i32.const {text_at})))
+             (call $print (i32.const 1) (i32.const 0) (i32.add (i32.const 16) (i32.load (i32.const 4))))"
+        );
+        let mut run = tool(&imports.concat(), &body).start(Vec::new(), ENVIRONMENT, 1 << 20);
+        run.bind(&bindings.iter().map(|&(name, value)| (name.into(), value.into())).collect());
+        run.step()
+    };
+    let bindings = [("customer", "007"), ("note_2", "é=a")];
+    let numbers = [2_u32, 61, 16, 47].map(u32::to_le_bytes);
+    let text = "ANCHORITE_BINDING_CUSTOMER=007\0ANCHORITE_BINDING_NOTE_2=é=a\0";
+    assert_eq!(
+        step(16, &bindings),
+        Step::Done(Ok([numbers.as_flattened(), text.as_bytes()].concat()))
+    );
+    assert_eq!(step(16, &[]), Step::Done(Ok(vec![0; 16])));
+    let outside = Failure::BadPointer { import: "environ_get" };
+    assert_eq!(step(65500, &bindings), Step::Done(Err(outside)));
+}
 
 #[test]
 fn the_clock_is_the_start_time_plus_the_fuel_used() {
