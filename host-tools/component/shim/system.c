@@ -1,4 +1,4 @@
-/* Standard streams, clocks, randomness and exit, over WASI preview 1. */
+/* Standard streams, variables, clocks, randomness and exit, over WASI preview 1. */
 #include "shim.h"
 
 #define WASI(name) \
@@ -6,6 +6,8 @@
 
 uint32_t WASI(fd_read)(uint32_t stream, address buffers, uint32_t count, address total);
 uint32_t WASI(fd_write)(uint32_t stream, address buffers, uint32_t count, address total);
+uint32_t WASI(environ_sizes_get)(address count, address length);
+uint32_t WASI(environ_get)(address starts, address text);
 uint32_t WASI(clock_time_get)(uint32_t clock, uint64_t precision, address nanoseconds);
 uint32_t WASI(poll_oneoff)(address subscriptions, address events, uint32_t count, address total);
 uint32_t WASI(random_get)(address buffer, uint32_t length);
@@ -82,6 +84,20 @@ HANDLER(wall_now) {
   value moment = tagged("seconds", integer(time / NANOSECONDS));
   set_member(&moment, LITERAL("nanoseconds"), integer(time % NANOSECONDS));
   return moment;
+}
+
+HANDLER(cli_environment) {
+  uint32_t total = 0, length = 0;
+  wasi_environ_sizes_get(address_of(&total), address_of(&length));
+  address *starts = allocate(total * sizeof *starts);
+  char *text = extend(length);
+  wasi_environ_get(address_of(starts), address_of(text));
+  value variables = {.kind = ARRAY};
+  for (uint32_t i = 0; i < total; i++) {
+    char *name = text + (starts[i] - address_of(text)), *equals = strchr(name, '=');
+    push(&variables, pair(string((span){name, equals - name}), word(equals + 1)));
+  }
+  return variables;
 }
 
 /* The setting says whether the component is a command, for which exiting is a way to succeed. */

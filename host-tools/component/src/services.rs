@@ -86,7 +86,7 @@ fn find(
 
 fn cli(function: &str, is_command: bool) -> Option<Service> {
     Some(match function {
-        "get-environment" => constant(json!([])),
+        "get-environment" => handler("cli_environment"),
         "get-arguments" => constant(json!(["tool"])),
         "initial-cwd" | "get-terminal-stdin" | "get-terminal-stdout" | "get-terminal-stderr" => {
             constant(Value::Null)

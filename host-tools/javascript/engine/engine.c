@@ -203,6 +203,16 @@ FUNCTION(native_sleep) {
   return JS_UNDEFINED;
 }
 
+FUNCTION(native_variables) {
+  __wasi_size_t variables;
+  __wasi_size_t length;
+  if (__wasi_environ_sizes_get(&variables, &length)) fail("there are no variables");
+  uint8_t *starts[variables + 1];
+  uint8_t text[length + 1];
+  if (__wasi_environ_get(starts, text)) fail("there are no variables");
+  return JS_NewStringLen(context, (const char *)text, length);
+}
+
 // The pool is emptied too, so that the next use of it is seen.
 FUNCTION(native_take_observed) {
   bool was = observed;
@@ -243,6 +253,7 @@ static void create_engine(void) {
       JS_CFUNC_DEF("fillRandom", 1, native_fill_random),
       JS_CFUNC_DEF("now", 0, native_now),
       JS_CFUNC_DEF("sleep", 1, native_sleep),
+      JS_CFUNC_DEF("variables", 0, native_variables),
       JS_CFUNC_DEF("takeObserved", 0, native_take_observed),
   };
   __wasm_call_ctors();

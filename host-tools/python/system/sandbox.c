@@ -1,8 +1,10 @@
-// The Python module `_sandbox`: effects, the result, and mounting archives.
+// The Python module `_sandbox`: effects, variables, the result, and mounting archives.
 #include "python.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <wasi/api.h>
 
 typedef struct {
   const char *start;
@@ -70,6 +72,19 @@ static Object *effect(Object *module, Object *arguments) {
   return Py_BuildValue("iN", status, answer);
 }
 
+// The C library and `os.environ` keep the variables that they found when the engine was built.
+static Object *variables(Object *module, Object *arguments) {
+  if (making_layer) return Py_BuildValue("");
+  __wasi_size_t count = 0;
+  __wasi_size_t length = 0;
+  if (__wasi_environ_sizes_get(&count, &length)) abort();
+  Object *text = PyBytes_FromStringAndSize(NULL, (ssize_t)length);
+  if (!text) return NULL;
+  uint8_t *starts[count + 1];
+  if (__wasi_environ_get(starts, (uint8_t *)PyBytes_AsString(text))) abort();
+  return text;
+}
+
 static Object *output(Object *module, Object *arguments) {
   Bytes result = {0};
   if (!PyArg_ParseTuple(arguments, "y#", &result.start, &result.length)) return NULL;
@@ -87,6 +102,7 @@ static Object *mount(Object *module, Object *arguments) {
 
 const Method sandbox_methods[] = {
     {"effect", effect, METH_VARARGS, NULL},
+    {"variables", variables, METH_VARARGS, NULL},
     {"output", output, METH_VARARGS, NULL},
     {"mount", mount, METH_VARARGS, NULL},
     {0},

@@ -7,6 +7,7 @@
 #ifndef ANCHORITE_H
 #define ANCHORITE_H
 
+#include <ctype.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -73,6 +74,14 @@ static inline char *anchorite_resize(char *old, size_t size) {
   char *resized = realloc(old, size);
   if (resized == NULL) anchorite_fail("out of memory");
   return resized;
+}
+
+/* What the call's cell is bound to, as in anchorite_binding("customer"), or NULL. No agent can change it. */
+static inline const char *anchorite_binding(const char *name) {
+  char variable[64];
+  snprintf(variable, sizeof variable, "ANCHORITE_BINDING_%s", name);
+  for (char *at = variable; *at != 0; at++) *at = (char)toupper((unsigned char)*at);
+  return getenv(variable);
 }
 
 /* The last effect's answer, or the reason why it failed. */

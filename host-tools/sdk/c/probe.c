@@ -93,7 +93,10 @@ int main(void) {
   else if (is("pay") && amount != NULL) {
     say(key = anchorite_check(anchorite_sink_pay(BYTES(target), (int64_t)strtod(amount, NULL), BYTES(value))));
   } else if (is("fetch")) fetch();
-  else if (is("world")) printf("%lld %u%u", (long long)time(NULL), arc4random(), arc4random());
+  else if (is("binding")) {
+    const char *bound = anchorite_binding(key.data);
+    fputs(bound == NULL ? "missing" : bound, stdout);
+  } else if (is("world")) printf("%lld %u%u", (long long)time(NULL), arc4random(), arc4random());
   else anchorite_fail("no such op");
   exit(0);
 }

@@ -47,6 +47,9 @@ declare module "anchorite" {
   /** An item of a whole result's `content`. */
   export function image(bytes: Bytes, mimeType: string): Content;
 
+  /** What the call's cell is bound to, as in `binding("customer")`. No agent can change it. */
+  export function binding(name: string): string | undefined;
+
   /** An effect that the gate allowed, and that then failed. */
   export class EffectError extends Error {}
 

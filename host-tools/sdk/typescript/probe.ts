@@ -1,6 +1,6 @@
 // A tool for the SDK's tests, which asks for the effect that its arguments name.
 
-import { invoke, pay, publish, spawn, store, tool } from "anchorite";
+import { binding, invoke, pay, publish, spawn, store, tool } from "anchorite";
 import { z } from "zod";
 
 const input = z.strictObject({
@@ -24,6 +24,7 @@ export const probe = tool({
     if (op === "invoke") return invoke(target, { text: value });
     if (op === "publish") return publish(target, value);
     if (op === "pay") return pay(target, amount, value);
+    if (op === "binding") return binding(key) ?? "missing";
     if (op === "world") return `${Math.floor(Date.now() / 1000)} ${Math.random()}`;
     if (op === "fetch") {
       const headers = { accept: "text/plain" };

@@ -9,6 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 const VALUE: &str = "é \"a\\b\"\0\n😀";
+const BINDINGS: [(&str, &str); 2] = [("customer", "007"), ("note_2", "é = \"😀\"")];
 
 struct Tool {
     program: Program,
@@ -103,6 +104,10 @@ pub fn check_probe(language: &str, program: Program, manifest: &Manifest) {
 
     let world = |seed| tool.call(&arguments(json!("world")), seed, Answer::Missing).0.unwrap();
     assert!(world(1).starts_with("1700000000 ") && world(1) != world(2), "{}", world(1));
+    for (name, value) in BINDINGS.into_iter().chain([("note", "missing")]) {
+        let asked = arguments(json!("binding")).replace("/k", name);
+        assert_eq!(tool.call(&asked, 0, Answer::Missing).0, Ok(value.into()), "{language}");
+    }
     let panicked = tool.call(&arguments(json!("other")), 0, Answer::Missing).0.unwrap_err();
     assert!(panicked.contains("no such op"), "{language}: {panicked}");
 
@@ -164,6 +169,7 @@ impl Tool {
     fn call(&self, input: &str, seed: u8, answer: Answer) -> (Result<String, String>, Vec<Effect>) {
         let world = Environment { unix_millis: 1_700_000_000_000, seed: [seed; 32] };
         let (mut run, mut effects) = (self.program.start(input.into(), world, self.fuel), vec![]);
+        run.bind(&BINDINGS.map(|(name, value)| (name.into(), value.into())).into());
         loop {
             match run.step() {
                 Step::Yield => {}

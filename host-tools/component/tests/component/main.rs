@@ -46,6 +46,7 @@ fn call_with(
     let program = function.stack.program(function.limits).unwrap();
     let environment = Environment { unix_millis: 1_700_000_000_123, seed: [7; 32] };
     let mut run = program.start(arguments.into(), environment, function.limits.fuel);
+    run.bind(&[("customer", "007"), ("note", "é=a")].map(|(a, b)| (a.into(), b.into())).into());
     let output = loop {
         match run.step() {
             Step::Yield => {}

@@ -1,4 +1,4 @@
-//! wasi:http, streams, clocks, randomness and sockets.
+//! wasi:http, streams, variables, clocks, randomness and sockets.
 
 use anchorite_engine::{Built, Context, Destination};
 use anchorite_wire::effect::{Answer, Op};
@@ -154,4 +154,22 @@ fn a_function_gets_its_arguments_though_its_runtime_opened_standard_input() {
         (func (export "_initialize") (drop (call $open)))
         (func (export "same") (param i32) (result i32) (local.get 0))"#;
     assert_eq!(call(&build(&from_wat(wit, module)), "same", json!({ "number": 4 })).unwrap(), "4");
+}
+
+#[test]
+fn the_environment_holds_the_bindings() {
+    let wit = "package a:b;
+        world w { import wasi:cli/environment@0.2.0; export show: func() -> list<tuple<string, string>>; }
+        package wasi:cli@0.2.0 {
+            interface environment { get-environment: func() -> list<tuple<string, string>>; }
+        }";
+    let module = format!(
+        r#"(import "wasi:cli/environment@0.2.0" "get-environment" (func $get (param i32)))
+        {MEMORY}
+        (func (export "show") (result i32) (call $get (i32.const 8)) (i32.const 8))"#
+    );
+    assert_eq!(
+        parse(call(&build(&from_wat(wit, &module)), "show", "{}")),
+        json!([["ANCHORITE_BINDING_CUSTOMER", "007"], ["ANCHORITE_BINDING_NOTE", "é=a"]])
+    );
 }

@@ -1,4 +1,4 @@
-// Asks for an effect, and turns its failure into an exception.
+// What only a call may do: read a binding, or ask for an effect, whose failure is an exception.
 
 import { type Bytes, type Effect, native } from "./native";
 import { encode, viewBytes } from "./text";
@@ -27,6 +27,13 @@ export function perform(effect: Effect, ...values: unknown[]): Bytes {
   const answer = attempt(effect, ...values);
   if (!answer) throw new EffectError("there is no such object or collection");
   return answer;
+}
+
+export function binding(name: string): string | undefined {
+  if (!allowed) throw new Error("a binding must be read in a tool's run, not at the top level");
+  const start = `ANCHORITE_BINDING_${name.toUpperCase()}=`;
+  const variables = native.variables().split("\0");
+  return variables.find((variable) => variable.startsWith(start))?.slice(start.length);
 }
 
 let allowed = false;

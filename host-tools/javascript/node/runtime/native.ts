@@ -32,6 +32,8 @@ interface Native extends Record<Effect, Perform> {
   /** Milliseconds since the call began. */
   now(): number;
   sleep(milliseconds: number): void;
+  /** The environment variables, each as `NAME=VALUE` and a NUL. */
+  variables(): string;
   /** Whether a clock or random bytes have been read since this was last asked. */
   takeObserved(): boolean;
 

@@ -1,7 +1,7 @@
 // The module "anchorite". Its types and their comments are in the template's anchorite.d.ts.
 
 import type * as declared from "anchorite";
-import { attempt, EffectError, perform } from "./effects";
+import { attempt, binding, EffectError, perform } from "./effects";
 import type { Bytes } from "./native";
 import { decode, decodeExactly, viewBytes } from "./text";
 import { Tool } from "./tool";
@@ -13,6 +13,7 @@ export const sdk: typeof declared = {
     if (data === undefined) throw new TypeError("an image is given as bytes");
     return { type: "image", data, mimeType };
   },
+  binding,
   EffectError,
   store: {
     get: (collection, key) => {

@@ -139,3 +139,10 @@ fn a_tool_is_the_same_wherever_it_lies_and_however_it_was_saved() {
     let from_windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     assert!(memory(str::to_owned, "") == memory(from_windows, "tools/a b/"));
 }
+
+#[test]
+fn a_binding_cannot_be_read_at_the_top_level() {
+    let source = "import { binding } from \"anchorite\";\nexport const id = binding(\"customer\");";
+    let error = Folder::new().try_build("main.ts", source).err().unwrap();
+    assert_has(&error, &["a binding must be read in a tool's run", "main.ts:2"]);
+}

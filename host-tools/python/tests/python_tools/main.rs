@@ -1,5 +1,6 @@
 //! Builds Python files, and calls their tools in the sandbox.
 
+mod bindings;
 mod calls;
 mod layers;
 mod mistakes;

@@ -7,7 +7,7 @@ fn a_mistake_is_shown_with_its_file_and_line() {
     let tool = |rest: &str| format!("from anchorite import *\n@tool\ndef f{rest}\n");
     let after = |code: &str| format!("{code}\n{TOOL}");
     let stale = "would be the same in every call";
-    let cases: [(String, &[&str]); 28] = [
+    let cases: [(String, &[&str]); 29] = [
         (after("\ndef g(:"), &["main.py\", line 2", "SyntaxError"]),
         (after("\nx = '\0'"), &["main.py:2: it has a NUL byte"]),
         (after("import broken"), &["broken.py\", line 2", "NameError"]),
@@ -29,6 +29,7 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         ),
         (after("from datetime import date\ndef g(on=date.today()): pass"), &["line 2", stale]),
         (after("from anchorite import store\nstore.get('a', 'b')"), &["line 2", "only a tool's"]),
+        (after("from anchorite import binding\nX = binding('a')"), &["line 2", "there is no cell"]),
         ("x = 1\n".into(), &["it has no tool"]),
         (tool("(): pass"), &["main.py:2: f needs a docstring"]),
         (tool("(x): 'Does.'"), &["main.py:2: in f, x needs a type hint"]),

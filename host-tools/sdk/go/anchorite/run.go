@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"strings"
 )
 
 // Run calls tool with the call's arguments, and prints its result: a string as it is, and anything
@@ -25,6 +26,12 @@ func Run[A, R any](description string, tool func(A) (R, error)) {
 		os.Exit(1)
 	}
 	os.Stdout.Write(output)
+}
+
+// Binding gives what the call's cell is bound to, as in Binding("customer"), and whether it has
+// that binding. No agent can change it.
+func Binding(name string) (string, bool) {
+	return os.LookupEnv("ANCHORITE_BINDING_" + strings.ToUpper(name))
 }
 
 func call[A, R any](description string, tool func(A) (R, error)) ([]byte, error) {

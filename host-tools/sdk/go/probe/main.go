@@ -90,6 +90,11 @@ func probe(given arguments) (string, error) {
 		request := anchorite.Request{Method: "POST", Path: key, Headers: headers, Body: given.Value}
 		reply, err := anchorite.Fetch(target, request)
 		return fmt.Sprintf("%d %s %s", reply.Status, reply.Headers["etag"], reply.Body), err
+	case "binding":
+		if bound, found := anchorite.Binding(key); found {
+			return bound, nil
+		}
+		return "missing", nil
 	case "world":
 		return fmt.Sprintf("%d %s", time.Now().Unix(), rand.Text()), nil
 	}

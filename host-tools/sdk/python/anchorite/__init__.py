@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, overload
 
-from ._abi import EffectError, MissingError
+from ._abi import EffectError, MissingError, binding
 
 __all__ = [
     "Annotations",
@@ -16,6 +16,7 @@ __all__ = [
     "Image",
     "MissingError",
     "ToolError",
+    "binding",
     "tool",
 ]
 

@@ -1,4 +1,4 @@
-"""Asks the sandbox for an effect. If the gate refuses one, the call ends there."""
+"""Asks the sandbox for an effect or a binding. If the gate refuses, the call ends there."""
 
 import sys
 
@@ -11,6 +11,23 @@ class EffectError(Exception):
 
 class MissingError(EffectError):
     """There is no such object or collection."""
+
+
+def binding(name: str) -> str | None:
+    """What the call's cell is bound to, as in `binding("customer")`. No agent can change it."""
+    sandbox = sys.modules.get("_sandbox")
+    if sandbox is None:
+        raise RuntimeError("bindings are only in the sandbox: use `anchorite tool try`")
+    variables: bytes | None = sandbox.variables()
+    if variables is None:
+        raise RuntimeError(
+            "there is no cell while a module loads; read a binding in the tool's function"
+        )
+    for variable in variables.decode().split("\0"):
+        key, _, value = variable.partition("=")
+        if key == f"ANCHORITE_BINDING_{name.upper()}":
+            return value
+    return None
 
 
 def ask(

@@ -48,6 +48,7 @@ fn probe(Arguments { op, target, key, value, amount }: Arguments) -> Outcome<Str
             let reply = net::fetch(&target, &request)?;
             format!("{} {} {}", reply.status, reply.headers["etag"], reply.body).into()
         }
+        "binding" => anchorite::binding(&key).unwrap_or("missing".into()).into(),
         "world" => {
             let mut bytes = [0; 16];
             anchorite::random(&mut bytes);

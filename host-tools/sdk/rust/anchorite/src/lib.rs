@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use crate::wasi::{now, random};
+pub use crate::wasi::{binding, now, random};
 
 /// What a tool returns. An error fails the call, and the agent sees its text.
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;

@@ -1,7 +1,19 @@
-//! Streams, time and randomness, which Rust's library lacks on `wasm32-unknown-unknown`.
+//! Streams, variables, time and randomness, which Rust's library lacks on `wasm32-unknown-unknown`.
 
 use std::fmt::Display;
 use std::time::Duration;
+
+/// What the call's cell is bound to, as in `binding("customer")`. No agent can change it.
+pub fn binding(name: &str) -> Option<String> {
+    let (mut count, mut length) = (0, 0);
+    environ_sizes_get(&mut count, &mut length);
+    let (mut starts, mut text) = (vec![0; count], vec![0; length]);
+    // SAFETY: both have the sizes that the sandbox asked for.
+    unsafe { environ_get(starts.as_mut_ptr(), text.as_mut_ptr()) };
+    let start = format!("ANCHORITE_BINDING_{}=", name.to_ascii_uppercase());
+    let text = String::from_utf8(text).ok()?;
+    text.split('\0').find_map(|variable| variable.strip_prefix(&start)).map(String::from)
+}
 
 /// The time since 1970. It starts at the call's start, and a unit of fuel counts as a nanosecond.
 pub fn now() -> Duration {
@@ -60,6 +72,8 @@ unsafe extern "C" {
     fn fd_read(stream: u32, buffers: &Buffer, count: usize, moved: &mut usize) -> i32;
     fn fd_write(stream: u32, buffers: &Buffer, count: usize, moved: &mut usize) -> i32;
     fn random_get(place: *mut u8, length: usize) -> i32;
+    fn environ_get(starts: *mut usize, text: *mut u8) -> i32;
+    safe fn environ_sizes_get(count: &mut usize, length: &mut usize) -> i32;
     safe fn clock_time_get(clock: u32, precision: u64, nanos: &mut u64) -> i32;
     safe fn proc_exit(status: u32) -> !;
 }
