@@ -1,7 +1,8 @@
 /* The engine's two entry points: `_prepare` keeps a tool's settings, and `_start` serves a call.
  *
  * The settings are JSON, which SQLite itself parses:
- *   {"collection", "sql", "place", "max_rows", "parameters": [{"name", "type", "default"}]}
+ *   {"collection", "sql", "place", "max_rows", "parameters": [{"name", "type", "default"}],
+ *    "bound": [{"name", "type", "binding"}]}
  * Without "sql", the call's arguments bring "sql", "parameters" and "max_rows".
  */
 #include <stdarg.h>
@@ -24,6 +25,16 @@ typedef struct {
   int max_rows;
 } Call;
 
+/* A parameter whose value is one of the cell's bindings. */
+typedef struct {
+  const char *parameter;
+  const char *binding;
+  const char *variable;
+  int is_integer;
+  /* Each call fills this in. */
+  const char *value;
+} Bound;
+
 /* What `_prepare` leaves for every call. */
 static struct {
   const char *json;
@@ -32,6 +43,8 @@ static struct {
   /* The file and line of the statement, with which every message begins. */
   const char *place;
   int max_rows;
+  Bound *bound;
+  int bound_count;
 } settings;
 
 /* Each declared parameter's name, and its value: the argument or else the default, in the declared
@@ -113,6 +126,13 @@ static void bind_declared(sqlite3_stmt *query, const char *arguments) {
   while (next_row(values)) {
     bind(query, sqlite3_bind_parameter_index(query, text_at(values, 0)), values);
   }
+  for (int i = 0; i < settings.bound_count; i++) {
+    const Bound *bound = &settings.bound[i];
+    int index = sqlite3_bind_parameter_index(query, bound->parameter);
+    check(sqlite3_db_handle(query),
+          bound->is_integer ? sqlite3_bind_int64(query, index, strtoll(bound->value, NULL, 10))
+                            : sqlite3_bind_text(query, index, bound->value, -1, SQLITE_STATIC));
+  }
 }
 
 static void bind_given(sqlite3_stmt *query, const char *arguments) {
@@ -125,6 +145,41 @@ static void bind_given(sqlite3_stmt *query, const char *arguments) {
   }
   /* SQLite would take a parameter that has no value for NULL. */
   if (count != wanted) fail("the query takes %d parameters, and %d were given", wanted, count);
+}
+
+static void keep_bound_parameters(void) {
+  sqlite3_stmt *row = parse("SELECT value ->> 'name', value ->> 'binding', value ->> 'type' IS"
+                            " 'integer', upper(value ->> 'binding') FROM json_each(?1, '$.bound')",
+                            settings.json, NULL);
+  while (next_row(row)) {
+    settings.bound = resize(settings.bound, (size_t)(settings.bound_count + 1) * sizeof(Bound));
+    settings.bound[settings.bound_count++] = (Bound){
+        .parameter = sqlite3_mprintf(":%s", text_at(row, 0)),
+        .binding = sqlite3_mprintf("%s", text_at(row, 1)),
+        .is_integer = sqlite3_column_int(row, 2),
+        .variable = sqlite3_mprintf("ANCHORITE_BINDING_%s", text_at(row, 3)),
+    };
+  }
+  sqlite3_finalize(row);
+}
+
+/* Whether `text` is the one spelling of its integer. "007" and "7x" are other subjects than "7". */
+static int is_plain_integer(const char *text) {
+  char plain[24];
+  sqlite3_snprintf(sizeof plain, plain, "%lld", strtoll(text, NULL, 10));
+  return strcmp(plain, text) == 0;
+}
+
+/* The C library keeps the variables that it first finds, so `_prepare` must ask for none. */
+static void read_bindings(void) {
+  for (int i = 0; i < settings.bound_count; i++) {
+    Bound *bound = &settings.bound[i];
+    bound->value = getenv(bound->variable);
+    if (!bound->value) fail("the query needs a cell with the binding %s", bound->binding);
+    if (bound->is_integer && !is_plain_integer(bound->value)) {
+      fail("the binding %s must be an integer, with no + or leading zero", bound->binding);
+    }
+  }
 }
 
 static Call read_call(void) {
@@ -158,12 +213,14 @@ EXPORT(_prepare) {
   settings.sql = text_at(row, 1);
   settings.place = text_at(row, 2);
   settings.max_rows = sqlite3_column_int(row, 3);
+  keep_bound_parameters();
 }
 
 EXPORT(_start) {
   if (!settings.json) fail("this is the SQL engine alone; `anchorite tool add` makes tools of it");
   /* `_prepare` had fixed random bytes, so SQLite must ask for new ones. */
   sqlite3_randomness(0, NULL);
+  read_bindings();
   Call call = read_call();
   allow_jumps(FIRST_JUMPS);
   sqlite3 *database = open_collection(settings.collection);

@@ -81,12 +81,15 @@ fn settings(query: &Query, collection: &str, file: &str) -> Value {
         Body::Schema => (Some(SCHEMA_SQL), String::new()),
         Body::AnyQuery => (None, String::new()),
     };
+    let (bound, given): (Vec<_>, Vec<_>) =
+        query.parameters.iter().partition(|parameter| parameter.binding.is_some());
     json!({
         "collection": collection,
         "sql": sql,
         "place": place,
         "max_rows": max_rows(query),
-        "parameters": Vec::from_iter(query.parameters.iter().map(Parameter::settings)),
+        "parameters": Vec::from_iter(given.into_iter().map(Parameter::settings)),
+        "bound": Vec::from_iter(bound.into_iter().map(Parameter::settings)),
     })
 }
 
@@ -118,8 +121,9 @@ fn account(query: &Query, collection: &str) -> Result<Account, serde_json::Error
 /// It is written as text, so that the properties stay in the author's order.
 fn declared_schema(parameters: &[Parameter]) -> Result<Box<RawValue>, serde_json::Error> {
     let property = |parameter: &Parameter| format!("\"{}\":{}", parameter.name, parameter.schema());
-    let properties = Vec::from_iter(parameters.iter().map(property)).join(",");
-    let required = parameters.iter().filter(|parameter| parameter.default.is_none());
+    let given = parameters.iter().filter(|parameter| parameter.binding.is_none());
+    let properties = Vec::from_iter(given.clone().map(property)).join(",");
+    let required = given.filter(|parameter| parameter.default.is_none());
     let required = Value::from_iter(required.map(|parameter| parameter.name.as_str()));
     RawValue::from_string(format!(
         r#"{{"type":"object","properties":{{{properties}}},"required":{required},"additionalProperties":false}}"#

@@ -6,6 +6,7 @@
 mod parameter;
 mod statement;
 
+use anchorite_labels::BannerError;
 use anchorite_wire::name::{NameError, check_name};
 
 pub(crate) use self::parameter::Parameter;
@@ -63,7 +64,8 @@ pub enum Problem {
     #[error("max_rows must be a number from 1 to {MAX_ROWS}")]
     MaxRows,
     #[error(
-        "expected `-- param NAME TYPE: DESCRIPTION`, with `optional` or `= DEFAULT` after TYPE"
+        "expected `-- param NAME TYPE: DESCRIPTION`, with `optional`, `= DEFAULT` or \
+         `from $BINDING` after TYPE"
     )]
     ParameterSyntax,
     #[error(
@@ -73,6 +75,13 @@ pub enum Problem {
     UnknownType(String),
     #[error("the default is not a value of the parameter's type")]
     WrongDefault,
+    #[error(
+        "take a binding as `-- param NAME TYPE from $BINDING`, where TYPE is text or integer, with \
+         no default"
+    )]
+    Binding,
+    #[error(transparent)]
+    BindingName(#[from] BannerError),
     #[error(
         "the parameter :{0} is not declared; add `-- param {0} text: DESCRIPTION` to the comments \
          straight after the query's name"

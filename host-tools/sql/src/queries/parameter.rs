@@ -1,5 +1,6 @@
 //! A query's parameter: its declaration, and the JSON Schema of its argument.
 
+use anchorite_labels::Subject;
 use serde_json::{Deserializer, Value, json};
 
 use super::Problem;
@@ -9,13 +10,15 @@ use crate::table::is_iso_date;
 /// read that as a double, and clamp or round it.
 const MAX_INTEGER: i64 = (1 << 53) - 1;
 
-/// What `-- param NAME TYPE [optional | = DEFAULT]: DESCRIPTION` declares.
+/// What `-- param NAME TYPE [optional | = DEFAULT | from $BINDING]: DESCRIPTION` declares.
 pub(crate) struct Parameter {
     pub name: String,
     /// Where it is declared.
     pub line: usize,
     /// `None` if the argument is required. An optional one's default is null.
     pub default: Option<Value>,
+    /// The cell's binding that gives its value. It then has no argument.
+    pub binding: Option<String>,
     kind: Kind,
     is_list: bool,
     description: String,
@@ -47,8 +50,10 @@ impl Parameter {
             _ => return Err(Problem::UnknownType(kind.into())),
         };
         let (is_list, rest) = rest.strip_prefix("[]").map_or((false, rest), |rest| (true, rest));
+        let (binding, rest) = binding(rest)?;
         let (default, rest) = match (word(rest), rest.trim_start().strip_prefix('=')) {
             ((word, rest), _) if word.eq_ignore_ascii_case("optional") => (Some(Value::Null), rest),
+            (_, Some(rest)) if rest.trim_start().starts_with('$') => return Err(Problem::Binding),
             (_, Some(rest)) => {
                 let (value, rest) = literal(rest.trim_start()).ok_or(Problem::WrongDefault)?;
                 (Some(value), rest)
@@ -67,8 +72,12 @@ impl Parameter {
         if !fits {
             return Err(Problem::WrongDefault);
         }
+        let is_plain = matches!(kind, Kind::Text | Kind::Integer) && !is_list && default.is_none();
+        if binding.is_some() && !is_plain {
+            return Err(Problem::Binding);
+        }
         let description = description.into();
-        Ok(Self { name: name.into(), line, default, kind, is_list, description })
+        Ok(Self { name: name.into(), line, default, binding, kind, is_list, description })
     }
 
     /// The JSON Schema of its argument.
@@ -95,7 +104,7 @@ impl Parameter {
             Kind::Real if !self.is_list => Some("real"),
             _ => None,
         };
-        json!({ "name": self.name, "type": cast, "default": self.default })
+        json!({ "name": self.name, "type": cast, "default": self.default, "binding": self.binding })
     }
 }
 
@@ -131,6 +140,17 @@ impl Kind {
 fn word(text: &str) -> (&str, &str) {
     let text = text.trim_start();
     text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()))
+}
+
+/// Splits off `from $NAME`, if the text begins with that word.
+fn binding(text: &str) -> Result<(Option<String>, &str), Problem> {
+    let (first, rest) = word(text);
+    if !first.eq_ignore_ascii_case("from") {
+        return Ok((None, text));
+    }
+    let (name, rest) = word(rest.trim_start().strip_prefix('$').ok_or(Problem::Binding)?);
+    Subject::check_kind(name)?;
+    Ok((Some(name.into()), rest))
 }
 
 /// Splits off a JSON value, or a string in SQL's quotes.

@@ -92,6 +92,63 @@ fn an_integer_argument_that_would_be_bound_as_another_is_refused() {
     }
 }
 
+const BOUND: &str = "-- name: by_number
+-- Asks.
+-- param id integer from $customer
+-- param least integer = 0
+SELECT note FROM t WHERE number = :id AND number >= :least;
+
+-- name: by_code
+-- Asks.
+-- param code text from $customer: The cell's customer.
+-- param other text from $email_2
+SELECT note, :other FROM t WHERE code = :code";
+
+fn customers() -> Collection {
+    Collection::made_by(
+        "CREATE TABLE t (number INTEGER, code TEXT, note);
+         INSERT INTO t VALUES (4711, '007', 'a'), (7, '7', 'b'), (0, '0', 'c'),
+                              (9223372036854775807, '', 'd')",
+    )
+}
+
+#[test]
+fn a_parameter_from_a_binding_is_no_argument_and_has_its_declared_type() {
+    let (shop, tools) = (customers(), build(BOUND).unwrap());
+    let [by_number, by_code] = &tools[..] else { panic!() };
+    let schema = by_number.account.schema.get();
+    assert!(schema.contains("least") && !schema.contains("\"id\""), "{schema}");
+    assert!(Schema::compile(schema).unwrap().check("{}").is_ok());
+    assert!(Schema::compile(schema).unwrap().check(r#"{"id": 7}"#).is_err());
+
+    let rows = |tool, arguments, customer| {
+        let bindings = [("customer", customer), ("email_2", "o'é@example.com")];
+        shop.call_bound(tool, arguments, 0, &bindings).result.unwrap()["rows"].take()
+    };
+    assert_eq!(rows(by_number, json!({}), "4711"), json!([["a"]]));
+    assert_eq!(rows(by_number, json!({}), "9223372036854775807"), json!([["d"]]));
+    assert_eq!(rows(by_number, json!({ "least": 5000 }), "4711"), json!([]));
+    // A manifest's schema can be edited to let this through.
+    assert_eq!(rows(by_number, json!({ "id": 7 }), "4711"), json!([["a"]]));
+    assert_eq!(rows(by_code, json!({}), "007"), json!([["a", "o'é@example.com"]]));
+    assert_eq!(rows(by_code, json!({}), "7")[0][0], "b");
+}
+
+#[test]
+fn a_binding_that_is_missing_or_no_plain_integer_fails_before_any_read() {
+    let (shop, tool) = (customers(), build(BOUND).unwrap().remove(0));
+    let fails = |bindings: &[(&str, &str)], message| {
+        let called = shop.call_bound(&tool, json!({ "id": 7 }), 0, bindings);
+        assert_has(&called.result.unwrap_err(), message);
+        assert_eq!(called.reads, 0);
+    };
+    fails(&[], "q.sql:5: the query needs a cell with the binding customer");
+    fails(&[("customer_2", "7")], "needs a cell with the binding customer");
+    for other in ["007", "+7", "7x", "7.0", " 7", "x", "-0", "9223372036854775808"] {
+        fails(&[("customer", other)], "the binding customer must be an integer");
+    }
+}
+
 #[test]
 fn the_way_a_file_was_saved_changes_nothing() {
     let text = "-- name: one\n-- One.\nSELECT\n1;\n";
@@ -119,6 +176,12 @@ fn a_mistake_is_shown_with_its_file_and_line() {
         ("-- param id integer = 'a'\nSELECT :id", "3: the default is not"),
         ("-- param id date = '2025-02-30'\nSELECT :id", "3: the default is not"),
         ("-- param id text\n-- param ID text\nSELECT :id", "4: ID is declared twice"),
+        ("-- param id text = $customer\nSELECT :id", "3: take a binding as"),
+        ("-- param id text from customer\nSELECT :id", "3: take a binding as"),
+        ("-- param id text from $customer optional\nSELECT :id", "3: take a binding as"),
+        ("-- param id text[] from $customer\nSELECT :id", "3: take a binding as"),
+        ("-- param id real from $customer\nSELECT :id", "3: take a binding as"),
+        ("-- param id text from $Customer\nSELECT :id", "3: \"Customer\" cannot"),
         ("-- max_rows: 0\nSELECT 1", "3: max_rows must be"),
         ("\n-- max_rows: 5\nSELECT 1", "4: this comment has no effect here"),
         ("\n-- param id text\nSELECT 1", "4: this comment has no effect here"),

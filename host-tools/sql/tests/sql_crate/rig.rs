@@ -64,10 +64,21 @@ impl Collection {
     }
 
     pub fn call(&self, tool: &Function, arguments: Value, seed: u8) -> Called {
+        self.call_bound(tool, arguments, seed, &[])
+    }
+
+    pub fn call_bound(
+        &self,
+        tool: &Function,
+        arguments: Value,
+        seed: u8,
+        bindings: &[(&str, &str)],
+    ) -> Called {
         let environment = Environment { unix_millis: 1_700_000_000_000, seed: [seed; 32] };
         let program = tool.stack.program(tool.limits).unwrap();
         assert_eq!(Vec::from_iter(program.operations()), [&Op::Scan]);
         let mut run = program.start(arguments.to_string().into(), environment, tool.limits.fuel);
+        run.bind(&bindings.iter().map(|&(name, value)| (name.into(), value.into())).collect());
         let mut sizes = Vec::new();
         let output = loop {
             match run.step() {
