@@ -21,6 +21,7 @@ use self::machine::Machine;
 use super::add::Add;
 use super::sources::Source;
 use crate::commands::call::read_arguments;
+use crate::commands::cell::{binding, bindings};
 use crate::commands::data::seed;
 use crate::output::{Failure, Output, Status, note};
 
@@ -30,11 +31,15 @@ pub struct Try {
     /// The arguments; - reads them from standard input
     #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,
+    /// Give the call's cell a binding, such as customer=4711. Repeat this for more
+    #[arg(long, value_name = "NAME=VALUE", value_parser = binding)]
+    bind: Vec<(String, String)>,
 }
 
 impl Try {
     pub fn run(self, project: &Project, output: Output) -> Result<()> {
         let arguments = read_arguments(self.arguments)?;
+        let bindings = bindings(self.bind)?;
         let mut policy = project.policy()?;
         let name = &self.name;
         for source in Source::all(project) {
@@ -61,7 +66,7 @@ impl Try {
         plant_seeds(project, &policy, &mut machine)?;
 
         let started = Instant::now();
-        let called = machine.call(name, &arguments);
+        let called = machine.call(name, &arguments, bindings);
         let (ended, trace) = called.map_err(|refusal| Failure::new(Status::Refused, refusal))?;
         trace.show(ended, started.elapsed(), output)
     }

@@ -18,7 +18,7 @@ use anchorite_sandbox::{Environment, Step};
 use anchorite_wire::effect::{Answer, Effect, Op};
 use anchorite_wire::fixed::{Hex, Id, hash};
 use anchorite_wire::keys::{Secret, SecretKey};
-use anchorite_wire::owner::{Decision, Reply, Request, Scope, Terms};
+use anchorite_wire::owner::{Bindings, Decision, Reply, Request, Scope, Terms};
 use anchorite_wire::policy::Policy;
 use anyhow::Result;
 
@@ -60,11 +60,19 @@ impl Machine {
         reply
     }
 
-    /// Makes the call in a new cell, which may spend any sum.
-    pub fn call(&mut self, tool: &str, arguments: &str) -> Result<(Ended, Trace), Refusal> {
+    /// Makes the call in a new cell, which may spend any sum. With no bindings, it may read every subject.
+    pub fn call(
+        &mut self,
+        tool: &str,
+        arguments: &str,
+        bindings: Bindings,
+    ) -> Result<(Ended, Trace), Refusal> {
         let (cell, secret) = (Id::default(), Secret(Hex(self.seed)));
-        let terms = Terms { name: "try".into(), money: u64::MAX, ..Terms::default() };
-        self.ask(Request::NewCell { terms, scope: Scope::default(), key: cell, secret })?;
+        let scheme = &self.rules.scheme;
+        let clearance = bindings.is_empty().then(|| scheme.banner(scheme.top()));
+        let terms = Terms { name: "try".into(), clearance, money: u64::MAX, ..Terms::default() };
+        let scope = Scope { bindings, ..Scope::default() };
+        self.ask(Request::NewCell { terms, scope, key: cell, secret })?;
         let opened = self.gate.open(cell, tool, arguments.as_bytes(), Salts::default())?;
         let call = self.gate.start(opened).map_err(|not_started| not_started.refusal)?;
         let ended = self.run_to_end(Child { call, arguments: arguments.into() });
@@ -79,8 +87,9 @@ impl Machine {
         Ok((ended, std::mem::take(&mut self.trace)))
     }
 
-    fn run_to_end(&mut self, Child { mut call, arguments }: Child) -> Ended {
-        let mut result = self.run(&call, &arguments);
+    fn run_to_end(&mut self, Child { mut call, mut arguments }: Child) -> Ended {
+        let begun = self.begin(&call, &mut arguments).map_err(NoResult::from);
+        let mut result = begun.and_then(|()| self.run(&call, &arguments));
         loop {
             match self.gate.finish(call, result) {
                 Finish::Ended(ended) => return ended,
@@ -95,16 +104,22 @@ impl Machine {
         }
     }
 
-    fn run(&mut self, call: &Started, arguments: &[u8]) -> Result<String, NoResult> {
-        let (name, code) = (self.name(call), self.code.clone());
-        let body = &code[call.tool()];
+    /// Checks the arguments, and has the gate rule on the call as a whole.
+    fn begin(&mut self, call: &Started, arguments: &mut Vec<u8>) -> Result<(), Refusal> {
+        let name = self.name(call);
         let text = std::str::from_utf8(arguments)
             .map_err(|_| Refusal::new(Rule::Arguments, "the arguments are not UTF-8"))?;
-        body.schema().check(text).map_err(|violation| {
+        self.code[call.tool()].schema().check(text).map_err(|violation| {
             let message = format!("the arguments do not fit the schema of {name}: {violation}");
             Refusal::new(Rule::Arguments, message)
         })?;
-        match body {
+        // The cell has no grants, so the ruling is never to wait.
+        self.gate.begin(call, arguments).map(drop)
+    }
+
+    fn run(&mut self, call: &Started, arguments: &[u8]) -> Result<String, NoResult> {
+        let (name, code) = (self.name(call), self.code.clone());
+        match &code[call.tool()] {
             ToolBody::Local(code) => self.run_in_sandbox(call, code, arguments),
             ToolBody::Remote(_) => {
                 let effect = Effect { payload: arguments.into(), ..Effect::new(Op::Fetch, &name) };
@@ -128,6 +143,7 @@ impl Machine {
         let world = Environment { unix_millis: system::now(), seed: self.seed };
         let limits = self.rules.tools[call.tool()].manifest.limits;
         let mut run = code.program.start(arguments.into(), world, limits.fuel);
+        run.bind(self.gate.bindings(call));
         run.keep_prints(PRINTS_BYTES);
         let output = loop {
             match run.step() {
