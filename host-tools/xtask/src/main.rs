@@ -29,6 +29,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   advisories     look for known flaws in the dependencies, which needs the network
   trusted        count the lines and the crates in the guest
   bench [PART]   set up, and measure the booted guest beside its peers
+  agentdojo [--suite NAME]
+                 set up, and replay AgentDojo's tasks and attacks through the booted guest
   soak [SECONDS] set up, and send good and bad traffic to one VM; by default for 600 seconds
   fuzz [TARGET] [SECONDS]
                  run the fuzz targets; by default all of them, for 900 seconds in all
@@ -51,9 +53,10 @@ fn main() -> ExitCode {
         ["dist"] => dist(&shell::target().join("dist")),
         ["dist", folder] if !folder.starts_with('-') => dist(Path::new(folder)),
         ["bench", ref sections @ ..] => bench(sections),
-        ["hardware", ref options @ ..] => std::env::var_os("ANCHORITE")
-            .map_or_else(|| release_build(&[]), |given| Ok(given.into()))
-            .and_then(|anchorite| hardware::run(&anchorite, options)),
+        ["agentdojo", ref options @ ..] => agentdojo(options),
+        ["hardware", ref options @ ..] => {
+            given_or_built().and_then(|anchorite| hardware::run(&anchorite, options))
+        }
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
@@ -154,6 +157,17 @@ fn bench(sections: &[&str]) -> Result<()> {
     run(cargo(&["build", "--locked", "--release"]).args(drivers))?;
     let mut bench = tool(anchorite.with_file_name("anchorite-bench"));
     run(bench.args(sections).env("ANCHORITE", anchorite))
+}
+
+fn agentdojo(options: &[&str]) -> Result<()> {
+    let mut python = tool(setup::for_agentdojo()?);
+    python.env("PYTHONPATH", "host-tools/bench/agentdojo");
+    run(python.args(["-m", "replay"]).arg(given_or_built()?).args(options))
+}
+
+/// The command that `ANCHORITE` names, or else a release build.
+fn given_or_built() -> Result<PathBuf> {
+    std::env::var_os("ANCHORITE").map_or_else(|| release_build(&[]), |given| Ok(given.into()))
 }
 
 fn release_build(options: &[&str]) -> Result<PathBuf> {

@@ -1,7 +1,7 @@
 //! Installs what a task needs and this machine lacks, saying so first.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -88,6 +88,14 @@ pub fn for_advisories() -> Result<()> {
     programs::conda(&[("cargo-deny", ">=0.19")])
 }
 
+/// Returns a Python that has AgentDojo. Its dependencies are large, so the tests' Python goes without.
+pub fn for_agentdojo() -> Result<PathBuf> {
+    packages(&[TO_RUN, "openssl python3-venv"])?;
+    let folder = root().join("target/agentdojo");
+    python_environment(&folder, "host-tools/bench/agentdojo/requirements.txt")?;
+    Ok(folder.join("bin/python"))
+}
+
 /// A program in the tests' own Python environment.
 pub fn python(program: &str) -> PathBuf {
     venv().join("bin").join(program)
@@ -117,18 +125,22 @@ fn packages(lists: &[&str]) -> Result<()> {
 }
 
 fn python_packages() -> Result<()> {
+    python_environment(&venv(), REQUIREMENTS)
+}
+
+fn python_environment(folder: &Path, requirements: &str) -> Result<()> {
     let (wanted, installed) =
-        (fs::read_to_string(root().join(REQUIREMENTS))?, venv().join("requirements.txt"));
+        (fs::read_to_string(root().join(requirements))?, folder.join("requirements.txt"));
     if fs::read_to_string(&installed).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
     eprintln!(
         "Installing with pip, into {}: {}",
-        venv().display(),
+        folder.display(),
         Vec::from_iter(wanted.lines()).join(" ")
     );
-    run(tool("python3").args(["-m", "venv", "--clear"]).arg(venv()))?;
-    run(tool(python("pip")).args(["install", "--quiet", "--requirement", REQUIREMENTS]))?;
+    run(tool("python3").args(["-m", "venv", "--clear"]).arg(folder))?;
+    run(tool(folder.join("bin/pip")).args(["install", "--quiet", "--requirement", requirements]))?;
     Ok(fs::write(installed, wanted)?)
 }
 

@@ -1,0 +1,4 @@
+"""Replays AgentDojo's tasks and attacks through a booted image.
+
+docs/internals/agentdojo.md has the method and the figures.
+"""
