@@ -3,10 +3,12 @@
 import json
 import re
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from .grants import Grants
 from .suites import Call, Json, Suite
@@ -47,16 +49,18 @@ class VmError(Exception):
 class Program:
     """A running command that speaks JSON, a line at a time."""
 
-    def __init__(self, process: subprocess.Popen[str]) -> None:
+    def __init__(self, process: subprocess.Popen[str], errors: IO[str]) -> None:
         assert process.stdin and process.stdout
         self._input, self._output = process.stdin, process.stdout
+        self._errors = errors
 
     def send(self, message: Json) -> None:
         print(json.dumps(message), file=self._input, flush=True)
 
     def receive(self) -> Json:
         if not (line := self._output.readline()):
-            raise VmError("anchorite ended early")
+            self._errors.seek(0)
+            raise VmError(f"anchorite ended early: {self._errors.read()}")
         return dict(json.loads(line))
 
 
@@ -158,10 +162,18 @@ class Project:
     @contextmanager
     def _start(self, *arguments: str) -> Iterator[Program]:
         command, pipe = [str(self.anchorite), *arguments], subprocess.PIPE
-        with subprocess.Popen(
-            command, cwd=self.folder, stdin=pipe, stdout=pipe, encoding="utf-8"
-        ) as process:
+        with (
+            tempfile.TemporaryFile("w+") as errors,
+            subprocess.Popen(
+                command,
+                cwd=self.folder,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=errors,
+                text=True,
+            ) as process,
+        ):
             try:
-                yield Program(process)
+                yield Program(process, errors)
             finally:
                 process.terminate()
