@@ -5,6 +5,7 @@ It prints its port, writes what arrives to received.log, and ends when its stand
 
 import json
 import os
+import signal
 import ssl
 import sys
 import threading
@@ -43,6 +44,8 @@ class Services(BaseHTTPRequestHandler):
 
 
 def main() -> None:
+    # Ctrl-C is for the VM, whose end closes the input.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("services.pem", ".anchorite/services.key")
     server = ThreadingHTTPServer(("127.0.0.1", 0), Services)

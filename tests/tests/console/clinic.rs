@@ -2,7 +2,10 @@
 
 use std::process::Command;
 
-use anchorite_tests::{Background, Project, Ran, anchorite, assert_has, eventually, repository};
+use anchorite_tests::{
+    Background, Project, Ran, Signal, anchorite, assert_has, eventually, repository, signal,
+};
+use serde_json::json;
 
 use crate::waiting;
 
@@ -40,7 +43,24 @@ fn the_readme_does_what_it_says() {
     let log = project.log();
     let refusals =
         log.iter().filter_map(|record| record["event"]["effect"]["verdict"]["refused"].as_str());
-    assert_eq!(Vec::from_iter(refusals), ["write_down", "screened"]);
+    assert_eq!(Vec::from_iter(refusals), ["write_down", "denied", "screened"]);
+}
+
+#[test]
+fn the_clinic_starts_again_with_its_data_after_a_crash_or_ctrl_c() {
+    let (project, mut run) = start();
+    project.anchorite(&["data", "put", "records", "1003", "Patient 1003."]).ok();
+    for (cell, ending) in [("first", Signal::KILL), ("second", Signal::INT)] {
+        signal(run.pid(), ending);
+        run.finish();
+        let mut again = shell(&project, &format!("exec {}", steps()[0].command));
+        again.current_dir(project.root.parent().unwrap());
+        run = Background::start(again);
+        assert_has(&run.next_line(), &["Serving at"]);
+        let call = |tool, patient| project.call(cell, tool, json!({ "patient": patient })).ok();
+        assert_has(&call("lab_results", "1001"), &["HbA1c"]);
+        assert_has(&call("read_chart", "1003"), &["Patient 1003."]);
+    }
 }
 
 /// Runs the README's first command in a scratch folder, and waits until the clinic serves.
