@@ -2,3 +2,4 @@
 //! booted image.
 
 mod orchestrators;
+mod tickets;
