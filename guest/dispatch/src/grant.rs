@@ -6,6 +6,7 @@
 //! - A keyword implies its type. `{"maximum": 5000}` is not met by the string `"9999"`.
 //! - A member must be present, unless its schema allows `null`, or is `false` to forbid it.
 //! - If the tool lists its members, there may be no other.
+//! - A grant that pins a member to a binding forbids each optional member that it does not name, such as `cc`.
 #![warn(clippy::unwrap_used, clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 use std::collections::BTreeSet;
@@ -70,14 +71,41 @@ pub enum GrantProblem {
     Schema(#[from] SchemaError),
 }
 
+/// The members of a tool's arguments, as its schema lists them.
+#[derive(Clone)]
+pub struct Members {
+    /// All of them.
+    pub all: BTreeSet<String>,
+    /// Those that it does not require, if it requires any.
+    optional: BTreeSet<String>,
+}
+
+impl Members {
+    /// None if the schema lists no members, or invites others.
+    pub(crate) fn of(schema: &str) -> Option<Self> {
+        let schema: Value = serde_json::from_str(schema).ok()?;
+        let is_open = schema.get("additionalProperties").is_some_and(|others| others != false)
+            || ["patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"]
+                .into_iter()
+                .any(|keyword| schema.get(keyword).is_some());
+        let listed =
+            schema.get("properties")?.as_object().filter(|it| !is_open && !it.is_empty())?;
+        let required = schema.get("required").and_then(Value::as_array).filter(|it| !it.is_empty());
+        let is_optional =
+            |member: &&String| required.is_some_and(|it| it.iter().all(|name| name != *member));
+        let optional = listed.keys().filter(is_optional).cloned().collect();
+        Some(Self { all: listed.keys().cloned().collect(), optional })
+    }
+}
+
 /// One grant, with the cell's bindings put in.
 pub struct Grant {
-    /// The strict schema of each member that it names.
+    /// The strict schema of each member that it names, or that the tool lists.
     members: Map<String, Value>,
     /// Those of them that are pinned to a binding.
     pinned: BTreeSet<String>,
-    /// All the members that the tool lists, if it lists any.
-    known: Option<BTreeSet<String>>,
+    /// Whether a call may have members besides those.
+    is_open: bool,
     schema: Schema,
 }
 
@@ -85,28 +113,29 @@ impl Grant {
     /// Reads a grant for a tool whose arguments have the members `known`.
     pub fn new(
         text: &str,
-        known: Option<&BTreeSet<String>>,
+        known: Option<&Members>,
         bindings: &Bindings,
     ) -> Result<Self, GrantProblem> {
         if text.len() > GRANT_BYTES {
             return Err(GrantProblem::TooLong);
         }
         let given = serde_json::from_str(text).map_err(|it| GrantProblem::Json(it.to_string()))?;
-        let Value::Object(given) = given else { return Err(GrantProblem::NotMembers) };
-        let mut members = Map::new();
-        let mut pinned = BTreeSet::new();
-        for (member, schema) in given {
-            if let Some(known) = known.filter(|known| !known.contains(&member)) {
-                let known = Vec::from_iter(known.iter().map(String::as_str)).join(", ");
-                return Err(GrantProblem::UnknownMember { member, known });
+        let Value::Object(mut members) = given else { return Err(GrantProblem::NotMembers) };
+        let pinned = members.iter().filter(|(_, schema)| is_pinned(schema));
+        let pinned = BTreeSet::from_iter(pinned.map(|(member, _)| member.clone()));
+        if let Some(Members { all, optional }) = known {
+            if let Some(member) = members.keys().find(|member| !all.contains(*member)) {
+                let known = Vec::from_iter(all.iter().map(String::as_str)).join(", ");
+                return Err(GrantProblem::UnknownMember { member: member.clone(), known });
             }
-            if is_pinned(&schema) {
-                pinned.insert(member.clone());
+            for member in all {
+                let is_free = pinned.is_empty() || !optional.contains(member);
+                members.entry(member).or_insert(is_free.into());
             }
-            members.insert(member, Reader { bindings }.schema(schema)?);
         }
-        let schema = compile(members.clone(), known)?;
-        Ok(Self { members, pinned, known: known.cloned(), schema })
+        Reader { bindings }.members(&mut members)?;
+        let is_open = known.is_none();
+        Ok(Self { schema: compile(&members, is_open)?, members, pinned, is_open })
     }
 
     /// Names the first rule that the arguments break.
@@ -119,43 +148,36 @@ impl Grant {
         &self.pinned
     }
 
-    /// Whether it pins some members to bindings, and the arguments fit those, whatever else they break.
+    /// The members that the tool lists, and that may have any value.
+    pub fn free(&self) -> impl Iterator<Item = &String> {
+        let is_free = |schema: &Value| *schema == true || *schema == json!({});
+        self.members.iter().filter(move |(_, schema)| is_free(schema)).map(|(member, _)| member)
+    }
+
+    /// Whether it pins a member, and the arguments break at most its bounds on numbers. Any other member
+    /// that they break could name a second recipient.
     pub fn pins(&self, arguments: &str) -> bool {
+        if self.pinned.is_empty() {
+            return false;
+        }
         let mut members = self.members.clone();
-        members.retain(|member, _| self.pinned.contains(member));
-        !members.is_empty()
-            && compile(members, self.known.as_ref()).is_ok_and(|it| it.check(arguments).is_ok())
+        for schema in members.values_mut().filter_map(Value::as_object_mut) {
+            schema.retain(|keyword, _| !KEYWORDS.contains(&(keyword, Some("number"))));
+        }
+        compile(&members, self.is_open).is_ok_and(|it| it.check(arguments).is_ok())
     }
 }
 
-/// The members that a tool's schema lists, unless it lists none or invites others.
-pub(crate) fn listed_members(schema: &str) -> Option<BTreeSet<String>> {
-    let schema: Value = serde_json::from_str(schema).ok()?;
-    let is_open = schema.get("additionalProperties").is_some_and(|others| others != false)
-        || ["patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"]
-            .into_iter()
-            .any(|keyword| schema.get(keyword).is_some());
-    let members = schema.get("properties")?.as_object().filter(|it| !is_open && !it.is_empty())?;
-    Some(members.keys().cloned().collect())
-}
-
-fn compile(
-    mut members: Map<String, Value>,
-    known: Option<&BTreeSet<String>>,
-) -> Result<Schema, SchemaError> {
-    let required = required(&members);
-    for member in known.into_iter().flatten() {
-        members.entry(member).or_insert(true.into());
-    }
+fn compile(members: &Map<String, Value>, is_open: bool) -> Result<Schema, SchemaError> {
     let schema = json!({
-        "type": "object", "properties": members, "required": required, "additionalProperties": known.is_none(),
+        "type": "object", "properties": members, "required": required(members), "additionalProperties": is_open,
     });
     Schema::compile_within(&schema.to_string(), PATTERN_BYTES)
 }
 
 /// A tool would fill in an absent member as it likes, so only one that may be null may be absent.
 fn required(members: &Map<String, Value>) -> Vec<String> {
-    let needed = members.iter().filter(|(_, schema)| **schema != false && !allows_null(schema));
+    let needed = members.iter().filter(|(_, schema)| !allows_null(schema));
     needed.map(|(member, _)| member.clone()).collect()
 }
 
@@ -168,25 +190,23 @@ fn allows_null(schema: &Value) -> bool {
         && schema.get("anyOf").and_then(Value::as_array).is_none_or(|it| it.iter().any(allows_null))
 }
 
-/// Whether the schema allows nothing but bindings, lists of them, or an object with such a member.
+/// Whether each value that the schema allows is a binding, a list of them, or a closed object with such a
+/// member. So a call that fits does hold a binding there.
 fn is_pinned(schema: &Value) -> bool {
     let all = |keyword, test: fn(&Value) -> bool| {
         let list = schema.get(keyword).and_then(Value::as_array);
         list.is_some_and(|list| !list.is_empty() && list.iter().all(test))
     };
-    // With a type of its own, a schema can allow values that its other keywords say nothing of.
-    let is_only = |kind: &str| {
-        let allowed = |name: &Value| name == kind || name == "null";
-        schema.get("type").is_none_or(|types| {
-            types.as_array().map_or(types == kind, |types| types.iter().all(allowed))
-        })
-    };
+    let is_only = |kind: &str| schema.get("type").is_none_or(|given| given == kind);
+    let is_closed = schema.get("additionalProperties").is_some_and(|others| others == false);
+    let may_be_empty =
+        schema.get("minItems").is_some_and(|least| least.as_u64().is_none_or(|it| it == 0));
     let members = schema.get("properties").and_then(Value::as_object);
     schema.get("const").is_some_and(is_bindings)
         || all("enum", is_bindings)
         || all("anyOf", is_pinned)
-        || (is_only("array") && schema.get("items").is_some_and(is_pinned))
-        || (is_only("object") && members.is_some_and(|members| members.values().any(is_pinned)))
+        || (is_only("array") && !may_be_empty && schema.get("items").is_some_and(is_pinned))
+        || (is_only("object") && is_closed && members.is_some_and(|it| it.values().any(is_pinned)))
 }
 
 fn is_bindings(value: &Value) -> bool {
@@ -203,7 +223,20 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// A member that is forbidden may still be null, as many clients spell an absent one.
+    fn members(&self, members: &mut Map<String, Value>) -> Result<(), GrantProblem> {
+        for member in members.values_mut() {
+            *member = if *member == false {
+                json!({ "type": "null" })
+            } else {
+                self.schema(member.take())?
+            };
+        }
+        Ok(())
+    }
+
     fn schema(&self, given: Value) -> Result<Value, GrantProblem> {
+        let lists_bindings = given.get("items").is_some() && is_pinned(&given);
         let given = match given {
             Value::Object(given) => given,
             Value::Bool(_) => return Ok(given),
@@ -236,9 +269,7 @@ impl Reader<'_> {
                 }
                 ("items" | "additionalProperties", value) => (keyword, self.schema(value)?),
                 ("properties", Value::Object(mut members)) => {
-                    for member in members.values_mut() {
-                        *member = self.schema(member.take())?;
-                    }
+                    self.members(&mut members)?;
                     schema.insert("required".into(), required(&members).into());
                     (keyword, members.into())
                 }
@@ -246,6 +277,9 @@ impl Reader<'_> {
                 (_, value) => (keyword, value),
             };
             schema.insert(keyword, value);
+        }
+        if lists_bindings {
+            schema.entry("minItems").or_insert(1.into());
         }
         match Vec::from_iter(implied).as_slice() {
             [] => {}

@@ -17,6 +17,8 @@ use anchorite_wire::policy::{
 };
 use serde_json::Value;
 
+use crate::grant::Members;
+
 /// The built-in tool that tells an agent its label and budgets.
 pub const STATUS_TOOL: &str = "anchorite_status";
 /// The built-in tool with which a trusted cell narrows itself to a plan.
@@ -120,7 +122,7 @@ pub struct Tool {
     /// Where its arguments go, if it is a model or an upstream tool.
     pub remote: Option<Remote>,
     /// The members of its arguments, if its schema lists them all.
-    pub members: Option<BTreeSet<String>>,
+    pub members: Option<Members>,
     /// The arguments with which it may write down.
     pub fixed_lists: Option<AdmittedLists>,
 }
@@ -212,7 +214,14 @@ impl Rules {
         let named =
             self.areas.iter().map(|other| other.label).chain(sources).chain([Label::BOTTOM]);
         let named = named.flat_map(|label| [About::Nobody, About::All].map(|it| label.with(it)));
-        named.filter(|&label| label != area.label && area.label.dominates(label)).collect()
+        // A bound cell is below an area that is about all subjects and has no `per`.
+        let has_bound_writers = area.label.about() == About::All && area.per.is_none();
+        let named = named.chain(has_bound_writers.then_some(area.label));
+        named
+            .filter(|&label| {
+                (has_bound_writers || label != area.label) && area.label.dominates(label)
+            })
+            .collect()
     }
 
     /// Whether this is a write that only a trusted cell may make with no person. What an untrusted cell wrote

@@ -175,8 +175,10 @@ impl Policy {
 
     /// The hash of the scheme and of each collection's label, which is what a migration signs.
     pub fn labelling(&self) -> Digest {
-        let labels = self.collections.iter().map(|(name, Collection { label, per, .. })| {
-            (name, per.as_ref().map_or(label.clone(), |kind| format!("{label}\nper {kind}")))
+        let labels = self.collections.iter().map(|(name, it)| {
+            let per = it.per.as_ref().map(|kind| format!("\nper {kind}")).unwrap_or_default();
+            let trust = if it.integrity == Integrity::Untrusted { "\nuntrusted" } else { "" };
+            (name, format!("{}{per}{trust}", it.label))
         });
         hash(&[&crate::encode(&(&self.scheme, Vec::from_iter(labels)))])
     }

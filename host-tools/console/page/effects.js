@@ -117,7 +117,7 @@ function contents(ticket, effect, article) {
           element("span", "label", label),
         ),
       ],
-      ["Waits since", effect.reason && element("span", "exact", effect.reason)],
+      ["Reason", effect.reason && element("span", "exact", effect.reason)],
       ["Address", effect.address && element("code", "", effect.address)],
       [op === "fetch" ? "Route" : "Key", effect.key && element("code", "exact", effect.key)],
       ["Amount", op === "pay" && element("b", "", effect.amount)],

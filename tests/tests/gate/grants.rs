@@ -3,9 +3,9 @@
 use anchorite_audit::record::{Basis, Event, Rule};
 use anchorite_dispatch::admission::admit;
 use anchorite_tests::assert_has;
-use anchorite_wire::effect::Op;
-use anchorite_wire::owner::{Otherwise, Scope};
-use anchorite_wire::policy::Permission;
+use anchorite_wire::effect::{Capability, Op};
+use anchorite_wire::owner::{Otherwise, Scope, Terms};
+use anchorite_wire::policy::{Permission, Policy, Preapproval, Right, Service};
 use serde_json::json;
 
 use crate::desk::{bound, desk, granted, script};
@@ -28,9 +28,8 @@ fn a_subjects_data_leaves_only_for_the_recipient_that_a_grant_pins() {
         ] {
             world.call_with(cell, "desk_reply", arguments).await.refused(Rule::WriteDown);
         }
-        let why =
-            world.why_held(cell, "desk_reply", json!({ "to": "7@example.com", "cc": "eve" })).await;
-        assert_has(&why, &["outside the cell's grant", "cc"]);
+        let copied = json!({ "to": "7@example.com", "cc": "eve" });
+        world.call_with(cell, "desk_reply", copied).await.refused(Rule::WriteDown);
         assert_eq!(world.outside.sent.take(), [r#"desk {"body":"hi","to":"7@example.com"} 0"#]);
         let granted =
             Event::Granted { cell, call: 2, tool: "desk_reply".into(), basis: Basis::Grant(0) };
@@ -51,10 +50,15 @@ fn one_grants_pins_do_not_combine_with_anothers_leave() {
 #[test]
 fn a_local_call_outside_its_grant_waits_once_and_as_a_whole() {
     test_with(desk(), async |world| {
-        let scope =
-            bound("7", granted(json!({ "clerk": { "to": { "const": "$customer" }, "x": false } })));
+        let scope = bound(
+            "7",
+            granted(json!({ "clerk": { "to": { "const": "$customer" }, "x": { "maximum": 0 } } })),
+        );
         let cell = world.job("job", scope.clone()).await;
-        world.call_with(cell, "clerk", json!({ "script": "pay bank 10", "to": 7 })).await.ok();
+        world
+            .call_with(cell, "clerk", json!({ "script": "pay bank 10", "to": 7, "x": 0 }))
+            .await
+            .ok();
 
         let arguments = json!({ "script": "pay bank 50;say paid", "to": "7", "x": 1 });
         let (call, approval) = world.held(cell, "clerk", arguments.clone()).await;
@@ -71,7 +75,10 @@ fn a_local_call_outside_its_grant_waits_once_and_as_a_whole() {
         world.decide(APPROVER, &approval.intent, false).await.unwrap();
         assert_has(&call.await.unwrap().refused(Rule::Denied), &["outside the cell's grant"]);
         let strict = world.job("strict", Scope { otherwise: Otherwise::Refuse, ..scope }).await;
-        assert_has(&world.call(strict, "clerk", "say ran").await.refused(Rule::Grant), &["to"]);
+        assert_has(
+            &world.call(strict, "clerk", "say ran").await.refused(Rule::Grant),
+            &["outside the cell's grant"],
+        );
     });
 }
 
@@ -92,8 +99,7 @@ fn a_tool_that_is_invoked_is_held_to_its_own_grant() {
 #[test]
 fn a_grant_gives_no_more_than_its_giver_could_approve_or_its_tools_level_allows() {
     let mut policy = desk();
-    policy.principals.get_mut("approver").unwrap().may =
-        [anchorite_wire::policy::Right::Cells].into();
+    policy.principals.get_mut("approver").unwrap().may = [Right::Cells].into();
     test_with(policy, async |world| {
         let pinned =
             || bound("7", granted(json!({ "desk_reply": { "to": { "const": "$email" } } })));
@@ -185,7 +191,7 @@ fn a_days_total_is_no_channel_down() {
     let bank = policy.destinations.get_mut("bank").unwrap();
     (bank.returns, bank.declassifies) = ("PUBLIC".into(), true);
     test_with(policy, async |world| {
-        let terms = anchorite_wire::owner::Terms {
+        let terms = Terms {
             name: "low".into(),
             clearance: Some("PUBLIC".into()),
             money: 9,
@@ -242,7 +248,10 @@ fn a_write_down_from_fixed_lists_carries_nothing_but_its_choices() {
             r#"{"topic":"refunds"}"#,
             r#"{"topic":"refunds","page":1,"x":7}"#,
         ] {
-            search(arguments).await.refused(Rule::WriteDown);
+            assert_has(
+                &search(arguments).await.refused(Rule::WriteDown),
+                &["2 such calls", "shipping"],
+            );
         }
         search("{ \"topic\" :\t\"r\\u0065funds\",  \"page\":2 }").await.ok();
         search(r#"{"page":2,"topic":"refunds"}"#).await.ok();
@@ -257,11 +266,16 @@ fn a_write_down_from_fixed_lists_carries_nothing_but_its_choices() {
 
 #[test]
 fn rules_that_could_not_hold_are_refused_at_build_time() {
-    let refused = |change: &dyn Fn(&mut anchorite_wire::policy::Policy), expected: &str| {
+    let refused = |change: &dyn Fn(&mut Policy), expected: &str| {
         let mut policy = desk();
         change(&mut policy);
         assert_has(&admit(&policy).err().unwrap().to_string(), &[expected]);
     };
+    let same_host = |it: &mut Policy| {
+        it.destinations.get_mut("desk").unwrap().route.as_mut().unwrap().endpoint.host =
+            "crm.test".into();
+    };
+    refused(&same_host, "is also on crm.test and accepts CONFIDENTIAL//ALL SUBJECTS");
     let lists = desk().fixed_lists["help_search"].clone();
     refused(
         &|it| _ = it.fixed_lists.insert("clerk".into(), lists.clone()),
@@ -309,5 +323,35 @@ fn a_preapproval_that_asks_only_bounds_a_grant() {
         let cell = world.job("job", granted(json!({ "clerk": {} }))).await;
         world.call(cell, "clerk", "pay bank 10").await.ok();
         assert_has(&world.why_held(cell, "clerk", script("pay bank 10")).await, &["total of 15"]);
+    });
+}
+
+#[test]
+fn no_wider_rule_lifts_one_that_limits_grants() {
+    let mut policy = desk();
+    let limit = Preapproval {
+        calls: Permission::Ask,
+        cap: Some(3),
+        ..Preapproval::new("clerk", Capability::Pay, "bank")
+    };
+    policy.preapprovals.push(limit);
+    test_with(policy, async |world| {
+        let cell = world.job("job", granted(json!({ "clerk": {} }))).await;
+        assert_has(&world.why_held(cell, "clerk", script("pay bank 4")).await, &["the cap of 3"]);
+    });
+}
+
+#[test]
+fn bindings_go_down_only_where_a_declassifier_is_shown_them() {
+    let mut policy = desk();
+    let help = policy.destinations.get_mut("help").unwrap();
+    help.write_down = Otherwise::Ask;
+    let Service::Upstream(upstream) = &mut help.route.as_mut().unwrap().service else { panic!() };
+    upstream.bindings.insert("email".into());
+    test_with(policy, async |world| {
+        let cell = world.ticket("7").await;
+        world.call_with(cell, "help_search", json!({ "page": 1, "topic": "refunds" })).await.ok();
+        assert_eq!(world.outside.sent.take(), [r#"help {"page":1,"topic":"refunds"} 0"#]);
+        assert_has(&world.why_held(cell, "help_search", json!({})).await, &["7@example.com"]);
     });
 }

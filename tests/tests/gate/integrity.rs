@@ -171,3 +171,29 @@ fn a_snapshot_keeps_scopes_plans_trust_and_totals() {
         assert_eq!(Vec::from_iter(loaded.cell(payer).unwrap().totals.values()), [&4]);
     });
 }
+
+#[test]
+fn approving_a_call_outside_the_plan_lifts_no_cap() {
+    test_with(desk(), async |world| {
+        let cell = world.cell_with_money("agent", 100).await;
+        world
+            .call_with(cell, PLAN_TOOL, json!({ "allow": { "clerk": { "x": { "const": 1 } } } }))
+            .await
+            .ok();
+        let (call, approval) = world.held(cell, "clerk", script("pay bank 50")).await;
+        world.decide(OWNER, &approval.intent, true).await.unwrap();
+        assert_eq!(Vec::from_iter(world.waiting(OWNER).await.iter().map(|it| it.amount)), [50]);
+        call.await.unwrap().refused(Rule::TimedOut);
+    });
+}
+
+#[test]
+fn no_image_trusts_stored_untrusted_text_without_a_migration() {
+    test_with(desk(), async |world| {
+        world.put("scratch", "k", "planted").await;
+        let mut policy = desk();
+        policy.collections.get_mut("scratch").unwrap().integrity = Integrity::Trusted;
+        assert_ne!(policy.labelling(), desk().labelling());
+        assert_has(&world.reboot(&policy).err().unwrap(), &["would trust", "data migrate"]);
+    });
+}

@@ -181,3 +181,15 @@ fn no_image_hands_a_subjects_data_to_others_without_a_migration() {
         }
     });
 }
+
+#[test]
+fn a_bound_cell_writes_blind_to_a_collection_about_all_subjects() {
+    let mut policy = desk();
+    policy.collections.get_mut("secret").unwrap().label = ALL.into();
+    test_with(policy, async |world| {
+        let cell = world.ticket("7").await;
+        world.put("secret", "large", &"x".repeat(1_040_000)).await;
+        world.call(cell, "clerk", "get accounts 7;put secret note @20000").await.ok();
+        world.call(cell, "clerk", "get secret note").await.refused(Rule::ReadUp);
+    });
+}

@@ -125,3 +125,19 @@ fn a_cell_ends_when_an_image_takes_away_what_it_was_given() {
         });
     }
 }
+
+#[test]
+fn an_orchestrator_neither_pushes_out_nor_stands_in_for_anothers_cell() {
+    test_with(desk(), async |world| {
+        world.outside.cells_bytes.set(Some(64 << 10));
+        let world = world.reboot(&desk()).unwrap();
+        let rogue = world.cell("rogue").await;
+        world.try_job(ORCHESTRATOR, &rogue.to_string(), from_template("7")).await.unwrap();
+        world.control(Some(&rogue.to_string()), Control::Revoke).await.unwrap();
+        for number in 0..20 {
+            world.ticket(&number.to_string()).await;
+            world.control(Some(&format!("ticket-{number}")), Control::Revoke).await.unwrap();
+        }
+        assert_eq!(world.view(rogue).status, Status::Revoked);
+    });
+}

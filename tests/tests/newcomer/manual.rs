@@ -14,6 +14,8 @@ fn every_key_of_the_project_file_is_in_its_reference() {
         ("[collections.a]", "reference/policy"),
         ("[[preapprove]]", "reference/policy"),
         ("[destinations.a]", "reference/servers"),
+        ("[templates.a]", "reference/unattended"),
+        ("[declassify.a]", "reference/unattended"),
         ("[dlp]", "reference/screening"),
         ("[vault]", "guides/secrets"),
         ("[vault.secrets.a]", "guides/secrets"),

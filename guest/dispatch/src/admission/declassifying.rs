@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anchorite_labels::Scheme;
+use anchorite_labels::{About, Scheme};
 use anchorite_wire::policy::Policy;
 
 use super::rejection::{DestinationProblem, Rejection};
@@ -29,6 +29,9 @@ pub(super) fn check(
         let Some(here) = host(entry) else { continue };
         for (other, it) in all.iter().filter(|(_, it)| host(it) == Some(here)) {
             for (verb, label) in [("accepts", it.accepts), ("returns", it.returns)] {
+                // What one entry keeps apart by subject, another could hand to any cell.
+                let is_mixed = it.per().is_some() && it.per() != entry.per();
+                let label = if is_mixed { label.with(About::All) } else { label };
                 require(label, &|| format!("\"{other}\" is also on {here} and {verb}"))?;
             }
         }

@@ -92,9 +92,11 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
     }
     for (name, lists) in &policy.fixed_lists {
         let reject = |problem| Rejection::named("the way down for", name, problem);
-        let tool = rules.tools.iter_mut().find(|tool| tool.manifest.name == *name);
-        let tool = tool.ok_or_else(|| reject(ListsProblem::UnknownTool))?;
-        tool.fixed_lists = Some(unattended::admit_lists(tool, lists).map_err(reject)?);
+        let tool = rules.tool(name).ok_or_else(|| reject(ListsProblem::UnknownTool))?;
+        let admitted = unattended::admit_lists(&rules, tool, lists).map_err(reject)?;
+        if let Some(tool) = rules.tools.iter_mut().find(|tool| tool.manifest.name == *name) {
+            tool.fixed_lists = Some(admitted);
+        }
     }
     for (name, template) in &policy.templates {
         unattended::check_template(&rules, name, template)

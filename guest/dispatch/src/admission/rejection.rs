@@ -256,6 +256,8 @@ pub enum ListsProblem {
         "it must declare net.egress on one destination and nothing else, or it could send what it reads"
     )]
     DoesMore,
+    #[error("a model, or an upstream with `per`, is sent more than its arguments")]
+    SendsMore,
     #[error("it must be at level tested or above, and is {0}")]
     LevelTooLow(Level),
     #[error("it has no argument {}", quoted(.0))]

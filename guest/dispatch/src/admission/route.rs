@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::code::check_description;
 use super::rejection::{DestinationProblem, ToolProblem};
 use crate::compose::{chat, http, path};
-use crate::grant::listed_members;
+use crate::grant::Members;
 use crate::rules::{Remote, Tool};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
@@ -68,7 +68,7 @@ pub(super) fn tools(
             signer: None,
             expires: None,
             remote: Some(Remote { destination: destination.into(), key: key.into(), calls }),
-            members: listed_members(schema),
+            members: Members::of(schema),
             fixed_lists: None,
         }
     };

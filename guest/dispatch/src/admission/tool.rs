@@ -11,7 +11,7 @@ use super::code::{Code, check_unsigned};
 use super::rejection::{AdmissionProblem, ToolProblem};
 use super::signature::{self, Vouched};
 use super::{cases, formal};
-use crate::grant::listed_members;
+use crate::grant::Members;
 use crate::rules::Tool;
 
 /// Returns the tool as the gate reads it, and what the engine runs.
@@ -40,7 +40,7 @@ pub(super) fn admit(
         signer: signer.map(|signer| signer.key),
         expires: signer.and_then(|signer| signer.expires),
         remote: None,
-        members: listed_members(&manifest.schema),
+        members: Members::of(&manifest.schema),
         fixed_lists: None,
     };
     Ok((tool, code))

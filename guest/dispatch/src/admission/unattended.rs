@@ -54,13 +54,21 @@ pub(super) fn check_template(
 }
 
 /// Admits fixed lists for a tool whose requests can depend on nothing but its arguments and their replies.
-pub(super) fn admit_lists(tool: &Tool, given: &FixedLists) -> Result<AdmittedLists, ListsProblem> {
+pub(super) fn admit_lists(
+    rules: &Rules,
+    tool: &Tool,
+    given: &FixedLists,
+) -> Result<AdmittedLists, ListsProblem> {
     let mut targets = (tool.manifest.capabilities.iter())
         .flat_map(|(capability, targets)| targets.iter().map(move |target| (capability, target)));
     let (Some((Capability::Egress, destination)), None) = (targets.next(), targets.next()) else {
         return Err(ListsProblem::DoesMore);
     };
-    if tool.remote.is_none() && tool.level < Level::Tested {
+    if rules.is_model(tool)
+        || rules.destinations.get(destination).is_some_and(|it| it.per().is_some())
+    {
+        return Err(ListsProblem::SendsMore);
+    } else if tool.remote.is_none() && tool.level < Level::Tested {
         return Err(ListsProblem::LevelTooLow(tool.level));
     }
     let mut admitted = AdmittedLists {
@@ -69,7 +77,7 @@ pub(super) fn admit_lists(tool: &Tool, given: &FixedLists) -> Result<AdmittedLis
         calls: given.calls.into(),
     };
     for (member, texts) in &given.arguments {
-        if tool.members.as_ref().is_some_and(|known| !known.contains(member)) {
+        if tool.members.as_ref().is_some_and(|known| !known.all.contains(member)) {
             return Err(ListsProblem::UnknownMember(member.clone()));
         }
         let read = |text: &String| {

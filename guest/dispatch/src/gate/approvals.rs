@@ -223,7 +223,7 @@ impl Gate {
             format!("{} may not use {} on \"{}\"", intent.tool, effect.op.import(), effect.target);
         let mut refusal = Refusal::new(rule, message).because(reason);
         if let Some(reason) = &wait.reason {
-            refusal = refusal.because(format!("it needs approval since {reason}"));
+            refusal = refusal.because(format!("it needs approval: {reason}"));
         }
         if !self.calls[call].waives_undo {
             return Err(refusal);

@@ -39,6 +39,12 @@ pub enum BootError {
         /// The pattern of the area.
         pattern: String,
     },
+    /// The image no longer marks an area untrusted.
+    #[error("this image would trust the untrusted text in \"{pattern}\"{MIGRATE}")]
+    WouldTrust {
+        /// The pattern of the area.
+        pattern: String,
+    },
     /// The image does not declare an area that holds data.
     #[error(transparent)]
     Hidden(#[from] HiddenData),
@@ -157,13 +163,20 @@ impl Gate {
                 {
                     return Err(BootError::SubjectsChanged { pattern });
                 }
+                Some(stored)
+                    if !may_lower && stored.integrity > area.integrity && !stored.is_empty() =>
+                {
+                    return Err(BootError::WouldTrust { pattern });
+                }
                 Some(stored) if stored.label == area.label && stored.quota == area.quota => {}
                 _ => {
                     self.change(Change::Area { pattern: pattern.clone(), label, quota: area.quota })
                 }
             }
-            if self.contents(area).per != area.per {
-                self.change(Change::Per { area: pattern.clone(), kind: area.per.clone() });
+            let stored = self.contents(area);
+            if (&stored.per, stored.integrity) != (&area.per, area.integrity) {
+                let (per, integrity) = (area.per.clone(), area.integrity);
+                self.change(Change::Marks { area: pattern.clone(), per, integrity });
             }
             if !area.is_family() && !self.contents(area).has(&pattern) {
                 self.change(Change::Create { area: pattern.clone(), collection: pattern });

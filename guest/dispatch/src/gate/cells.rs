@@ -73,7 +73,7 @@ impl Gate {
         if self.state.keys.contains_key(&key) || self.state.cells.contains_key(&cell) {
             return Err(Refusal::new(Rule::Repeated, "a cell already has this key's id"));
         }
-        self.make_room_for_cell(self.cell_weight(&terms, &scope))?;
+        self.make_room_for_cell(by, self.cell_weight(&terms, &scope))?;
         self.change(Change::Cell { cell, key, secret, terms: terms.clone() });
         self.change(Change::Maker { cell, key: by.key });
         self.change(Change::Scope { cell, scope: scope.clone() });
@@ -139,7 +139,10 @@ impl Gate {
     pub(super) fn find_cell(&self, by: &AdmittedPrincipal, name: &str) -> Result<Id, Refusal> {
         let by_id = name.parse().ok().and_then(|id| Some((id, self.cell(id)?)));
         let covered = self.named(name).chain(by_id).filter(|(_, cell)| governs(by, cell));
-        covered.max_by_key(|(_, cell)| cell.grant.order).map(|(id, _)| id).ok_or_else(|| {
+        // No cell can take the place of another by having its id as a name.
+        let rank =
+            |(id, cell): &(Id, &Cell)| (by_id.is_some_and(|it| it.0 == *id), cell.grant.order);
+        covered.max_by_key(rank).map(|(id, _)| id).ok_or_else(|| {
             Refusal::new(
                 Rule::Unknown,
                 format!(
@@ -184,14 +187,16 @@ impl Gate {
             + usize::from(may_plan) * (PLAN_BYTES + PLAN_GRANTS * 2 * ENTRY_BYTES)
     }
 
-    /// Forgets ended cells, oldest first, until `bytes` more fit.
-    fn make_room_for_cell(&mut self, bytes: usize) -> Result<(), Refusal> {
+    /// Forgets ended cells, oldest first, until `bytes` more fit. That ends their rollback, so an orchestrator
+    /// forgets only its own.
+    fn make_room_for_cell(&mut self, by: &AdmittedPrincipal, bytes: usize) -> Result<(), Refusal> {
         let weight = |gate: &Self| -> usize {
             gate.state.cells.values().map(|it| gate.cell_weight(it.terms(), &it.scope)).sum()
         };
         while weight(self) + bytes > self.cells_bytes {
             let idle = |id: &Id| self.calls.values().all(|call| call.cell != *id);
             let ended = self.state.cells.iter().filter(|(id, cell)| self.is_over(cell) && idle(id));
+            let ended = ended.filter(|(_, cell)| !by.is_orchestrator() || governs(by, cell));
             let Some((&cell, _)) = ended.min_by_key(|(_, cell)| cell.grant.order) else {
                 let message = format!(
                     "there is no room for more than these {} cells",

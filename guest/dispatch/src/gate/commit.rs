@@ -4,7 +4,7 @@ use anchorite_audit::record::{Event, Rule};
 
 use super::objects::find_area;
 use super::precedence::Access;
-use super::room::room_label;
+use super::room::sees_room;
 use super::{CallId, Gate};
 use crate::refusal::Refusal;
 use crate::rules::Area;
@@ -142,7 +142,7 @@ impl Gate {
 
         let first_bytes: usize = first_overwrites.iter().flatten().sum();
         // A cell that writes above its own label may not learn whether there is room, so it always finds some.
-        let has_room = room_label(cell.label) != area.label || contents.can_keep(first_bytes);
+        let has_room = !sees_room(cell.label, area) || contents.can_keep(first_bytes);
         let must_keep =
             planned().filter(|(write, _)| !write.staged.waives_undo).flat_map(|(_, bytes)| bytes);
         if !has_room && !contents.can_keep(must_keep.sum()) {

@@ -126,7 +126,8 @@ impl Gate {
         match effect.op {
             Op::Start => {
                 self.log_effect(id, &effect, approved, Verdict::Admitted);
-                self.call_mut(id).standing.fit = Fit::Approved;
+                let standing = &mut self.call_mut(id).standing;
+                standing.fit = standing.once_approved.clone();
                 Ok(Ruling::Answer(Answer::Done(Vec::new())))
             }
             Op::Invoke | Op::Spawn => {

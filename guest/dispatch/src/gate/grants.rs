@@ -9,16 +9,22 @@ use anchorite_audit::record::{Basis, Event, Rule};
 use anchorite_screen::Action;
 use anchorite_wire::effect::{Answer, Effect, Op};
 use anchorite_wire::owner::{Bindings, Otherwise};
+use anchorite_wire::text::clip;
 use serde_json::{Map, Value};
 
 use super::{CallId, Gate, Ruling, Started};
 use crate::grant::Grant;
-use crate::refusal::Refusal;
+use crate::refusal::{HELP, Refusal};
 use crate::rules::{AdmittedLists, Tool};
 use crate::state::{Cell, Change};
 
 /// Longer arguments than this are drawn from no fixed list.
 pub(crate) const FIXED_ARGUMENTS_BYTES: usize = 16 << 10;
+
+/// How much of a tool's fixed lists a refusal shows.
+const LISTS_SHOWN_BYTES: usize = 2048;
+/// The most that the length of a call's arguments, times the number of its tool's grants, may come to.
+const JUDGED_BYTES: usize = 4 << 20;
 
 /// How a call's arguments stand to its cell's grants and plan.
 #[derive(Clone, Default)]
@@ -37,6 +43,8 @@ pub(super) enum Fit {
 #[derive(Clone, Default)]
 pub(super) struct Standing {
     pub(super) fit: Fit,
+    /// What `fit` becomes if it is outside, and a person approves the call.
+    pub(super) once_approved: Fit,
     /// Whether a grant pins them to the cell's bindings, so that the call may send out its subject's data.
     pub(super) is_pinned: bool,
 }
@@ -82,16 +90,48 @@ impl Gate {
         if call.standing.is_fixed() { NONE } else { &cell.scope.bindings }
     }
 
+    /// The bindings that go with a request of this call to a destination.
+    pub(super) fn bindings_to_send(&self, id: CallId, destination: &str) -> Bindings {
+        let (call, cell) = self.running(id);
+        let upstream =
+            self.rules.destinations[destination].upstream().filter(|_| !call.standing.is_fixed());
+        let mut bindings = cell.scope.bindings.clone();
+        bindings.retain(|name, _| upstream.is_some_and(|it| it.bindings.contains(name)));
+        bindings
+    }
+
+    /// Has the refusal of a write down say which arguments would have let it through, if any would.
+    pub(super) fn point_to_fixed_lists(&self, id: CallId, mut refusal: Refusal) -> Refusal {
+        let tool = self.calls[&id].own_tool().map(|tool| &self.rules.tools[tool]);
+        let Some(AdmittedLists { lists, calls, .. }) = tool.and_then(|it| it.fixed_lists.as_ref())
+        else {
+            return refusal;
+        };
+        refusal.message.truncate(refusal.message.find(HELP).unwrap_or(refusal.message.len()));
+        let lists = serde_json::to_string(lists).unwrap_or_default();
+        let lists = clip(&lists, LISTS_SHOWN_BYTES);
+        refusal.help(format!(
+            "a cell may make {calls} such calls, with just these arguments and values: {lists}"
+        ))
+    }
+
     /// Judges the arguments of a call that is being opened.
     pub(super) fn standing_of(&self, cell: &Cell, tool: &str, arguments: &[u8]) -> Standing {
         let grants = cell.scope.grants.get(tool);
         let plan = cell.plan.as_ref().and_then(|plan| plan.get(tool));
-        let Some(tool) = self.rules.tool(tool).filter(|_| grants.or(plan).is_some()) else {
+        let needs_judging = grants.or(plan).is_some() && !cell.status.has_ended();
+        let Some(tool) = self.rules.tool(tool).filter(|_| needs_judging) else {
             return Standing::default();
         };
         let arguments = str::from_utf8(arguments).unwrap_or_default();
         let judge = |texts: &Vec<String>| judge(texts, tool, &cell.scope.bindings, arguments);
         let granted = grants.map(judge);
+        // A call that breaks only the plan gets no more from a person than the plan could have given it.
+        let once_approved = match granted.as_ref().map(|it| &it.place) {
+            Some(Err(_)) => Fit::Approved,
+            Some(&Ok(place)) => Fit::Within(Basis::Grant(place)),
+            None => Fit::Within(Basis::Plan),
+        };
         let is_pinned = granted.as_ref().is_some_and(|it| it.is_pinned);
         let outside = |what, why| Fit::Outside(format!("it is outside {what}: {why}").into());
         let fit = match (granted.map(|it| it.place), plan.map(|it| judge(it).place)) {
@@ -100,7 +140,7 @@ impl Gate {
             (Some(Ok(place)), _) => Fit::Within(Basis::Grant(place)),
             (None, _) => Fit::Within(Basis::Plan),
         };
-        Standing { fit, is_pinned }
+        Standing { fit, once_approved, is_pinned }
     }
 
     /// Judges a remote tool's arguments again if screening has changed them, since it gets the new ones.
@@ -186,6 +226,10 @@ struct Judgement {
 }
 
 fn judge(texts: &[String], tool: &Tool, bindings: &Bindings, arguments: &str) -> Judgement {
+    if texts.len() * arguments.len() > JUDGED_BYTES {
+        let why = format!("its arguments are too long to hold against {} grants", texts.len());
+        return Judgement { place: Err(why), is_pinned: false };
+    }
     let mut fitting = None;
     let mut fault = None;
     let mut fits_some_pins = false;

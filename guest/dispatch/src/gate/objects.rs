@@ -9,7 +9,7 @@ use anchorite_wire::name::check_name;
 
 use super::precedence::Access;
 use super::reads::{list_start, scan_range};
-use super::room::{full, room_label};
+use super::room::{full, sees_room};
 use super::{CallId, Gate};
 use crate::parts::{KeyRange, StorePart, StoreParts};
 use crate::refusal::Refusal;
@@ -69,8 +69,7 @@ impl Gate {
         let area = &self.rules.areas[need.area];
         let staged = self.calls[&id].transaction.to_keep.get(need.area).unwrap_or(&0);
         // A cell that writes above its own label may not learn whether there is room.
-        room_label(self.label_of(id)) == area.label
-            && !self.contents(area).can_keep(staged + need.bytes)
+        sees_room(self.label_of(id), area) && !self.contents(area).can_keep(staged + need.bytes)
     }
 
     /// Whether the effect may be carried out now. If not, its call is queued.

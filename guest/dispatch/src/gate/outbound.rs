@@ -135,7 +135,8 @@ impl Gate {
         let (call, cell) = self.running(id);
         // There are two ways down: a declassifier is asked, or the arguments are drawn from fixed lists.
         if destination.write_down == Otherwise::Refuse && !call.standing.is_fixed() {
-            self.check_write(id, &effect.target, accepts)?;
+            let checked = self.check_write(id, &effect.target, accepts);
+            checked.map_err(|refusal| self.point_to_fixed_lists(id, refusal))?;
         }
         self.check_read(id, &effect.target, returns)?;
         let left = cell.terms().money.saturating_sub(cell.used.money);
@@ -176,9 +177,7 @@ impl Gate {
         if call.outbound.is_none_or(|admitted| admitted.label != cell.label) {
             self.check_write(id, &effect.target, accepts)?;
         }
-        let mut bindings = cell.scope.bindings.clone();
-        let upstream = self.destination(&effect)?.upstream();
-        bindings.retain(|name, _| upstream.is_some_and(|it| it.bindings.contains(name)));
+        let bindings = self.bindings_to_send(id, &effect.target);
         self.check_fresh(id)?;
         // The client will read a stream before the request is settled.
         if self.calls[&id].streams {

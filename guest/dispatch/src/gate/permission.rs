@@ -125,9 +125,16 @@ impl Gate {
         }
         let may_be_granted = tool.level >= level_to_go_unattended(capability)
             && tool.manifest.declares(capability, &effect.target);
-        let rules = self.rules.preapprovals_for(tool, capability, &effect.target);
-        let mut verdicts = rules.map(|rule| {
+        let rules = || self.rules.preapprovals_for(tool, capability, &effect.target);
+        let mut verdicts = rules().map(|rule| {
             permits(rule.calls, cell, fit)?;
+            if let Fit::Within(Basis::Grant(_)) = fit {
+                // A rule that asks is there only to limit grants, so no other rule lifts it.
+                let mut limits = rules().filter(|other| other.calls == Permission::Ask);
+                limits
+                    .try_for_each(|it| self.check_amount(it, cell, effect))
+                    .map_err(Wait::because)?;
+            }
             self.check_amount(rule, cell, effect).map_err(Wait::because)
         });
         match (fit, verdicts.next()) {
@@ -186,7 +193,12 @@ impl Gate {
         };
         (!limit.dominates(cell.label)).then(|| {
             let accepts = self.rules.scheme.banner(limit);
-            format!("\"{}\" accepts {accepts}, and {}", effect.target, cell.why_above(limit))
+            let reason =
+                format!("\"{}\" accepts {accepts}, and {}", effect.target, cell.why_above(limit));
+            match self.bindings_to_send(id, &effect.target) {
+                none if none.is_empty() => reason,
+                bindings => format!("{reason}; it is also sent the bindings {bindings:?}"),
+            }
         })
     }
 }

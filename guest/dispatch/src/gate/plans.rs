@@ -19,6 +19,9 @@ pub const PLAN_BYTES: usize = 4 << 10;
 /// The most grants in a plan.
 pub(super) const PLAN_GRANTS: usize = 32;
 
+/// The most grants with a pattern that a plan may have for one tool. Each is compiled for each call.
+const WITH_PATTERNS: usize = 4;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Arguments {
@@ -65,8 +68,17 @@ fn read(arguments: &str) -> Result<Grants, String> {
         one => vec![one.to_string()],
     };
     let plan: Grants = allow.into_iter().map(|(tool, grants)| (tool, texts(grants))).collect();
-    if plan.values().flatten().count() > PLAN_GRANTS {
+    // A number can be spelt longer than it was given.
+    let texts = || plan.values().flatten();
+    if texts().count() > PLAN_GRANTS || texts().map(String::len).sum::<usize>() > PLAN_BYTES {
         return Err(too_large());
+    }
+    let with_patterns =
+        |texts: &Vec<String>| texts.iter().filter(|it| it.contains("\"pattern\"")).count();
+    if plan.values().any(|texts| with_patterns(texts) > WITH_PATTERNS) {
+        return Err(format!(
+            "at most {WITH_PATTERNS} of a tool's grants in a plan may have a pattern"
+        ));
     }
     Ok(plan)
 }

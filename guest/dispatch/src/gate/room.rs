@@ -25,7 +25,7 @@ impl Gate {
         let contents = self.contents(area);
         let writer = room_label(cell.label);
         // Only a release goes to a label that does not cover the cell's, and a declassifier has seen each.
-        if writer == area.label || !area.label.dominates(writer) {
+        if sees_room(cell.label, area) || !area.label.dominates(writer) {
             return if contents.fits(writes) { Ok(None) } else { Err(full(area)) };
         }
         let label = self.rules.scheme.banner(writer);
@@ -50,9 +50,14 @@ impl Gate {
     }
 }
 
+/// Whether a cell with this label may learn how much room the area has, and so does not write blind.
+pub(super) fn sees_room(label: Label, area: &Area) -> bool {
+    label == area.label || (area.per.is_some() && room_label(label) == area.label)
+}
+
 /// The label by which a cell is given room. There is no limit on subjects, so no subject can have room set
 /// aside for it. They share it, and each can learn that it has run out.
-pub(super) fn room_label(label: Label) -> Label {
+fn room_label(label: Label) -> Label {
     if label.subject().is_some() { label.with(About::All) } else { label }
 }
 

@@ -136,7 +136,8 @@ impl Gate {
         if let Some(template) = &scope.template {
             return if by.may_use_template(template) { Ok(()) } else { require(by, Right::Cells) };
         }
-        require(by, Right::Cells)?;
+        require(by, Right::Cells)
+            .map_err(|it| it.help(format!("name a template: {}", list(by.templates.iter()))))?;
         if !scope.grants.is_empty() {
             require(by, Right::Approve)
                 .map_err(|it| it.because("a grant approves calls in advance"))?;

@@ -1,7 +1,10 @@
 use super::*;
 
 fn grant(grant: Value) -> Result<Grant, GrantProblem> {
-    let known = ["to", "cc", "amount", "body", "options"].map(String::from).into();
+    let members = json!({ "to": {}, "cc": {}, "amount": {}, "body": {}, "options": {} });
+    let known =
+        Members::of(&json!({ "properties": members, "required": ["to", "body"] }).to_string())
+            .unwrap();
     let bindings = [("email", "ann@example.com"), ("customer", "4711"), ("padded", "007")];
     let bindings = bindings.map(|(name, value)| (name.into(), value.into())).into();
     Grant::new(&grant.to_string(), Some(&known), &bindings)
@@ -51,7 +54,7 @@ fn a_second_spelling_of_a_member_does_not_fit() {
 
 #[test]
 fn a_member_can_be_forbidden_or_left_optional() {
-    assert_fits(json!({ "cc": false }), &["{}"], &[r#"{"cc":"eve"}"#, r#"{"cc":null}"#]);
+    assert_fits(json!({ "cc": false }), &["{}", r#"{"cc":null}"#], &[r#"{"cc":"eve"}"#]);
     let optional = json!({ "cc": { "type": ["array", "null"], "items": { "const": "$email" } } });
     let fitting = ["{}", r#"{"cc":null}"#, r#"{"cc":["ann@example.com"]}"#];
     assert_fits(optional, &fitting, &[r#"{"cc":["ann@example.com","eve"]}"#, r#"{"cc":"eve"}"#]);
@@ -80,6 +83,36 @@ fn only_members_that_equal_a_binding_are_pinned() {
     assert!(!grant(loose).unwrap().pins(r#"{"to":"eve@example.com"}"#));
     let listed = json!({ "to": { "enum": ["$email", "eve@example.com"] } });
     assert!(!grant(listed).unwrap().pins(r#"{"to":"eve@example.com"}"#));
+}
+
+#[test]
+fn a_pin_holds_only_for_a_call_that_names_the_binding_and_nobody_else() {
+    let pinned = json!({ "to": { "const": "$email" }, "amount": { "maximum": 5 } });
+    let with = |more: &str| format!(r#"{{"to":"ann@example.com","body":"x","amount":1{more}}}"#);
+    assert_fits(pinned.clone(), &[&with(""), &with(r#","cc":null"#)], &[&with(r#","cc":"eve""#)]);
+    assert!(!grant(pinned).unwrap().pins(&with(r#","cc":"eve""#)));
+    assert_fits(
+        json!({ "to": { "const": "$email" }, "amount": true, "cc": {} }),
+        &[&with(r#","cc":"eve""#)],
+        &[],
+    );
+
+    let own = json!({ "const": "$email" });
+    assert_fits(
+        json!({ "to": { "items": own } }),
+        &[r#"{"to":["ann@example.com"]}"#],
+        &[r#"{"to":[]}"#],
+    );
+    let loose = [
+        json!({ "type": ["array", "null"], "items": own }),
+        json!({ "items": own, "minItems": 0 }),
+        json!({ "properties": { "address": own } }),
+    ];
+    for schema in loose {
+        assert!(grant(json!({ "to": schema })).unwrap().pinned().is_empty(), "{schema}");
+    }
+    let closed = json!({ "properties": { "address": own }, "additionalProperties": false });
+    assert_eq!(grant(json!({ "to": closed })).unwrap().pinned().len(), 1);
 }
 
 #[test]

@@ -129,7 +129,10 @@ impl State {
             // What an image declares, and migrations to the next.
             Change::Scheme(spec) => self.set_scheme(spec)?,
             Change::Area { pattern, label, quota } => self.set_area(pattern, label, *quota)?,
-            Change::Per { area, kind } => self.area(area)?.per.clone_from(kind),
+            Change::Marks { area, per, integrity } => {
+                let contents = self.area(area)?;
+                (contents.per, contents.integrity) = (per.clone(), *integrity);
+            }
             Change::Declared(patterns) => self.declared = Some(patterns.clone()),
             Change::Migration(labelling) => {
                 self.migration = *labelling;

@@ -1,6 +1,6 @@
 //! The form in which the log and snapshots store changes to the state.
 
-use anchorite_labels::SchemeSpec;
+use anchorite_labels::{Integrity, SchemeSpec};
 use anchorite_wire::fixed::{Digest, Hex, Id};
 use anchorite_wire::keys::{PublicKey, Secret};
 use anchorite_wire::owner::{Grants, Move, Scope, Status, Terms, Tokens, Usage, Warning};
@@ -286,12 +286,14 @@ pub enum Change {
         /// The total so far.
         total: u64,
     },
-    /// Sets the kind of subject whose ids an area's keys start with.
-    Per {
+    /// Sets the parts of an area's label that are in no banner.
+    Marks {
         /// The pattern of the area.
         area: String,
-        /// The kind, if it has one.
-        kind: Option<String>,
+        /// The kind of subject whose ids its keys start with, if any.
+        per: Option<String>,
+        /// Whether reading it makes a cell untrusted.
+        integrity: Integrity,
     },
 }
 

@@ -44,7 +44,8 @@ impl State {
         for (area, contents) in areas {
             let label = scheme.banner(contents.label);
             out(Change::Area { pattern: area.to_string(), label, quota: contents.quota });
-            out(Change::Per { area: area.to_string(), kind: contents.per.clone() });
+            let (per, integrity) = (contents.per.clone(), contents.integrity);
+            out(Change::Marks { area: area.to_string(), per, integrity });
             for (&label, &bytes) in &contents.blind {
                 out(Change::Blind { area: area.to_string(), label: scheme.banner(label), bytes });
             }

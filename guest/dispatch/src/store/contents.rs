@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
 use std::rc::Rc;
 
-use anchorite_labels::Label;
+use anchorite_labels::{Integrity, Label};
 use anchorite_wire::fixed::Id;
 use anchorite_wire::owner::Version;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,7 @@ pub(crate) struct AreaContents {
     pub(crate) label: Label,
     /// The kind of subject whose ids its keys start with, if any.
     pub(crate) per: Option<String>,
+    pub(crate) integrity: Integrity,
     /// The most bytes for its objects. Its history may weigh as much again.
     pub(crate) quota: usize,
     /// What its collections and objects weigh.
@@ -52,6 +53,7 @@ impl AreaContents {
         Self {
             label,
             per: None,
+            integrity: Integrity::Trusted,
             quota,
             used: 0,
             last_version: 0,

@@ -188,7 +188,12 @@ impl Cells<'_> {
                 rules.filter_map(|rule| Some(format!("{}{}", when(rule.calls)?, limits(rule)))),
             );
         } else if tool.level >= level_to_go_unattended(capability) {
-            conditions.extend(when(Permission::Ask).map(String::from));
+            let limit = if capability == Capability::Pay {
+                " (with no cap but the cell's money)"
+            } else {
+                ""
+            };
+            conditions.extend(when(Permission::Ask).map(|when| format!("{when}{limit}")));
         }
         if self.rules.guards_trust(capability, target) {
             conditions.iter_mut().for_each(|it| it.push_str(", if the cell is trusted"));

@@ -2,6 +2,7 @@
 
 use anchorite_dispatch::grant::Grant;
 use anchorite_dispatch::rules::{AdmittedLists, Rules};
+use anchorite_labels::About;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{Policy, Right};
@@ -27,6 +28,7 @@ enum Kind {
     PinnedGrant,
     Bindings,
     Promise,
+    Shared,
     Ask,
     Release,
     Declassifiers,
@@ -64,12 +66,21 @@ pub fn all(policy: &Policy, rules: &Rules) -> Vec<WayDown> {
         let Some(kind) = template.binds.intersection(&rules.subject_kinds).next() else { continue };
         let bindings = template.binds.iter().map(|name| (name.clone(), "1".into())).collect();
         for (tool, texts) in &template.scope.grants {
-            let grants = texts.iter().filter_map(|text| Grant::new(text, None, &bindings).ok());
+            let members = rules.tool(tool).and_then(|tool| tool.members.as_ref());
+            let grants = texts.iter().filter_map(|text| Grant::new(text, members, &bindings).ok());
             for grant in grants.filter(|grant| !grant.pinned().is_empty() && sends(rules, tool)) {
                 let pinned = people(grant.pinned().iter());
+                let free = match Vec::from_iter(grant.free()) {
+                    _ if members.is_none() => "; any member that it does not name is free".into(),
+                    free if free.is_empty() => String::new(),
+                    free => format!(
+                        "; check that none of these chooses a recipient: {}",
+                        people(free.into_iter())
+                    ),
+                };
                 let text = format!(
                     "in a {name} cell, {tool} may send out its {kind}'s data with no person, since a grant pins \
-                     {pinned} to the cell's bindings"
+                     {pinned} to the cell's bindings{free}"
                 );
                 add(Kind::PinnedGrant, name, None, text);
             }
@@ -107,6 +118,26 @@ pub fn all(policy: &Policy, rules: &Rules) -> Vec<WayDown> {
                 format!("a write down to {name} asks a declassifier, who sees the payload"),
             );
         }
+    }
+    if !rules.subject_kinds.is_empty() {
+        for rule in rules.preapprovals.iter().filter(|rule| rule.day_total.is_some()) {
+            let text = format!(
+                "any cell that calls {} learns whether all subjects' payments have used the day's total",
+                rule.tool
+            );
+            add(Kind::Shared, &rule.tool, None, text);
+        }
+    }
+    for area in rules
+        .areas
+        .iter()
+        .filter(|area| area.label.about() == About::All && rules.is_written_blind(area))
+    {
+        let text = format!(
+            "subjects share the room in {}, and each can learn that it has run out",
+            area.pattern
+        );
+        add(Kind::Shared, &area.pattern, None, text);
     }
     let declassifiers = rules.principals.values().filter(|it| it.may.contains(&Right::Declassify));
     let text = format!(
