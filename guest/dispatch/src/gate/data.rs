@@ -26,18 +26,18 @@ use crate::store::PAGE;
 /// principal and the rule, so it has the lowest label unless the rule itself tells of stored data.
 pub(super) struct LabelledRefusal {
     pub(super) refusal: Refusal,
-    pub(super) label: Label,
+    pub(super) label: Box<Label>,
 }
 
 impl LabelledRefusal {
     fn full(area: &Area) -> Self {
-        Self { refusal: full(area), label: area.label }
+        Self { refusal: full(area), label: area.label.into() }
     }
 }
 
 impl From<Refusal> for LabelledRefusal {
     fn from(refusal: Refusal) -> Self {
-        Self { refusal, label: Label::BOTTOM }
+        Self { refusal, label: Label::BOTTOM.into() }
     }
 }
 

@@ -178,7 +178,7 @@ impl Gate {
             }
             _ => return Ok(()),
         };
-        Err(LabelledRefusal { refusal, label: area.label })
+        Err(LabelledRefusal { refusal, label: area.label.into() })
     }
 }
 
@@ -208,5 +208,5 @@ fn lapsed(rules: &Rules, by: &AdmittedPrincipal) -> LabelledRefusal {
             "another into its collection began, it paused for 2 minutes, or calls needed its room",
         )
         .help("try again");
-    LabelledRefusal { refusal, label }
+    LabelledRefusal { refusal, label: label.into() }
 }

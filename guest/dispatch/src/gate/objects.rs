@@ -97,20 +97,21 @@ impl Gate {
         self.try_take_turn(id, &|gate| {
             let exists = gate.contents(area).has(target);
             let mut reads = StoreParts::default();
-            let mut read_range = |range, part: fn(KeyRange<'_>) -> StorePart<'_>| {
-                gate.spans(id, area, range)
-                    .iter()
-                    .for_each(|it| reads.add(target, part(it.range())));
-            };
-            let from = list_start(key);
             match op {
                 _ if !exists => reads.add(target, StorePart::Whole),
                 Op::Get => reads.add(target, StorePart::Key(key)),
                 Op::List => {
-                    read_range(KeyRange { from: &from, before: None }, |it| StorePart::Keys(it))
+                    let listed = KeyRange { from: &list_start(key), before: None };
+                    for span in gate.spans(id, area, listed) {
+                        reads.add(target, StorePart::Keys(span.range()));
+                    }
                 }
                 Op::Scan => {
-                    _ = scan_range(effect).map(|it| read_range(it, |it| StorePart::Objects(it)))
+                    for span in
+                        scan_range(effect).into_iter().flat_map(|it| gate.spans(id, area, it))
+                    {
+                        reads.add(target, StorePart::Objects(span.range()));
+                    }
                 }
                 _ if area.is_family() => reads.add(target, StorePart::Existence),
                 _ => {}

@@ -27,7 +27,7 @@ impl Gate {
             .ok_or_else(|| Refusal::new(Rule::Right, "no principal has this key"))?;
         self.route(principal, key, request, fresh).map_err(|LabelledRefusal { refusal, label }| {
             let event = Event::Denied { by: principal.name.clone(), rule: refusal.rule };
-            self.log(rules.scheme.banner(label), event);
+            self.log(rules.scheme.banner(*label), event);
             refusal
         })
     }

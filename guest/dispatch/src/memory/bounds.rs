@@ -95,9 +95,9 @@ pub(super) fn remote_arguments_bytes(arguments: usize) -> usize {
     4 * arguments
 }
 
-/// Cells that weigh `cells` in all, with their idempotency keys and first results.
+/// Cells that weigh `cells` in all, with their labels, idempotency keys and first results.
 pub(super) fn cells_bytes(cells: usize) -> usize {
-    cells * 3 / 2 + results_bytes(cells)
+    2 * cells + results_bytes(cells)
 }
 
 /// A snapshot in progress: a copy of the cells, what is set aside, and one part with its frame.
