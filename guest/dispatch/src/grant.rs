@@ -74,27 +74,32 @@ pub enum GrantProblem {
 /// The members of a tool's arguments, as its schema lists them.
 #[derive(Clone)]
 pub struct Members {
-    /// All of them.
-    pub all: BTreeSet<String>,
+    all: BTreeSet<String>,
+    /// Whether it invites others too.
+    is_open: bool,
     /// Those that it does not require, if it requires any.
     optional: BTreeSet<String>,
 }
 
 impl Members {
-    /// None if the schema lists no members, or invites others.
+    /// None if the schema lists no members.
     pub(crate) fn of(schema: &str) -> Option<Self> {
         let schema: Value = serde_json::from_str(schema).ok()?;
         let is_open = schema.get("additionalProperties").is_some_and(|others| others != false)
             || ["patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"]
                 .into_iter()
                 .any(|keyword| schema.get(keyword).is_some());
-        let listed =
-            schema.get("properties")?.as_object().filter(|it| !is_open && !it.is_empty())?;
+        let listed = schema.get("properties")?.as_object().filter(|it| !it.is_empty())?;
         let required = schema.get("required").and_then(Value::as_array).filter(|it| !it.is_empty());
         let is_optional =
             |member: &&String| required.is_some_and(|it| it.iter().all(|name| name != *member));
         let optional = listed.keys().filter(is_optional).cloned().collect();
-        Some(Self { all: listed.keys().cloned().collect(), optional })
+        Some(Self { all: listed.keys().cloned().collect(), is_open, optional })
+    }
+
+    /// Whether the tool could take a member of this name.
+    pub(crate) fn allows(&self, member: &str) -> bool {
+        self.is_open || self.all.contains(member)
     }
 }
 
@@ -123,8 +128,8 @@ impl Grant {
         let Value::Object(mut members) = given else { return Err(GrantProblem::NotMembers) };
         let pinned = members.iter().filter(|(_, schema)| is_pinned(schema));
         let pinned = BTreeSet::from_iter(pinned.map(|(member, _)| member.clone()));
-        if let Some(Members { all, optional }) = known {
-            if let Some(member) = members.keys().find(|member| !all.contains(*member)) {
+        if let Some(known @ Members { all, optional, .. }) = known {
+            if let Some(member) = members.keys().find(|member| !known.allows(member)) {
                 let known = Vec::from_iter(all.iter().map(String::as_str)).join(", ");
                 return Err(GrantProblem::UnknownMember { member: member.clone(), known });
             }
@@ -134,7 +139,7 @@ impl Grant {
             }
         }
         Reader { bindings }.members(&mut members)?;
-        let is_open = known.is_none();
+        let is_open = known.is_none_or(|known| known.is_open && pinned.is_empty());
         Ok(Self { schema: compile(&members, is_open)?, members, pinned, is_open })
     }
 
@@ -161,10 +166,21 @@ impl Grant {
             return false;
         }
         let mut members = self.members.clone();
-        for schema in members.values_mut().filter_map(Value::as_object_mut) {
-            schema.retain(|keyword, _| !KEYWORDS.contains(&(keyword, Some("number"))));
-        }
+        members.values_mut().for_each(drop_bounds);
         compile(&members, self.is_open).is_ok_and(|it| it.check(arguments).is_ok())
+    }
+}
+
+fn drop_bounds(schema: &mut Value) {
+    let Value::Object(schema) = schema else { return };
+    schema.retain(|keyword, _| !KEYWORDS.contains(&(keyword, Some("number"))));
+    for (keyword, value) in schema {
+        match (keyword.as_str(), value) {
+            ("anyOf", Value::Array(schemas)) => schemas.iter_mut().for_each(drop_bounds),
+            ("properties", Value::Object(members)) => members.values_mut().for_each(drop_bounds),
+            ("items" | "additionalProperties", inner) => drop_bounds(inner),
+            _ => {}
+        }
     }
 }
 

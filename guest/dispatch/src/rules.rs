@@ -121,7 +121,7 @@ pub struct Tool {
     pub expires: Option<Time>,
     /// Where its arguments go, if it is a model or an upstream tool.
     pub remote: Option<Remote>,
-    /// The members of its arguments, if its schema lists them all.
+    /// The members of its arguments, if its schema lists any.
     pub members: Option<Members>,
     /// The arguments with which it may write down.
     pub fixed_lists: Option<AdmittedLists>,

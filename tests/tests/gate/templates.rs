@@ -7,7 +7,7 @@ use anchorite_wire::policy::{Policy, Right};
 use serde_json::json;
 
 use crate::desk::{ORCHESTRATOR, desk, from_template, granted};
-use crate::policy::{CLERK, OWNER};
+use crate::policy::{CLERK, OWNER, key};
 use crate::world::{settle, test_with};
 
 #[test]
@@ -139,5 +139,10 @@ fn an_orchestrator_neither_pushes_out_nor_stands_in_for_anothers_cell() {
             world.control(Some(&format!("ticket-{number}")), Control::Revoke).await.unwrap();
         }
         assert_eq!(world.view(rogue).status, Status::Revoked);
+
+        // The ended cells of an earlier key do not lock a new one out.
+        let mut rekeyed = desk();
+        rekeyed.principals.get_mut("orchestrator").unwrap().key = key(77).public();
+        world.reboot(&rekeyed).unwrap().try_job(77, "new", from_template("7")).await.unwrap();
     });
 }

@@ -77,7 +77,7 @@ pub(super) fn admit_lists(
         calls: given.calls.into(),
     };
     for (member, texts) in &given.arguments {
-        if tool.members.as_ref().is_some_and(|known| !known.all.contains(member)) {
+        if tool.members.as_ref().is_some_and(|known| !known.allows(member)) {
             return Err(ListsProblem::UnknownMember(member.clone()));
         }
         let read = |text: &String| {

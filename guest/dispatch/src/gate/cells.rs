@@ -188,15 +188,18 @@ impl Gate {
     }
 
     /// Forgets ended cells, oldest first, until `bytes` more fit. That ends their rollback, so an orchestrator
-    /// forgets only its own.
+    /// forgets others' cells only while its own take less than half of the room.
     fn make_room_for_cell(&mut self, by: &AdmittedPrincipal, bytes: usize) -> Result<(), Refusal> {
-        let weight = |gate: &Self| -> usize {
-            gate.state.cells.values().map(|it| gate.cell_weight(it.terms(), &it.scope)).sum()
+        let weight = |gate: &Self, counts: &dyn Fn(&&Cell) -> bool| -> usize {
+            let cells = gate.state.cells.values().filter(counts);
+            cells.map(|it| gate.cell_weight(it.terms(), &it.scope)).sum()
         };
-        while weight(self) + bytes > self.cells_bytes {
+        while weight(self, &|_| true) + bytes > self.cells_bytes {
+            let only_own = by.is_orchestrator()
+                && 2 * weight(self, &|cell| governs(by, cell)) >= self.cells_bytes;
             let idle = |id: &Id| self.calls.values().all(|call| call.cell != *id);
             let ended = self.state.cells.iter().filter(|(id, cell)| self.is_over(cell) && idle(id));
-            let ended = ended.filter(|(_, cell)| !by.is_orchestrator() || governs(by, cell));
+            let ended = ended.filter(|(_, cell)| !only_own || governs(by, cell));
             let Some((&cell, _)) = ended.min_by_key(|(_, cell)| cell.grant.order) else {
                 let message = format!(
                     "there is no room for more than these {} cells",

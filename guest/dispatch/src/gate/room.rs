@@ -35,6 +35,13 @@ impl Gate {
         let left = allowance.saturating_sub(contents.blind.get(&writer).copied().unwrap_or(0));
         if bytes > left {
             let name = &area.pattern;
+            // How much is left would tell one subject's cell the size of what others wrote.
+            if cell.label.subject().is_some() {
+                let message =
+                    format!("cells have used up their allowance for writing blind to \"{name}\"");
+                return Err(Refusal::new(Rule::Limit, message)
+                    .help(format!("have a principal run `anchorite data renew {name}`")));
+            }
             let message =
                 format!("{label} cells may write {left} more bytes up to \"{name}\", not {bytes}");
             let renew = if allowance > 0 {

@@ -116,6 +116,30 @@ fn a_pin_holds_only_for_a_call_that_names_the_binding_and_nobody_else() {
 }
 
 #[test]
+fn a_pin_closes_a_schema_that_invites_other_members() {
+    let schema = json!({ "properties": { "to": {}, "cc": {} }, "required": ["to"], "additionalProperties": true });
+    let known = Members::of(&schema.to_string());
+    let bindings = [("email".into(), "ann".into())].into();
+    let grant = |text| Grant::new(text, known.as_ref(), &bindings).unwrap();
+    let pinned = grant(r#"{"to":{"const":"$email"},"text":true}"#);
+    assert_eq!(pinned.check(r#"{"to":"ann","text":"x"}"#), Ok(()));
+    for arguments in [r#"{"to":"ann","cc":"eve"}"#, r#"{"to":"ann","bcc":"eve"}"#] {
+        assert!(pinned.check(arguments).is_err() && !pinned.pins(arguments), "{arguments}");
+        assert_eq!(grant(r#"{"to":{"const":"ann"}}"#).check(arguments), Ok(()));
+    }
+}
+
+#[test]
+fn a_call_keeps_its_pin_past_a_bound_at_any_depth() {
+    let amount = json!({ "anyOf": [{ "maximum": 5 }, { "type": "null" }] });
+    let options = json!({ "items": { "properties": { "n": { "maximum": 5 } } } });
+    let grant = grant(json!({ "to": { "const": "$email" }, "amount": amount, "options": options }))
+        .unwrap();
+    let arguments = r#"{"to":"ann@example.com","amount":6,"options":[{"n":6}]}"#;
+    assert!(grant.check(arguments).is_err() && grant.pins(arguments));
+}
+
+#[test]
 fn a_grant_that_would_not_do_what_it_seems_to_is_refused() {
     let cases = [
         (json!({ "too": false }), "no argument \"too\"; it has amount, body"),
