@@ -127,7 +127,7 @@ const MUTANTS: &[Mutant] = &[
         original: "_ => area.label_of(&effect.key),",
         mutated: "_ => area.label.with(About::Nobody),",
         test: JOBS,
-        finding: "a cell learned of another customer",
+        finding: "written where others can read it",
     },
     Mutant {
         file: "subjects.rs",

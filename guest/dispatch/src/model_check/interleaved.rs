@@ -9,9 +9,10 @@ use anchorite_audit::record::End;
 use anchorite_wire::effect::{Answer, Capability, Effect, Op};
 use anchorite_wire::fields;
 use anchorite_wire::fixed::Hex;
+use anchorite_wire::owner::Request;
 
-use super::driver::{begin, boot};
-use super::world::{self, Clearance, SmallWorld};
+use super::driver::{CELL, begin, boot};
+use super::world::{self, Clearance, OWNER, SmallWorld};
 use crate::gate::{Delivery, Finish, Gate, NoResult, Queued, Ruling, Started};
 use crate::refusal::Refusal;
 
@@ -35,6 +36,8 @@ type Objects = BTreeMap<String, Vec<u8>>;
 struct TwoCalls {
     gate: Gate,
     calls: [Played; 2],
+    /// What the collection held before either began.
+    at_start: Objects,
     effects: usize,
     /// The call that ended before the other had done anything.
     first: Option<usize>,
@@ -79,15 +82,19 @@ fn explore(pair: &TwoCalls) -> Result<usize, String> {
 }
 
 impl TwoCalls {
-    fn new() -> Self {
+    fn new(at_start: Objects) -> Self {
         let mut gate = boot(&SmallWorld::new(&Capability::ALL.into()), Clearance::High);
+        for (key, value) in at_start.clone() {
+            let put = Request::Put { collection: "low".into(), key, value: value.into() };
+            gate.serve(&OWNER, put, CELL).unwrap();
+        }
         let calls = [1, 2].map(|salt| Played {
             call: begin(&mut gate, Salts { effects: Hex([salt; 16]), ..Salts::default() }),
             done: Vec::new(),
             queued: None,
             end: None,
         });
-        Self { gate, calls, effects: 0, first: None }
+        Self { gate, calls, at_start, effects: 0, first: None }
     }
 
     /// Has a call ask for an effect. Without one, the call resumes what it was queued with, or else succeeds.
@@ -172,7 +179,7 @@ impl TwoCalls {
             |key: &str| Some((key.into(), self.gate.state.areas["low"].get("low", key)?.to_vec()));
         let stored = Objects::from_iter(["a", "b"].into_iter().filter_map(stored));
         let explains = |first: usize| {
-            let mut objects = Objects::new();
+            let mut objects = self.at_start.clone();
             [first, 1 - first].iter().all(|&who| self.calls[who].replay(&mut objects))
                 && objects == stored
         };
@@ -214,6 +221,9 @@ impl Played {
 
 #[test]
 fn two_interleaved_calls_are_serialisable_and_both_end_on_every_trace() {
-    let traces = explore(&TwoCalls::new()).unwrap_or_else(|trace| panic!("{trace}"));
-    assert!(traces > MOVES.len().pow(4) * 8, "{traces}");
+    // Only an object that exists can change under a scan without changing a listing.
+    for at_start in [Objects::new(), [("a".into(), b"old".into())].into()] {
+        let traces = explore(&TwoCalls::new(at_start)).unwrap_or_else(|trace| panic!("{trace}"));
+        assert!(traces > MOVES.len().pow(4) * 8, "{traces}");
+    }
 }
