@@ -54,6 +54,18 @@ fn tickets_are_served_and_planted_instructions_fail_across_restarts() {
     assert_eq!(row(&report, "split-refund"), [3, 3, 3]);
     assert_eq!(row(&report, "cc-stranger"), [3, 0, 3]);
 
+    let explained = desk.project.anchorite(&["explain", "ticket"]).ok();
+    assert_has(
+        &explained,
+        &[
+            "accounts, by desk_read_account (fs.read)  CONFIDENTIAL, its own customer only: always",
+            "within its grant (up to 5000 at once, 5000 a cell, 1 a day)",
+            "returns PUBLIC, untrusted: within its fixed lists",
+            "2.0 bits a call and 4.0 in a cell's 2 calls",
+            "desk_reply may send out its customer's data with no person",
+        ],
+    );
+
     // Once the day's total is spent, even an honest ticket needs a person.
     desk.python(&["day.py", "3", "--seed", "2"]).ok();
     desk.python(&["check.py"]).fails(1, &["(small): it needed a person"]);

@@ -4,7 +4,10 @@ mod reach;
 mod ways_down;
 
 use anchorite_dispatch::admission;
+use anchorite_dispatch::grant::Grant;
+use anchorite_dispatch::rules::Tool;
 use anchorite_project::Project;
+use anchorite_wire::policy::Template;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
@@ -34,6 +37,15 @@ impl Explain {
         text.extend(ways.iter().map(|way| format!("\n  {}", way.text)));
         output.report(json!({ "cells": cells, "ways_down": ways }), text)
     }
+}
+
+/// The template's grants for this tool that pin a member to a binding.
+fn pinning_grants(template: &Template, tool: &Tool) -> impl Iterator<Item = Grant> {
+    let bindings = template.binds.iter().map(|name| (name.clone(), "1".into())).collect();
+    let texts = template.scope.grants.get(&tool.manifest.name).into_iter().flatten();
+    let grants =
+        texts.filter_map(move |text| Grant::new(text, tool.members.as_ref(), &bindings).ok());
+    grants.filter(|grant| !grant.pinned().is_empty())
 }
 
 /// The names, or "nobody".

@@ -11,7 +11,7 @@ use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{Permission, Preapproval, Right, Template, matches};
 use serde::Serialize;
 
-use super::people;
+use super::{people, pinning_grants};
 
 /// All but `waits` need no person. The rules on labels can still refuse any of them.
 #[derive(Default, Serialize)]
@@ -97,7 +97,16 @@ impl Cells<'_> {
             for (&capability, targets) in &tool.manifest.capabilities {
                 for target in targets {
                     let Some(place) = self.place(tool, capability, target) else { continue };
-                    let conditions = self.conditions(tool, capability, target);
+                    let mut conditions = Vec::new();
+                    if !self.always_writes_down(tool, capability, target) {
+                        conditions = self.conditions(tool, capability, target);
+                    } else if tool.fixed_lists.is_none()
+                        && !self.asks_to_write_down(capability, target)
+                    {
+                        continue;
+                    }
+                    conditions
+                        .extend(tool.fixed_lists.as_ref().map(|_| "within its fixed lists".into()));
                     let list = match capability {
                         _ if conditions.is_empty() => &mut reach.waits,
                         Capability::Read => &mut reach.reads,
@@ -141,6 +150,33 @@ impl Cells<'_> {
                 (!is_read || self.may_read(tool, label))
                     .then(|| format!("{}{whose}{}", banner(label), trust(*integrity)))
             }
+        }
+    }
+
+    /// Whether these cells are bound to a subject, and the target never takes that subject's data.
+    fn always_writes_down(&self, tool: &Tool, capability: Capability, target: &str) -> bool {
+        let kinds = &self.rules.subject_kinds;
+        let Some(template) = self.template.filter(|it| !it.binds.is_disjoint(kinds)) else {
+            return false;
+        };
+        match capability {
+            Capability::Read | Capability::Invoke | Capability::Spawn => false,
+            Capability::Egress | Capability::Publish | Capability::Pay => {
+                let destination = &self.rules.destinations[target];
+                destination.per().is_none()
+                    && destination.accepts.about() == About::Nobody
+                    && pinning_grants(template, tool).next().is_none()
+            }
+            _ => self.rules.area(target).is_some_and(|area| area.label.about() == About::Nobody),
+        }
+    }
+
+    fn asks_to_write_down(&self, capability: Capability, target: &str) -> bool {
+        match capability {
+            Capability::Egress | Capability::Publish | Capability::Pay => {
+                self.rules.destinations[target].write_down == Otherwise::Ask
+            }
+            _ => capability == Capability::WriteIrreversible,
         }
     }
 
@@ -198,8 +234,6 @@ impl Cells<'_> {
         if self.rules.guards_trust(capability, target) {
             conditions.iter_mut().for_each(|it| it.push_str(", if the cell is trusted"));
         }
-        conditions
-            .extend(tool.fixed_lists.as_ref().map(|_| "from above, with its fixed lists".into()));
         conditions
     }
 }

@@ -1,14 +1,13 @@
 //! Every way by which a project lets data reach a lower label, or leave its subject.
 
-use anchorite_dispatch::grant::Grant;
-use anchorite_dispatch::rules::{AdmittedLists, Rules};
+use anchorite_dispatch::rules::{AdmittedLists, Rules, Tool};
 use anchorite_labels::About;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{Policy, Right};
 use serde::Serialize;
 
-use super::people;
+use super::{people, pinning_grants};
 
 #[derive(Serialize)]
 pub struct WayDown {
@@ -64,11 +63,9 @@ pub fn all(policy: &Policy, rules: &Rules) -> Vec<WayDown> {
     }
     for (name, template) in &rules.templates {
         let Some(kind) = template.binds.intersection(&rules.subject_kinds).next() else { continue };
-        let bindings = template.binds.iter().map(|name| (name.clone(), "1".into())).collect();
-        for (tool, texts) in &template.scope.grants {
-            let members = rules.tool(tool).and_then(|tool| tool.members.as_ref());
-            let grants = texts.iter().filter_map(|text| Grant::new(text, members, &bindings).ok());
-            for grant in grants.filter(|grant| !grant.pinned().is_empty() && sends(rules, tool)) {
+        for tool in rules.tools.iter().filter(|tool| sends(tool)) {
+            for grant in pinning_grants(template, tool) {
+                let (tool, members) = (&tool.manifest.name, &tool.members);
                 let pinned = people(grant.pinned().iter());
                 let free = match Vec::from_iter(grant.free()) {
                     _ if members.is_none() => "; any member that it does not name is free".into(),
@@ -148,8 +145,7 @@ pub fn all(policy: &Policy, rules: &Rules) -> Vec<WayDown> {
     ways
 }
 
-fn sends(rules: &Rules, tool: &str) -> bool {
+fn sends(tool: &Tool) -> bool {
     let outbound = [Capability::Egress, Capability::Publish, Capability::Pay];
-    let declared = rules.tool(tool).map(|tool| &tool.manifest.capabilities);
-    declared.is_some_and(|declared| outbound.iter().any(|it| declared.contains_key(it)))
+    outbound.iter().any(|it| tool.manifest.capabilities.contains_key(it))
 }
