@@ -42,6 +42,9 @@ pub enum Problem {
     /// The group does not continue the hash chain of the groups before it.
     #[error("is missing, changed or out of place")]
     BrokenChain,
+    /// The changes that came with the group are not those whose hash it holds.
+    #[error("came without its changes, or with others")]
+    WrongChanges,
     /// The groups that were read do not end where the broker says that the log ends.
     #[error("is not the head that the broker holds")]
     WrongHead,

@@ -9,6 +9,7 @@
 //! 5. [`snapshot`]: the state at one position in the log, from which a boot can start.
 //! 6. [`receipt`]: the signed proof, given with a reply, that the call's record is in the log.
 //! 7. [`query`] and [`extract`]: the part of the log that an auditor asks for.
+//! 8. [`redaction`] and [`retained`]: what is kept out of the groups, so that it can be erased.
 //!
 //! Exports and receipts are checked outside the guest, by the crate `anchorite-auditor`.
 #![forbid(unsafe_code)]
@@ -25,5 +26,7 @@ pub mod link;
 pub mod query;
 pub mod receipt;
 pub mod record;
+pub mod redaction;
+pub mod retained;
 pub mod snapshot;
 pub mod tree;

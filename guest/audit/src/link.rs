@@ -20,11 +20,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
 
 use crate::group::{Group, Head};
+use crate::retained::{Annex, Retained};
 use crate::snapshot::{Snapshot, SnapshotPart};
 
 /// The version of these messages. It starts at 4, since a hello from before there were versions has a
 /// number from 0 to 3 at the same offset.
-pub const VERSION: u8 = 4;
+pub const VERSION: u8 = 5;
 /// The limit on a frame from a peer that has not proved who it is.
 pub const OPENING_BYTES: usize = 128 << 10;
 /// The limit on any other frame.
@@ -76,11 +77,13 @@ pub enum Purpose {
     /// Starts a new epoch, which fences the boot before.
     ///
     /// The broker sends a [`Welcome`], each [`SnapshotPart`] of the newest snapshot, and each later [`Group`]
-    /// with its state key. From then on the guest sends [`LogRequest`]s without waiting for answers, and the
+    /// with its state key and the changes in its annex. From then on the guest sends [`LogRequest`]s without waiting for answers, and the
     /// broker sends [`Notice`]s.
     Boot {
         /// In a test boot, the [`token_proof`] that stands in for evidence.
         token_proof: Option<Digest>,
+        /// Whether the guest will send annexes, so that a broker with no keys for them can refuse it.
+        retains: bool,
     },
     /// Replaces a lost connection. The broker sends a [`Welcome`], and requests and notices go on.
     Resume {
@@ -123,8 +126,8 @@ pub struct Welcome {
 /// What the broker sends for [`Purpose::Read`].
 #[derive(Serialize, Deserialize)]
 pub enum Stored {
-    /// The state key of the boot that sealed the next group, and that group.
-    Group(Secret, Box<Group>),
+    /// The state key of the boot that sealed the next group, that group, and what is left of its annex.
+    Group(Secret, Box<Group>, Retained),
     /// No more groups follow. The statement covers the log up to the last group that was sent.
     End(Signed<Complete>),
 }
@@ -150,13 +153,16 @@ pub enum Upload {
     Part(SnapshotPart),
     /// Ends the upload. The guest sends it once the snapshot's record is durable in the log.
     Done(Snapshot),
+    /// Comes first, if the state is erasable: the [era](Annex::era) of the snapshot. Once the snapshot is
+    /// durable, the broker destroys the keys of all earlier eras.
+    Era(u64),
 }
 
 /// What the guest sends on the connection that carries the log.
 #[derive(Serialize, Deserialize)]
 pub enum LogRequest {
-    /// Asks the broker to make the next group durable.
-    Append(Box<Group>),
+    /// Asks the broker to make the next group durable, with its annex.
+    Append(Box<Group>, Option<Annex>),
     /// Asks only for the time, and whether this guest is still the instance's newest.
     Tick,
 }

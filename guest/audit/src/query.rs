@@ -132,6 +132,7 @@ impl Selection {
             }
             Event::Data { .. }
             | Event::Import { .. }
+            | Event::Erasure { .. }
             | Event::Renew { .. }
             | Event::Denied { .. }
             | Event::Snapshot { .. }

@@ -324,6 +324,17 @@ pub enum Event {
         /// The calls that it means to make.
         plan: Grants,
     },
+    /// A principal erased a subject, or one key of a collection.
+    Erasure {
+        /// The principal's name.
+        by: String,
+        /// The key's collection, or none for a subject.
+        collection: Option<String>,
+        /// The salt of `name`. It lets whoever knows a name find its erasure.
+        salt: Salt,
+        /// The salted hash of the key, or of the subject as `kind:id`.
+        name: Digest,
+    },
 }
 
 /// What a call's arguments fit.

@@ -50,6 +50,8 @@ pub struct Rules {
     pub totals_of_a_cell: usize,
     /// Whether anything has the permission `trusted`.
     pub relies_on_trust: bool,
+    /// What is kept beside the log, if the project is erasable.
+    pub retention: Option<anchorite_wire::policy::Retention>,
 }
 
 /// A person who may act on the running VM.
@@ -149,6 +151,11 @@ pub struct Remote {
 }
 
 impl Rules {
+    /// Whether arguments, results and payloads are kept beside the log.
+    pub fn retains_contents(&self) -> bool {
+        self.retention.is_some_and(|retention| retention.contents)
+    }
+
     /// The place in `tools` of the tool with this name.
     pub fn tool_index(&self, name: &str) -> Option<usize> {
         self.tools.binary_search_by(|tool| tool.manifest.name.as_str().cmp(name)).ok()

@@ -98,6 +98,19 @@ impl Scheme {
     }
 }
 
+/// If a printed banner names one subject: the same banner for all subjects, and that subject as `kind:id`.
+/// It needs no scheme, so it serves for the banners in a log.
+pub fn split_subject(banner: &str) -> Option<(String, &str)> {
+    let (rest, last) = banner.rsplit_once("//")?;
+    let subject = last.strip_prefix(SUBJECT)?.strip_prefix(' ').filter(|it| it.contains(':'))?;
+    Some((format!("{rest}//{ALL_SUBJECTS}"), subject))
+}
+
+/// Whether a printed banner is that of data about any number of subjects.
+pub fn is_about_all_subjects(banner: &str) -> bool {
+    banner.rsplit_once("//").is_some_and(|(_, last)| last == ALL_SUBJECTS)
+}
+
 /// Whether this part of a banner is one that only subjects may have.
 pub(crate) fn is_about_subjects(part: &str) -> bool {
     let part = key(part);

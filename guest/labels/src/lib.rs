@@ -28,6 +28,7 @@ mod scheme;
 mod spec;
 mod subject;
 
+pub use banner::{is_about_all_subjects, split_subject};
 pub use error::{BannerError, SchemeError};
 pub use integrity::Integrity;
 pub use label::Label;

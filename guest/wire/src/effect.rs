@@ -143,6 +143,12 @@ impl Op {
         }
     }
 
+    /// Whether its target is a collection.
+    pub fn uses_the_store(self) -> bool {
+        use Op::{Fetch, Invoke, Pay, Publish, Spawn, Start};
+        !matches!(self, Fetch | Publish | Pay | Invoke | Spawn | Start)
+    }
+
     /// The name under which a tool imports this operation.
     pub fn import(self) -> &'static str {
         match self {

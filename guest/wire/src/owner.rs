@@ -1,5 +1,6 @@
 //! What principals ask of a running VM at `POST /owner`, and what it answers.
 
+mod erasure;
 mod import;
 mod scope;
 
@@ -10,6 +11,7 @@ use anchorite_labels::Integrity;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+pub use self::erasure::{Erasable, Erased};
 pub use self::import::{IMPORT_PART_OBJECTS, Import, ImportMode, Version};
 pub use self::scope::{Bindings, Grants, Otherwise, Scope};
 use crate::Time;
@@ -133,6 +135,10 @@ pub enum Request {
     },
     /// Stores all the objects of an import, at one moment.
     FinishImport(Id),
+    /// Makes a subject's data, or an object, unreadable everywhere. Repeat it until the reply is logged.
+    EraseForGood(Erasable),
+    /// Asks whether the broker has destroyed the keys of all that has been erased.
+    KeysDestroyed,
 }
 
 /// What the VM answers to a [`Request`] that it did not refuse.
@@ -172,6 +178,10 @@ pub enum Reply {
     Import(Id),
     /// How many objects were deleted.
     Erased(u64),
+    /// How far an erasure has come.
+    ErasedForGood(Erased),
+    /// Whether the keys are destroyed.
+    KeysDestroyed(bool),
 }
 
 /// An effect that waits, as its approver is shown it.

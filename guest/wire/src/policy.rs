@@ -1,6 +1,7 @@
 //! Everything that decides the guest's behaviour. It is built into the boot file, and so measured.
 
 mod claims;
+mod retention;
 mod route;
 mod signer;
 mod unattended;
@@ -13,6 +14,7 @@ use anchorite_labels::{Integrity, SchemeSpec};
 use serde::{Deserialize, Serialize};
 
 pub use self::claims::Claims;
+pub use self::retention::Retention;
 pub use self::route::{
     Api, Destination, Endpoint, Login, Model, Root, Route, Service, Upstream, UpstreamTool,
 };
@@ -70,6 +72,8 @@ pub struct Policy {
     pub screening: ScreeningPolicy,
     /// The public web's authorities, if any endpoint has none of its own.
     pub web_roots: Vec<Root>,
+    /// What is kept beside the log. Without it, nothing that is stored can be erased.
+    pub retention: Option<Retention>,
 }
 
 /// A kind of trusted execution environment.

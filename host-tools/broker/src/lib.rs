@@ -5,6 +5,7 @@
 
 mod home;
 mod log;
+mod retention;
 mod server;
 mod storage;
 pub mod tokens;

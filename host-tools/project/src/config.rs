@@ -58,6 +58,7 @@ pub struct Config {
     #[serde(default)]
     pub templates: BTreeMap<String, Template>,
     pub vault: Option<crate::vault::Table>,
+    pub retention: Option<crate::retention::Table>,
 }
 
 #[derive(Deserialize)]

@@ -8,6 +8,7 @@ pub mod formal;
 pub mod keys;
 pub mod pinned;
 mod policy;
+mod retention;
 pub mod seed;
 pub mod starter;
 mod templates;

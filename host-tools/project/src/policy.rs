@@ -100,6 +100,8 @@ impl Project {
             templates: Default::default(),
             vault: (config.vault.as_ref().map(|vault| vault.policy(&self.root)).transpose())
                 .with_context(|| format!("{CONFIG}: in [vault]"))?,
+            retention: (config.retention.as_ref().map(|it| it.policy()).transpose())
+                .with_context(|| format!("{CONFIG}: in [retention]"))?,
             screening: anchorite_screen::ScreeningPolicy {
                 actions: config.dlp.actions.clone(),
                 patterns: config.dlp.patterns.clone(),

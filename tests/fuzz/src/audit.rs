@@ -199,7 +199,9 @@ fn snapshot(input: &[u8]) -> Option<()> {
         let mut loader = Loader::new(&Secret(SNAPSHOT_KEY), snapshot).ok()?;
         let (mut state, mut changes) = (State::default(), Vec::new());
         let mut replay = |entry: GroupEntry<'_>| {
-            let (GroupEntry::Change(change) | GroupEntry::Record(change)) = entry;
+            let (GroupEntry::Change(change) | GroupEntry::Record(change)) = entry else {
+                return Ok(());
+            };
             changes.push(change.to_vec());
             state.replay(change)
         };

@@ -177,7 +177,7 @@ fn frames() -> Vec<Vec<u8>> {
     let (claims, binding) =
         (anchorite_wire::policy::Claims::of(&starter()), attestation.binding.statement.clone());
     let identity = Identity { claims, kind, evidence: vec![1], binding };
-    let purpose = Purpose::Boot { token_proof };
+    let purpose = Purpose::Boot { token_proof, retains: false };
     let greeting = Greeting { exporter: zero, nonce: zero };
     let (boot, head, (collateral, grant)) = (attestation.boot, group.head(), Default::default());
     let frames = [
@@ -196,9 +196,9 @@ fn frames() -> Vec<Vec<u8>> {
             collateral,
             grant,
         }),
-        link::frame(&link::LogRequest::Append(group.clone().into())),
+        link::frame(&link::LogRequest::Append(group.clone().into(), None)),
         ok(Notice::Ack(Ack { requests: 1, time: 2, grant: Some(Default::default()) })),
-        ok(Stored::Group(Secret(zero), group.into())),
+        ok(Stored::Group(Secret(zero), group.into(), Default::default())),
         link::frame(&Upload::Part(parts.swap_remove(0))),
         link::frame(&AuditRequest::Export(Default::default())),
     ];

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use anchorite_audit::group::{Group, Opener};
 use anchorite_audit::link::{self, FRAME_BYTES, Greeting, Hello, Identity, Purpose, Welcome};
+use anchorite_audit::retained::Changes;
 use anchorite_project::test_state::{INSTANCE, TestState};
 use anchorite_tests::{Project, Ran, assert_has, stand_in};
 use anchorite_wire::attestation::{Binding, Role};
@@ -112,7 +113,7 @@ fn boot(broker: SocketAddr, secrets: &[&str]) -> Handed {
             },
             binding,
             version: link::VERSION,
-            purpose: Purpose::Boot { token_proof: Some(proof) },
+            purpose: Purpose::Boot { token_proof: Some(proof), retains: false },
         })
     };
     meet(broker, hello).unwrap()
@@ -141,9 +142,10 @@ fn meet(
         let mut handed = Handed { welcome: welcome?, groups: Vec::new() };
         if handed.welcome.snapshot.is_none() {
             for _ in 0..handed.welcome.head.groups {
-                let group: Result<_, String> =
+                let stored: Result<_, String> =
                     link::receive(&mut stream, FRAME_BYTES).await.unwrap();
-                handed.groups.push(group?);
+                let (key, group, Changes(_)) = stored?;
+                handed.groups.push((key, group));
             }
         }
         Ok(handed)

@@ -61,7 +61,7 @@ impl Site {
     }
 
     fn boot(&self, broker: &Broker, vm: &Vm) -> Result<(Identity, Welcome), String> {
-        broker.meet(Purpose::Boot { token_proof: None }, |binding| Identity {
+        broker.meet(Purpose::Boot { token_proof: None, retains: false }, |binding| Identity {
             claims: self.claims.clone(),
             kind: self.pins.tee,
             evidence: vm.evidence(binding),

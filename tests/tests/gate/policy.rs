@@ -83,6 +83,7 @@ pub fn policy() -> Policy {
         screening: Default::default(),
         bases: Default::default(),
         web_roots: Vec::new(),
+        retention: None,
         flavour: Flavour::Enclaved,
         broker: key(BROKER).public(),
         scheme,

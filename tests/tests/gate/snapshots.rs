@@ -109,7 +109,7 @@ pub fn load(World { dispatcher, .. }: &World, taken: &[u8]) -> Gate {
     for part in parts {
         let replay = |entry: GroupEntry<'_>| match entry {
             GroupEntry::Change(change) => state.replay(change),
-            GroupEntry::Record(_) => Ok(()),
+            _ => Ok(()),
         };
         loader.read(part, replay).unwrap();
     }

@@ -5,9 +5,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anchorite_audit::group::{Group, GroupEntry, LogReader};
+use anchorite_audit::group::{Group, LogReader};
 use anchorite_audit::link::{self, Ack};
 use anchorite_audit::record::{End, Event, Rule};
+use anchorite_audit::retained::Annex;
 use anchorite_auditor::export::Exporter;
 use anchorite_auditor::verify::Checks;
 use anchorite_dispatch::admission;
@@ -58,6 +59,8 @@ pub struct Elsewhere {
     pub sent: RefCell<Vec<String>>,
     /// What those named wise answer. Its length is also what a model charges.
     pub wisdom: RefCell<String>,
+    /// That of each group, empty for one that came with none.
+    pub annexes: RefCell<Vec<Annex>>,
     /// The next boot's limit on the weight of cells, if not the usual one.
     pub cells_bytes: Cell<Option<usize>>,
     /// What the next boot finds after the log's own changes, as an earlier release would have stored it.
@@ -114,16 +117,8 @@ impl World {
             Rc::new(Host { outside: outside.clone(), start: tokio::time::Instant::now() });
         let audit_key = Rc::new(SecretKey::from_seed(random(&*runtime)));
         let (mut reader, mut state) = (LogReader::new(Secret(STATE_KEY)), State::default());
-        for group in outside.groups.borrow().clone() {
-            reader
-                .read(group, |entry| {
-                    if let GroupEntry::Change(change) = entry {
-                        state.replay(change)
-                    } else {
-                        Ok(())
-                    }
-                })
-                .unwrap();
+        for (group, annex) in outside.groups.borrow().iter().zip(outside.annexes.borrow().iter()) {
+            reader.read_changes(group.clone(), &annex.changes, |it| state.replay(it)).unwrap();
         }
         for change in outside.inherited.take() {
             state.replay(&anchorite_wire::encode(&change)).unwrap();
@@ -333,10 +328,11 @@ impl Elsewhere {
                     settle().await;
                 }
                 while let Some(frame) = next {
-                    if let link::LogRequest::Append(group) =
+                    if let link::LogRequest::Append(group, annex) =
                         anchorite_wire::decode(&frame[4..]).unwrap()
                     {
                         self.groups.borrow_mut().push(*group);
+                        self.annexes.borrow_mut().push(annex.unwrap_or_default());
                     }
                     journal
                         .acknowledge(Ack { requests: 1, time: self.time.get(), grant: None })

@@ -9,15 +9,15 @@ use crate::cipher::Tag;
 use crate::damage::{EntryError, Problem};
 use crate::tree::MerkleTree;
 
-/// The version of a stored group and of the entries in it. Each boot seals under a state key of its own.
-pub const VERSION: u8 = 2;
-/// The version in which all of an instance's boots had one state key. Nothing else differs.
+/// The version of a stored group and of the entries in it. Version 2 lacks only [`GroupEntry::Annexed`].
+pub const VERSION: u8 = 3;
+/// The version in which all of an instance's boots had one state key. Since then, each has its own.
 pub const ONE_KEY_VERSION: u8 = 1;
 
 /// The entries that a guest appended between two seals, encrypted, with a signed checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
-    /// [`VERSION`] or [`ONE_KEY_VERSION`].
+    /// From [`ONE_KEY_VERSION`] to [`VERSION`].
     pub version: u8,
     /// The group's index among all the groups of the instance. It is also the nonce.
     pub number: u64,
@@ -39,6 +39,8 @@ pub enum GroupEntry<'a> {
     Record(#[serde(with = "serde_bytes")] &'a [u8]),
     /// A change to the state, in postcard. Only the dispatcher understands it, and no export holds it.
     Change(#[serde(with = "serde_bytes")] &'a [u8]),
+    /// The hash of the group's changes, which are in its [annex](crate::retained::Annex).
+    Annexed(Digest),
 }
 
 /// Where an instance's log ends.
@@ -76,7 +78,7 @@ impl Group {
     }
 
     pub(super) fn has_known_version(&self) -> bool {
-        matches!(self.version, ONE_KEY_VERSION | VERSION)
+        matches!(self.version, ONE_KEY_VERSION..=VERSION)
     }
 }
 

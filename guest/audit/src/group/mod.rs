@@ -9,10 +9,12 @@
 //! - A hash chain binds it to every group before it.
 //! - The boot's audit key signs a checkpoint, which holds that chain and the Merkle root of all records.
 
+mod annexing;
 mod format;
 mod reader;
 mod writer;
 
+pub use self::annexing::OpenAnnex;
 pub use self::format::{Group, GroupEntry, Head, ONE_KEY_VERSION, Position, VERSION};
 pub use self::reader::{LogReader, Opener};
 pub use self::writer::LogWriter;

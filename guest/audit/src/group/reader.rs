@@ -1,6 +1,6 @@
 //! Decrypts stored groups, and checks that they form one log.
 
-use anchorite_wire::fixed::Digest;
+use anchorite_wire::fixed::{Digest, Salt, hash};
 use anchorite_wire::keys::{PublicKey, Secret};
 
 use super::format::{Group, GroupEntry, Head, Position};
@@ -74,6 +74,33 @@ impl LogReader {
             }
             each(entry).map_err(Into::into)
         })
+    }
+
+    /// Like [`Self::read`], but calls `each` with the group's changes alone. `annexed` is what the broker
+    /// keeps of them in the group's annex.
+    pub fn read_changes<E: Into<EntryError>>(
+        &mut self,
+        group: Group,
+        annexed: &[u8],
+        mut each: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), Damage> {
+        let number = group.number;
+        let mut apply = |entry: GroupEntry<'_>| match entry {
+            GroupEntry::Change(change) => each(change).map_err(Into::into),
+            _ => Ok::<_, EntryError>(()),
+        };
+        let mut expected = None;
+        self.read(group, |entry| {
+            if let GroupEntry::Annexed(hash) = entry {
+                expected = Some(hash);
+            }
+            apply(entry)
+        })?;
+        let Some(expected) = expected else { return Ok(()) };
+        (annexed.get(size_of::<Salt>()..).filter(|_| hash(&[annexed]) == expected))
+            .ok_or(Problem::WrongChanges)
+            .and_then(|changes| GroupEntry::for_each(changes, apply))
+            .map_err(|problem| Damage::Group { number, problem })
     }
 
     /// Ends the reading, which must have reached `head`, and continues the log under a new audit key.

@@ -4,10 +4,12 @@ use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::{PublicKey, Secret, SecretKey};
 use serde::Serialize;
 
+use super::annexing::OpenAnnex;
 use super::format::{Group, GroupEntry, Head, Position, VERSION};
 use crate::checkpoint::Checkpoint;
 use crate::cipher::Cipher;
 use crate::record::Record;
+use crate::retained::Annex;
 use crate::tree;
 
 /// Continues the log for one boot. [`LogReader::into_writer`](super::LogReader::into_writer) makes it.
@@ -85,6 +87,22 @@ impl LogWriter {
         self.position.head = group.head();
         self.bytes = self.bytes.saturating_add(group.bytes() as u64);
         group
+    }
+
+    /// Like [`Self::seal`], for a group whose changes are in `annex`. Takes what that holds.
+    pub fn seal_with(&mut self, annex: &mut OpenAnnex, audit_key: &SecretKey) -> (Group, Annex) {
+        let (annex, changes) = annex.take();
+        if let Some(hash) = changes {
+            GroupEntry::Annexed(hash).append_to(&mut self.unsealed);
+        }
+        // A boot must have these read for it, so they count towards the next snapshot.
+        self.bytes = self.bytes.saturating_add(annex.bytes() as u64);
+        (self.seal(audit_key), annex)
+    }
+
+    /// The index of the next record.
+    pub fn records(&self) -> u64 {
+        self.position.tree.size()
     }
 
     /// The head as of the last seal.

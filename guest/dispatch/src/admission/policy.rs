@@ -41,6 +41,7 @@ pub(super) fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
         subject_kinds,
         totals_of_a_cell: 0,
         relies_on_trust: false,
+        retention: policy.retention,
         destinations,
         tools: Vec::new(),
         preapprovals: policy.preapprovals.clone(),

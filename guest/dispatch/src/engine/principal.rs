@@ -5,7 +5,7 @@ use std::time::Duration;
 use anchorite_machine::{random, timeout};
 use anchorite_wire::fixed::{Hex, Id};
 use anchorite_wire::keys::PublicKey;
-use anchorite_wire::owner::{Reply, Request, Status};
+use anchorite_wire::owner::{Erasable, Reply, Request, Status};
 
 use super::{Dispatcher, Unavailable};
 use crate::refusal::Refusal;
@@ -30,9 +30,13 @@ impl Dispatcher {
         self.journal.room().await?;
 
         let changes_cells = matches!(request, Request::NewCell { .. } | Request::Control { .. });
+        let erases_subject = matches!(request, Request::EraseForGood(Erasable::Subject { .. }));
         let reply = self.decide(|gate| gate.serve(key, request, Hex(random(&*self.runtime))));
         if changes_cells && reply.is_ok() {
             self.first_results.borrow_mut().divide(&self.gate());
+        }
+        if matches!(reply, Ok(Reply::ErasedForGood(_))) {
+            self.first_results.borrow_mut().forget_erased(&self.gate(), erases_subject);
         }
         self.signals.principal_acted.notify_waiters();
         self.journal.flush().await?;

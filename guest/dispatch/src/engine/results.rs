@@ -9,6 +9,7 @@ use anchorite_wire::fixed::{Digest, Id};
 
 use crate::gate::{Gate, ResultForm};
 use crate::memory::bounds::results_bytes;
+use crate::state::Cell;
 
 /// The longest result that is kept.
 pub(super) const RESULT_BYTES: usize = 64 << 10;
@@ -54,6 +55,13 @@ impl FirstResults {
             kept.results.insert(kept.results.partition_point(|it| it.call < first.call), first);
             kept.trim(share(gate));
         }
+    }
+
+    /// Drops every result that could hold something erased. A live cell that is bound to a subject holds
+    /// nothing of another.
+    pub(super) fn forget_erased(&mut self, gate: &Gate, is_subject: bool) {
+        let is_spared = |cell: &Cell| cell.clearance.subject().is_some() && !gate.is_over(cell);
+        self.cells.retain(|&cell, _| is_subject && gate.cell(cell).is_some_and(is_spared));
     }
 
     /// Shares the room anew, once a principal has made or ended cells.

@@ -19,6 +19,8 @@ pub struct SnapshotInProgress<'a> {
     /// None once it has been read to its end.
     walk: Option<Walk>,
     sealer: Sealer,
+    /// Its [era](anchorite_audit::retained::Annex::era), if the state is erasable.
+    pub era: Option<u64>,
 }
 
 impl Dispatcher {
@@ -29,7 +31,20 @@ impl Dispatcher {
         let gate = &mut *self.gate.borrow_mut();
         let aside = aside_bytes(gate.cells_bytes);
         let walk = Walk::begin(&mut gate.state, aside, &mut |change| sealer.change(&change));
-        SnapshotInProgress { dispatcher: self, walk: Some(walk), sealer }
+        let era = gate.state.erasures.map(|erasures| erasures.made);
+        SnapshotInProgress { dispatcher: self, walk: Some(walk), sealer, era }
+    }
+
+    /// Waits until there is an erasure that only a snapshot can finish.
+    pub async fn erasure_needs_snapshot(&self) {
+        while !self.gate().has_unfinished_erasure() {
+            self.signals.principal_acted.notified().await;
+        }
+    }
+
+    /// Takes the broker's word that it has destroyed the keys of all eras before this one.
+    pub fn eras_destroyed_before(&self, era: u64) {
+        self.decide(|gate| gate.finish_erasures(era));
     }
 }
 

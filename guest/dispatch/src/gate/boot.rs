@@ -66,6 +66,7 @@ impl Gate {
         first: Option<Event>,
     ) -> Result<Self, BootError> {
         let mut gate = Self::new(rules.clone(), state, boot, clock);
+        gate.begin_retention();
         gate.count_sharers();
         let tools = rules.tools.iter().map(Tool::event);
         for event in first.into_iter().chain(tools) {

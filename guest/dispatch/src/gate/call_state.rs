@@ -9,6 +9,7 @@ use anchorite_wire::fixed::{Digest, Id};
 
 use super::grants::{Fit, Standing};
 use super::lasting::LastingEffects;
+use super::retention::Retaining;
 use crate::compose::Draft;
 use crate::idempotency::Key;
 use crate::refusal::Refusal;
@@ -61,6 +62,7 @@ pub(crate) struct CallState {
     /// The writes that the present run has staged.
     pub(crate) transaction: Transaction,
     pub(super) lasting: LastingEffects,
+    pub(super) retaining: Retaining,
 
     /// What composing and screening made of the effect that it is asking for now.
     pub(super) draft: Draft,
@@ -116,6 +118,7 @@ impl CallState {
             effects: 0,
             transaction: Transaction::default(),
             lasting: LastingEffects::default(),
+            retaining: Retaining::default(),
             draft: Draft::default(),
             waives_undo: false,
             waiting_bytes: 0,

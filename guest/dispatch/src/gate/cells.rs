@@ -211,10 +211,15 @@ impl Gate {
             };
             // If it has expired unnoticed, the log must say so before it goes.
             self.status(cell);
-            self.allowance_used.remove(&cell);
-            self.change(Change::Forget { cell });
+            self.forget(cell);
         }
         Ok(())
+    }
+
+    /// Removes a cell that has ended, and has no call in progress.
+    pub(super) fn forget(&mut self, cell: Id) {
+        self.allowance_used.remove(&cell);
+        self.change(Change::Forget { cell });
     }
 }
 

@@ -52,6 +52,7 @@ impl Gate {
     /// Rules on an effect that the call's tool asks for.
     pub fn request(&mut self, call: &Started, mut effect: Effect) -> Result<Ruling, Refusal> {
         let id = call.id;
+        self.note_topics(id, &effect);
         let call = self.call_mut(id);
         call.effects += 1;
         call.draft = Draft::default();
@@ -193,7 +194,7 @@ impl Gate {
             intent,
             verdict,
         };
-        self.log_for(call.cell, event);
+        self.log_with_payload(id, event, effect);
     }
 
     /// The id by which the log, an approver and a destination know the effect that the call is asking for now.

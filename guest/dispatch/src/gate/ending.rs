@@ -102,6 +102,7 @@ impl Gate {
         self.take_footprint(id);
         let text = self.with_lasting_effects(id, end, text);
         let budget_use = self.budget_use(id);
+        let retention = self.retention_of_end(id, end, &text);
 
         let CallState { cell, number, parent, tool, arguments, salts, fuel, key, .. } =
             self.calls.remove(&id).expect("the steps above have found it");
@@ -114,7 +115,7 @@ impl Gate {
         let tool = tool.to_string();
         let result = salts.result.hide(text.as_bytes());
         let event = Event::Call { cell, call: number, parent, tool, arguments, result, fuel, end };
-        self.log_for(cell, event);
+        self.log_retaining(cell, event, retention);
         Ended { end, text, keyed }
     }
 

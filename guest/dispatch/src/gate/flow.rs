@@ -93,6 +93,6 @@ impl Gate {
         if label_rose {
             self.change(Change::Raise { cell, label: self.rules.scheme.banner(label), cause });
         }
-        self.log_for(cell, Event::Raised { cell, call, cause: how, label_rose, lost_trust });
+        self.log_of_call(id, Event::Raised { cell, call, cause: how, label_rose, lost_trust });
     }
 }

@@ -64,6 +64,7 @@ impl Gate {
     /// no effect.
     pub fn begin(&mut self, call: &Started, arguments: &mut Vec<u8>) -> Result<Ruling, Refusal> {
         let id = call.id;
+        self.hold_arguments(id, arguments);
         if let Fit::Outside(_) = self.calls[&id].standing.fit {
             self.check_may_ask(id)?;
             // A remote tool's one effect shows the approver the same arguments.

@@ -42,6 +42,7 @@ mod objects;
 mod outbound;
 mod permission;
 mod reads;
+mod retention;
 mod room;
 mod screening;
 mod subjects;
@@ -59,6 +60,7 @@ mod turns;
 mod boot;
 mod cells;
 mod data;
+mod erasure;
 mod imports;
 mod makers;
 mod migration;
@@ -89,6 +91,7 @@ pub(crate) use self::keys::{KeyUse, no_room_for_key, repeated};
 pub use self::moves::HiddenData;
 pub use self::outbound::{Cleared, Outbound, Recall};
 pub use self::plans::PLAN_BYTES;
+pub use self::retention::{RecordRetention, RetentionStep};
 pub(crate) use self::scopes::BINDINGS;
 pub use self::starting::{Child, DEPTH, NotStarted, Opened, Started};
 use crate::rules::{self, Rules};
@@ -150,6 +153,8 @@ pub enum Entry {
     Record(Record),
     /// How the state changed, for the next boot.
     Change(Change),
+    /// What to keep beside the log, or to erase there.
+    Retention(RetentionStep),
 }
 
 impl Gate {
@@ -209,6 +214,11 @@ impl Gate {
 
     /// Logs an event under the label with this banner.
     fn log(&mut self, label: String, event: Event) {
+        self.retain_original(&label, &event);
+        self.append_record(label, event);
+    }
+
+    fn append_record(&mut self, label: String, event: Event) {
         self.fates.follow(&event);
         // The journal chooses the blind, since the gate has no randomness.
         let record = Record { time: self.clock.estimate, label, blind: Salt::default(), event };

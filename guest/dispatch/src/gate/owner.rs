@@ -51,6 +51,8 @@ impl Gate {
             Request::Get { collection, key } => self.get(by, collection, key),
             Request::List { collection, after } => self.list(by, collection, &after),
             Request::Erase { collection, key } => self.erase(by, collection, key),
+            Request::EraseForGood(what) => self.erase_for_good(by, &what, fresh),
+            Request::KeysDestroyed => Ok(Reply::KeysDestroyed(!self.has_unfinished_erasure())),
             Request::Export { collection, from, since } => {
                 self.export(by, &collection, &from, since)
             }

@@ -44,6 +44,8 @@ fn right_for(request: &Request) -> Right {
         | Request::List { .. }
         | Request::Overwritten { .. }
         | Request::Erase { .. }
+        | Request::EraseForGood(_)
+        | Request::KeysDestroyed
         | Request::Export { .. }
         | Request::BeginImport(_)
         | Request::ImportPart { .. }

@@ -132,7 +132,7 @@ impl Gate {
     pub fn bytes_held_for(&self, call: &Started) -> usize {
         let footprint = self.footprint(call.id).map_or(0, |it| it.bytes() + it.wanted.bytes());
         let call = &self.calls[&call.id];
-        call.transaction.bytes() + footprint + call.waiting_bytes
+        call.transaction.bytes() + footprint + call.waiting_bytes + call.retaining.bytes()
     }
 
     pub(super) fn check_active(&mut self, id: CallId) -> Result<(), Refusal> {
@@ -191,6 +191,7 @@ impl Gate {
         if !background {
             child.root = root;
         }
+        self.inherit_topics(opened.id, root);
         Ok(Child { call: self.count_call(opened, index, chain), arguments })
     }
 

@@ -17,6 +17,18 @@ pub(super) struct Span {
 }
 
 impl Span {
+    /// The one key.
+    pub(super) fn of_key(key: &str) -> Self {
+        Self { from: key.into(), before: Some(key_after(key)) }
+    }
+
+    /// A subject's keys. Another's, such as `ID-2`, can sort between the two parts.
+    pub(super) fn all_of(subject: Subject) -> [Self; 2] {
+        let id = subject.id();
+        // '0' follows '/'.
+        [Self::of_key(id), Self { from: [id, "/"].concat(), before: Some([id, "0"].concat()) }]
+    }
+
     pub(super) fn range(&self) -> KeyRange<'_> {
         KeyRange { from: &self.from, before: self.before.as_deref() }
     }
@@ -46,14 +58,7 @@ impl Gate {
     pub(super) fn spans(&self, id: CallId, area: &Area, range: KeyRange<'_>) -> Vec<Span> {
         let shown = match self.subject_in(id, area) {
             None => vec![Span { from: String::new(), before: None }],
-            // Another subject's keys, such as `ID-2`, can sort between these two. '0' follows '/'.
-            Some(subject) => vec![
-                Span { from: subject.id().into(), before: Some(key_after(subject.id())) },
-                Span {
-                    from: [subject.id(), "/"].concat(),
-                    before: Some([subject.id(), "0"].concat()),
-                },
-            ],
+            Some(subject) => Span::all_of(subject).into(),
         };
         shown.iter().filter_map(|span| span.within(range)).collect()
     }

@@ -1,5 +1,6 @@
 //! The most heap that each kind of the dispatcher's work can take.
 
+use anchorite_audit::retained::CONTENT_BYTES;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::limits::PAYLOAD_BYTES;
 
@@ -56,9 +57,11 @@ pub(crate) fn call_bytes(
     arguments: usize,
     streams: bool,
 ) -> usize {
+    // Arguments are retained when the call ends, since only then is it known what they are about.
+    let retained = if rules.retains_contents() { arguments.min(CONTENT_BYTES) } else { 0 };
     let ToolBody::Local(code) = body else {
         let reply = if streams { STREAM_BYTES } else { EXCHANGE_BYTES };
-        return remote_arguments_bytes(arguments) + reply;
+        return remote_arguments_bytes(arguments) + reply + retained;
     };
     // A tool with effects can be run again, so a second copy of its arguments is kept.
     let transaction = if code.program.operations().is_empty() {
@@ -71,7 +74,7 @@ pub(crate) fn call_bytes(
         if targets.any(|name| rules.server(name).is_some()) { EXCHANGE_BYTES } else { 0 };
     let sandbox = code.program.reservation();
     let sandbox = sandbox.held + sandbox.passing.saturating_sub(SCRATCH_BYTES);
-    (sandbox + arguments + exchange).max(reply_bytes(PAYLOAD_BYTES)) + transaction
+    (sandbox + arguments + exchange).max(reply_bytes(PAYLOAD_BYTES)) + transaction + retained
 }
 
 /// A reply's text and its JSON form, in which a control character takes six bytes. A long text is copied

@@ -175,6 +175,7 @@ impl Monitor {
                 Entry::Change(change) => {
                     replayed.apply(&change).map_err(|_| BrokenProperty::ReplayDiffers)?
                 }
+                Entry::Retention(_) => {}
             }
         }
         Ok(logged)

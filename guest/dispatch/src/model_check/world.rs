@@ -135,6 +135,7 @@ impl SmallWorld {
             subject_kinds: BTreeSet::new(),
             totals_of_a_cell: 0,
             relies_on_trust: false,
+            retention: None,
         };
         Self { rules: Rc::new(rules), declared: declared.clone(), moves: moves(declared) }
     }

@@ -139,6 +139,7 @@ impl State {
                 self.moves = Vec::new();
             }
             Change::Moves(moves) => self.moves.clone_from(moves),
+            Change::Erasures(erasures) => self.erasures = Some(*erasures),
             Change::Move(area_move) => self.move_area(area_move)?,
         }
         Ok(())

@@ -295,6 +295,19 @@ pub enum Change {
         /// Whether reading it makes a cell untrusted.
         integrity: Integrity,
     },
+    /// Sets how far erasures have come.
+    Erasures(Erasures),
+}
+
+/// The erasures of an instance that has, or has had, retention.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Erasures {
+    /// How many there have been, which is the present [era](anchorite_audit::retained::Annex::era).
+    pub made: u64,
+    /// For how many of those the broker is known to have destroyed the keys.
+    pub finished: u64,
+    /// Whether an image without retention has run, whose log no erasure reaches.
+    pub has_lasting_past: bool,
 }
 
 /// The commits that a rollback must undo together with their call's next one.

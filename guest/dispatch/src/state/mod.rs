@@ -20,7 +20,7 @@ use anchorite_wire::owner::Move;
 
 pub use self::apply::StateError;
 pub use self::cell::{Cell, CellGrant};
-pub use self::change::{Change, InvokedCommits, StoredCause};
+pub use self::change::{Change, Erasures, InvokedCommits, StoredCause};
 pub use self::renaming::RenameError;
 pub(crate) use self::renaming::new_names;
 pub use self::restoring::Restoring;
@@ -54,6 +54,8 @@ pub struct State {
     pub(crate) moves: Vec<Move>,
     /// By tool and destination, what has been paid with no person on the latest day with such a payment.
     pub(crate) day_totals: BTreeMap<(String, String), DayTotal>,
+    /// None until an image with retention has run.
+    pub(crate) erasures: Option<Erasures>,
     cells_made: u64,
 }
 

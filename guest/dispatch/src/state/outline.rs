@@ -27,12 +27,14 @@ impl State {
             migration,
             moves,
             day_totals,
+            erasures,
             cells_made: _,
         } = self;
         let Some(scheme) = scheme else { return };
         out(Change::Scheme(scheme.spec().clone()));
         out(Change::Migration(*migration));
         out(Change::Moves(moves.clone()));
+        erasures.iter().for_each(|&erasures| out(Change::Erasures(erasures)));
         declared.iter().for_each(|patterns| out(Change::Declared(patterns.clone())));
         unsettled.iter().for_each(|&intent| out(Change::Sending { intent }));
         for (&(cell, call), open) in invoked {

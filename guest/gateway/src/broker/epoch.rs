@@ -83,7 +83,7 @@ async fn try_to_boot(dialer: &BrokerDialer, policy: &Policy) -> Result<AcceptedB
         binding: binding.clone(),
         version: link::VERSION,
         identity: identity(policy, evidence(&[]), &binding.statement),
-        purpose: Purpose::Boot { token_proof },
+        purpose: Purpose::Boot { token_proof, retains: policy.retention.is_some() },
     };
     dialer.send(&mut connection, &hello).await?;
     let welcome: Welcome = dialer.receive(&mut connection).await?;

@@ -9,6 +9,7 @@ use std::hint::black_box;
 use anchorite_audit::damage::Damage;
 use anchorite_audit::group::{GroupEntry, LogReader, LogWriter};
 use anchorite_audit::link::Welcome;
+use anchorite_audit::retained::Changes;
 use anchorite_audit::snapshot::Loader;
 use anchorite_dispatch::state::{Restoring, State};
 use anchorite_machine::Machine;
@@ -37,11 +38,8 @@ pub(crate) async fn restore(
     welcome: &Welcome,
 ) -> Result<RestoredState, BrokerError> {
     let mut restoring = Restoring::default();
-    let mut replay = |entry: GroupEntry<'_>| match entry {
-        GroupEntry::Change(change) => {
-            restoring.replay(change, |growth| has_room_to_go_on(&*dialer.machine, growth))
-        }
-        GroupEntry::Record(_) => Ok(()),
+    let mut replay = |change: &[u8]| {
+        restoring.replay(change, |growth| has_room_to_go_on(&*dialer.machine, growth))
     };
 
     let mut snapshot_bytes = 0_usize;
@@ -51,16 +49,20 @@ pub(crate) async fn restore(
             let mut loader = Loader::new(&key, snapshot).map_err(damaged)?;
             for _ in 0..snapshot.parts {
                 let part = dialer.receive(connection).await?;
-                let bytes = loader.read(part, &mut replay).map_err(damaged)?;
+                let replay = |entry: GroupEntry<'_>| match entry {
+                    GroupEntry::Change(change) => replay(change),
+                    _ => Ok(()),
+                };
+                let bytes = loader.read(part, replay).map_err(damaged)?;
                 snapshot_bytes = snapshot_bytes.saturating_add(bytes);
             }
             loader.finish(key).map_err(damaged)?
         }
     };
     while reader.head().groups < welcome.head.groups {
-        let (key, group) = dialer.receive(connection).await?;
+        let (key, group, Changes(annexed)) = dialer.receive(connection).await?;
         reader.use_key(key);
-        reader.read(group, &mut replay).map_err(damaged)?;
+        reader.read_changes(group, &annexed, &mut replay).map_err(damaged)?;
     }
     reader.use_key(welcome.state_key.clone());
     let writer = reader

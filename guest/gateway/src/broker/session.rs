@@ -57,7 +57,7 @@ impl StoredGroups<'_> {
     /// The next group and the key that opens it, or `None` at the end of the log.
     pub(crate) async fn next(&mut self) -> Result<Option<(Secret, Group)>, BrokerError> {
         Ok(match self.dialer.receive(&mut self.connection).await? {
-            Stored::Group(key, group) => Some((key, *group)),
+            Stored::Group(key, group, _) => Some((key, *group)),
             _ => None,
         })
     }

@@ -1,4 +1,4 @@
-//! Sends the broker a snapshot whenever the log has outgrown the last one.
+//! Sends the broker a snapshot whenever the log has outgrown the last one, and after an erasure.
 
 use std::io;
 use std::rc::Rc;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use anchorite_audit::link::{Purpose, Upload};
 use anchorite_dispatch::engine::Dispatcher;
 use anchorite_dispatch::memory::MemoryPool;
+use anchorite_machine::cancel_on;
 
 use super::error::BrokerError;
 use super::session::Broker;
@@ -28,7 +29,8 @@ pub(crate) async fn send_snapshots(
     let mut log_covered = 0_u64;
     let mut pause = FIRST_PAUSE;
     loop {
-        journal.grown_to(log_covered.saturating_add(LOG_BYTES.max(last_bytes as u64))).await;
+        let grown = journal.grown_to(log_covered.saturating_add(LOG_BYTES.max(last_bytes as u64)));
+        cancel_on(dispatcher.erasure_needs_snapshot(), grown).await;
         let log_bytes = journal.bytes();
         match send_snapshot(broker, dispatcher, memory).await {
             Ok(bytes) => {
@@ -36,7 +38,7 @@ pub(crate) async fn send_snapshots(
                 last_bytes = bytes;
                 pause = FIRST_PAUSE;
             }
-            // The log holds everything, so a failure only makes the next boot longer.
+            // The log holds everything, so a failure only delays an erasure, or lengthens a boot.
             Err(_) => {
                 broker.dialer.machine.sleep(pause).await;
                 pause = pause.saturating_mul(2).min(LONGEST_PAUSE);
@@ -56,6 +58,10 @@ async fn send_snapshot(
     // waiting reader gets it between two snapshots.
     let _lease = memory.take_all().await;
     let mut in_progress = dispatcher.snapshot(&broker.state_key);
+    let era = in_progress.era;
+    if let Some(era) = era {
+        broker.dialer.send(&mut connection, &Upload::Era(era)).await?;
+    }
     let mut bytes = 0_usize;
     while let Some(part) = in_progress.next_part().await.map_err(io::Error::other)? {
         bytes = bytes.saturating_add(part.bytes());
@@ -64,5 +70,8 @@ async fn send_snapshot(
     let snapshot = in_progress.finish().await.map_err(io::Error::other)?;
     broker.dialer.send(&mut connection, &Upload::Done(snapshot)).await?;
     broker.dialer.receive::<()>(&mut connection).await?;
+    if let Some(era) = era {
+        dispatcher.eras_destroyed_before(era);
+    }
     Ok(bytes)
 }

@@ -20,6 +20,7 @@ use super::{
     versioned,
 };
 use crate::log::{Series, Watermark};
+use crate::retention::{KeyName, Keyring, KeyringFile};
 use crate::{Result, now, storage};
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,7 @@ struct Backup {
     broker: Config,
     instances: BTreeMap<String, Instance>,
     secrets: Secrets,
+    keyring: Option<Keyring>,
     /// Whether [`Line`]s follow.
     #[serde(default)]
     has_storage: bool,
@@ -59,7 +61,8 @@ impl Home {
         if backup.has_storage {
             let mut objects = 0;
             for (name, Instance { watermark, .. }) in &backup.instances {
-                self.store(name)?.copy(watermark, |series, number, bytes| {
+                let log_is_enough = self.erasable_keys(name)?.has_any_before(KeyName::of_era(1));
+                self.store(name)?.copy(watermark, log_is_enough, |series, number, bytes| {
                     objects += 1;
                     let instance = name.clone();
                     let base64 = BASE64_STANDARD.encode(bytes);
@@ -93,7 +96,7 @@ impl Home {
     /// if they have moved; any copy of them in the backup is then passed over.
     pub fn restore(folder: &Path, backup: impl Read, storage: Option<&str>) -> Result<Self> {
         let mut input = BufReader::new(backup);
-        let Backup { broker, instances, secrets, has_storage } =
+        let Backup { broker, instances, secrets, keyring, has_storage } =
             read_opening(&mut input).context("the backup cannot be used")?;
         must_be_free(folder)?;
         let unpacks = storage.is_none() && broker.storage == OWN_STORAGE;
@@ -117,6 +120,7 @@ impl Home {
                 let held = Registration { held: true, rollback: None, ended_below, ..registration };
                 held.create(&draft.join(INSTANCES).join(name), &watermark)?;
             }
+            keyring.iter().try_for_each(|keyring| KeyringFile::within(draft).write(keyring))?;
             if unpacks {
                 unpack(&mut input, draft).context("the backup cannot be used")?;
             }
@@ -136,6 +140,7 @@ impl Home {
             broker: self.config.clone(),
             instances: self.instances()?.into_iter().map(instance).collect::<Result<_>>()?,
             secrets: self.secrets()?,
+            keyring: Some(self.keyring().read_or_create()?),
             has_storage: self.has_own_storage(),
         })
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anchorite_audit::group::{Group, Head};
+use anchorite_audit::retained::Retained;
 use anchorite_files as files;
 use anchorite_wire::Time;
 use anchorite_wire::keys::PublicKey;
@@ -13,7 +14,8 @@ use serde::Serialize;
 
 use super::registration::REGISTRATION;
 use super::{Home, INSTANCES, Registration, StateKeys, versioned};
-use crate::log::{Admitted, Entry, Log, LogStore, Summary, Watermark};
+use crate::log::{Admitted, Entry, Log, LogStore, StoredGroup, Summary, Watermark};
+use crate::retention::ErasableKeys;
 use crate::{Error, Result, now};
 
 /// How far an instance has come.
@@ -40,6 +42,7 @@ pub struct Stored {
     pub head: Head,
     /// Everything that was acknowledged by this time is in it.
     pub complete_until: Time,
+    erasable: ErasableKeys,
     store: LogStore,
     summary: Summary,
 }
@@ -82,17 +85,20 @@ impl Home {
                 "\"{name}\" has gone on to generation {known}, and never goes back to {generation}"
             )));
         }
-        // A backup knows nothing of the releases that ran after it.
+        // A backup knows nothing of the releases that ran after it, or of the keys destroyed since.
+        let mut destroyed = Vec::new();
         for entry in stored.store.entries(0, stored.summary.mark) {
             match entry {
                 Ok(Entry::Boot(Admitted { release: Some(release), .. })) => {
                     registration.note_replaced(release)
                 }
+                Ok(Entry::DestroyKeysBefore(names)) => destroyed.extend(names),
                 // `check` reports damage, and a boot needs only what follows its snapshot.
                 Ok(_) | Err(Error::Damaged(_)) => {}
                 Err(error) => return Err(error),
             }
         }
+        self.erasable_keys(name)?.destroy_before(&destroyed)?;
         // Storage may hide epochs too. A boot takes over a millisecond, so the time in milliseconds is above
         // every epoch that was ever given.
         let least_epoch = now();
@@ -146,12 +152,13 @@ impl Home {
         let is_ours = !registration.held && summary.writer_restored <= self.config.restored;
         let complete_until = if is_ours { time } else { summary.mark.time };
         let keys = self.state_keys(name, &registration);
-        Ok(Stored { keys, head: summary.mark.head, complete_until, store, summary })
+        let erasable = self.erasable_keys(name)?;
+        Ok(Stored { keys, head: summary.mark.head, complete_until, erasable, store, summary })
     }
 
     /// Reads every segment, and the snapshot that a boot would use.
     pub fn check(&self, name: &str) -> Result<Status> {
-        let stored = self.read(name)?;
+        let mut stored = self.read(name)?;
         let editing = self.lock_for_editing()?;
         // Raising the watermark means that `confirm` accepts no less than the owner is shown here.
         // No broker writes the watermark of a held instance.
@@ -161,7 +168,7 @@ impl Home {
         drop(editing);
         stored.groups(0)?.try_for_each(|group| group.map(drop))?;
         if let Some(&kept) = stored.summary.snapshots.first() {
-            stored.store.parts(kept).try_for_each(|parts| parts.map(drop))?;
+            stored.store.parts(kept, &mut stored.erasable).try_for_each(|parts| parts.map(drop))?;
         }
         self.status(name)
     }
@@ -194,7 +201,8 @@ impl Home {
 
     /// Opens the log for writing. The caller must have [`Self::lock_for_serving`].
     pub(crate) fn log(&self, name: &str) -> Result<Log> {
-        Log::open(self.store(name)?, self.instance_folder(name)?, self.config.restored)
+        let keys = self.erasable_keys(name)?;
+        Log::open(self.store(name)?, keys, self.instance_folder(name)?, self.config.restored)
     }
 
     fn raise_watermark(&self, name: &str, stored: &Stored) -> Result<()> {
@@ -216,9 +224,27 @@ impl Home {
 impl Stored {
     /// The groups from number `first` on. They are the log's only if the reading ends without an error.
     pub fn groups(&self, first: u64) -> Result<impl Iterator<Item = Result<Group>> + use<>> {
+        Ok(self.stored_groups(first)?.map(|stored| Ok(stored?.group)))
+    }
+
+    /// Like [`Self::groups`], each with what is still retained of its records.
+    pub fn groups_with_retained(
+        &mut self,
+        first: u64,
+    ) -> Result<impl Iterator<Item = Result<(Group, Retained)>>> {
+        Ok(self.stored_groups(first)?.map(|stored| {
+            let StoredGroup { group, annex } = stored?;
+            Ok((group, self.erasable.retained(annex)?))
+        }))
+    }
+
+    fn stored_groups(
+        &self,
+        first: u64,
+    ) -> Result<impl Iterator<Item = Result<StoredGroup>> + use<>> {
         let segments = if first == 0 { 0..0 } else { 0..self.summary.mark.segments() };
         let segment = self.store.find(segments, |head| head.groups <= first)?;
         let groups = self.store.groups(segment, self.summary.mark);
-        Ok(groups.skip_while(move |group| group.as_ref().is_ok_and(|group| group.number < first)))
+        Ok(groups.skip_while(move |it| it.as_ref().is_ok_and(|it| it.group.number < first)))
     }
 }

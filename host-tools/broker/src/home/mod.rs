@@ -23,6 +23,7 @@ pub use self::instances::{Status, Stored};
 pub(crate) use self::registration::{Registration, Rollback};
 pub use self::secrets::{Scope, Secrets};
 pub use self::state_keys::StateKeys;
+use crate::retention::{ErasableKeys, KEYRING, Keyring, KeyringFile};
 use crate::storage::{self, Storage};
 use crate::{Error, Result, random};
 
@@ -47,7 +48,7 @@ struct Config {
     restored: Time,
     /// The seed of the key that images pin.
     key: Secret,
-    /// Every other key comes from this, so a backup also opens what is stored after it.
+    /// Every other key that lasts comes from this, so a backup also opens what is stored after it.
     master: Secret,
 }
 
@@ -66,6 +67,7 @@ impl Home {
             if storage.is_none() {
                 files::private_folder(&draft.join(OWN_STORAGE))?;
             }
+            KeyringFile::within(draft).write(&Keyring::new()?)?;
             Ok(fill(draft, &config, &Secrets::default())?)
         })?;
         Self::open(folder)
@@ -115,6 +117,20 @@ impl Home {
         Err(anyhow!("another broker is running in {folder}").into())
     }
 
+    /// Makes the keyring if the folder is from before there were any. No earlier backup then opens what is
+    /// stored under it.
+    pub fn ensure_keyring(&self) -> Result<()> {
+        self.keyring().read_or_create().map(drop)
+    }
+
+    pub(crate) fn erasable_keys(&self, instance: &str) -> Result<ErasableKeys> {
+        ErasableKeys::read(self.keyring(), self.derive("anchorite/annex-key/1", instance))
+    }
+
+    fn keyring(&self) -> KeyringFile {
+        KeyringFile::within(&self.folder)
+    }
+
     pub(crate) fn derive(&self, purpose: &str, name: &str) -> Secret {
         Secret(self.config.master.mac(purpose, name.as_bytes()))
     }
@@ -141,6 +157,7 @@ impl Home {
             return Ok(());
         }
         let mut paths = vec![self.folder.join(CONFIG), self.secrets_path()];
+        paths.extend(Some(self.folder.join(KEYRING)).filter(|path| path.exists()));
         for name in self.instances()? {
             paths.push(self.registration_path(&name)?);
         }

@@ -10,8 +10,8 @@ use crate::Result;
 
 /// The limit on any such file. A backup starts with one that holds all the others.
 pub const FILE_BYTES: usize = 256 << 20;
-/// Version 1 differs only in lacking some fields.
-const VERSION: u32 = 2;
+/// Earlier versions differ only in lacking some fields.
+const VERSION: u32 = 3;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = anchorite_files::read(path, FILE_BYTES)?;

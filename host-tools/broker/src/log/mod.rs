@@ -11,6 +11,7 @@ mod watermark;
 use std::path::PathBuf;
 
 use anchorite_audit::group::{self, Group};
+use anchorite_audit::retained::Annex;
 use anchorite_wire::Time;
 use anchorite_wire::attestation::Boot;
 use anchorite_wire::keys::PublicKey;
@@ -18,9 +19,10 @@ use anchorite_wire::keys::PublicKey;
 use self::frames::Chain;
 pub use self::store::{LogStore, Series};
 use self::summary::Batch;
-pub use self::summary::{Admitted, Entry, Pinned, StoredSnapshot, Summary};
+pub use self::summary::{Admitted, Entry, Pinned, StoredGroup, StoredSnapshot, Summary};
 use self::watermark::MarkFile;
 pub use self::watermark::Watermark;
+use crate::retention::{ErasableKeys, KeyName};
 use crate::storage::OpenObject;
 use crate::{Error, Result, now};
 
@@ -32,6 +34,7 @@ const SEGMENT_BYTES: usize = if cfg!(test) { 2 << 10 } else { 4 << 20 };
 /// After any error but a refusal, it must be dropped and opened again: the write may have happened.
 pub struct Log {
     store: LogStore,
+    pub keys: ErasableKeys,
     /// The instance's folder within the broker's own.
     folder: PathBuf,
     mark: MarkFile,
@@ -55,7 +58,12 @@ struct OpenSegment {
 
 impl Log {
     /// Finds the end of the stored log, and goes on in a new segment. `writer_restored` is when this broker was restored.
-    pub fn open(store: LogStore, folder: PathBuf, writer_restored: Time) -> Result<Self> {
+    pub fn open(
+        store: LogStore,
+        mut keys: ErasableKeys,
+        folder: PathBuf,
+        writer_restored: Time,
+    ) -> Result<Self> {
         let watermark = Watermark::read(&folder)?;
         let mut summary = Summary::empty();
         if let Some(last) = store.last(&watermark)? {
@@ -68,6 +76,8 @@ impl Log {
             let settled =
                 store.storage.settle(&store.series(), last.after.mark.segment, &last.bytes);
             settled.map_err(|error| store.failed("write to", error))?;
+            let to_destroy = last.batches.iter().flat_map(|(batch, _)| batch.keys_to_destroy());
+            keys.destroy_before(&Vec::from_iter(to_destroy))?;
             summary = last.after;
         }
         summary.writer_restored = writer_restored;
@@ -77,7 +87,7 @@ impl Log {
         // A group that was found in storage can be acknowledged with no new write, so the mark must cover it.
         let mut mark = MarkFile::open(&folder)?;
         mark.write(&summary.mark)?;
-        Ok(Self { store, folder, mark, summary, open: None })
+        Ok(Self { store, keys, folder, mark, summary, open: None })
     }
 
     pub fn summary(&self) -> &Summary {
@@ -119,11 +129,11 @@ impl Log {
     }
 
     /// Appends groups from the newest boot, each only on top of the head, and returns once they are durable.
-    pub fn append(&mut self, boot: &Boot, groups: Vec<Group>) -> Result<()> {
+    pub fn append(&mut self, boot: &Boot, groups: Vec<(Group, Option<Annex>)>) -> Result<()> {
         self.check_newest(boot)?;
         let mut head = self.summary.mark.head;
         let mut entries = Vec::new();
-        for group in groups {
+        for (group, annex) in groups {
             let number = group.number;
             let refusal =
                 || Error::Refused(format!("its group {number} does not continue the stored log"));
@@ -153,9 +163,29 @@ impl Log {
                 return Err(refusal());
             }
             head = group.head();
-            entries.push(Entry::Group(group));
+            let Some(annex) = annex else {
+                entries.push(Entry::Group(group));
+                continue;
+            };
+            let erased = annex.erases.iter().map(|topic| Ok(self.keys.of_topic(topic)?.next()));
+            let erased = erased.collect::<Result<Vec<_>>>()?;
+            entries.push(Entry::GroupWithAnnex(group, self.keys.seal_annex(annex)?.into()));
+            // The keys go before the next annex is sealed, so that it gets those that follow them.
+            if !erased.is_empty() {
+                entries.push(Entry::DestroyKeysBefore(erased));
+                self.write(std::mem::take(&mut entries))?;
+            }
         }
         if entries.is_empty() { Ok(()) } else { self.write(entries) }
+    }
+
+    /// Makes a snapshot count. If it has an `era`, nothing needs the state of earlier ones any longer.
+    pub fn add_snapshot(&mut self, snapshot: StoredSnapshot, era: Option<u64>) -> Result<()> {
+        let ended = era.map(KeyName::of_era).filter(|&era| self.keys.has_any_before(era));
+        let destroy = ended.map(|era| Entry::DestroyKeysBefore(vec![era]));
+        self.write_and_raise_watermark(
+            [Entry::Snapshot(snapshot)].into_iter().chain(destroy).collect(),
+        )
     }
 
     /// Makes the mark of the last batch durable.
@@ -169,7 +199,7 @@ impl Log {
         Watermark::at(&self.summary).write(&self.folder)
     }
 
-    /// Returns once `entries` are durable, all or none.
+    /// Returns once `entries` are durable, all or none, and the keys that they name are destroyed.
     pub fn write(&mut self, entries: Vec<Entry>) -> Result<()> {
         let batch = Batch { time: now(), entries };
         let store = &self.store;
@@ -199,7 +229,19 @@ impl Log {
             }
         };
         self.summary.add(&batch, segment, tag);
-        self.mark.write(&self.summary.mark)
+        self.mark.write(&self.summary.mark)?;
+        let to_destroy = Vec::from_iter(batch.keys_to_destroy());
+        if !to_destroy.is_empty() {
+            // Storage must not be able to hide this batch once what came before it is unreadable.
+            self.mark.flush()?;
+            self.keys.destroy_before(&to_destroy)?;
+        }
+        Ok(())
+    }
+
+    /// Destroys the keys of the days that have passed.
+    pub fn expire(&mut self) -> Result<()> {
+        self.keys.destroy_before(&[KeyName::of_days_from_now(0)])
     }
 }
 

@@ -6,10 +6,14 @@ use anchorite_wire::fixed::{Digest, Hex};
 use super::frames::{self, Chain};
 use super::store::{LogStore, Series, decode};
 use super::summary::{StoredSnapshot, Summary};
+use crate::retention::ErasableKeys;
 use crate::{Error, Result, random, storage};
 
 /// An object is written once its parts come to this much.
 const OBJECT_BYTES: usize = 4 << 20;
+/// An object's tag says whether it holds its parts as they came, or sealed under the key of their era.
+const LASTING: &str = "snapshot";
+const ERASABLE: &str = "erasable snapshot";
 
 /// A snapshot that is arriving. It counts for nothing until the log names it.
 pub struct Upload<'a> {
@@ -21,6 +25,8 @@ pub struct Upload<'a> {
     hash: Digest,
     waiting: Vec<SnapshotPart>,
     waiting_bytes: usize,
+    /// The snapshot's era and the keys for it, if it is erasable.
+    erasable: Option<(u64, ErasableKeys)>,
 }
 
 impl LogStore {
@@ -35,11 +41,16 @@ impl LogStore {
             hash: Digest::default(),
             waiting: Vec::new(),
             waiting_bytes: 0,
+            erasable: None,
         })
     }
 
     /// Reads a snapshot's objects, and gives the parts in each.
-    pub fn parts(&self, kept: StoredSnapshot) -> impl Iterator<Item = Result<Vec<SnapshotPart>>> {
+    pub fn parts(
+        &self,
+        kept: StoredSnapshot,
+        keys: &mut ErasableKeys,
+    ) -> impl Iterator<Item = Result<Vec<SnapshotPart>>> {
         let objects =
             storage::read_all(self.storage.clone(), self.snapshot_series(), kept.numbers());
         objects.map(move |(number, read)| {
@@ -51,10 +62,18 @@ impl LogStore {
             };
             let read = read.map_err(|error| self.failed("read", error))?;
             let bytes = read.ok_or_else(|| damaged("is missing"))?;
-            let frames = self.snapshot_chain(&kept.id, number).open(&bytes);
-            let frames = frames.map_err(|problem| damaged(&problem))?;
-            let frame = frames.first().ok_or_else(|| damaged("was cut, changed or replaced"))?;
-            decode(frame.body).map_err(damaged)
+            let body_as = |kind| {
+                let frames = self.snapshot_chain(kind, &kept.id, number).open(&bytes);
+                Ok::<_, Error>(
+                    frames.map_err(|problem| damaged(&problem))?.first().map(|frame| frame.body),
+                )
+            };
+            if let Some(sealed) = body_as(ERASABLE)? {
+                let parts = keys.open(decode(sealed).map_err(damaged)?)?;
+                return decode(&parts.ok_or_else(|| damaged("has been erased"))?).map_err(damaged);
+            }
+            let parts = body_as(LASTING)?.ok_or_else(|| damaged("was cut, changed or replaced"))?;
+            decode(parts).map_err(damaged)
         })
     }
 
@@ -75,12 +94,17 @@ impl LogStore {
         Series::Snapshots.of(&self.instance)
     }
 
-    fn snapshot_chain(&self, id: &Digest, object: u64) -> Chain {
-        Chain::new(&self.key, &("snapshot", id, object))
+    fn snapshot_chain(&self, kind: &str, id: &Digest, object: u64) -> Chain {
+        Chain::new(&self.key, &(kind, id, object))
     }
 }
 
 impl Upload<'_> {
+    /// Has the parts sealed under the key of this era.
+    pub fn make_erasable(&mut self, era: u64, keys: ErasableKeys) {
+        self.erasable = Some((era, keys));
+    }
+
     pub fn add(&mut self, part: SnapshotPart) -> Result<()> {
         self.parts += 1;
         self.hash = part.extend_chain(&self.hash);
@@ -112,7 +136,14 @@ impl Upload<'_> {
         let store = self.store;
         let number = self.first_object.saturating_add(self.objects);
         let mut bytes = frames::opening();
-        store.snapshot_chain(&self.id, number).seal(&std::mem::take(&mut self.waiting), &mut bytes);
+        let parts = std::mem::take(&mut self.waiting);
+        match &mut self.erasable {
+            None => store.snapshot_chain(LASTING, &self.id, number).seal(&parts, &mut bytes),
+            Some((era, keys)) => {
+                let sealed = keys.seal_state(*era, anchorite_wire::encode(&parts))?;
+                store.snapshot_chain(ERASABLE, &self.id, number).seal(&sealed, &mut bytes)
+            }
+        }
         self.objects += 1;
         self.waiting_bytes = 0;
         (store.storage.create_finished(&store.snapshot_series(), number, bytes))

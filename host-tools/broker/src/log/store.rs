@@ -4,13 +4,13 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anchorite_audit::group::{Group, Head};
+use anchorite_audit::group::Head;
 use anchorite_wire::keys::Secret;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::frames::Chain;
-use super::summary::{Batch, Entry, Mark, StoredSnapshot, Summary};
+use super::summary::{Batch, Entry, Mark, StoredGroup, StoredSnapshot, Summary};
 use super::watermark::Watermark;
 use crate::storage::{self, Storage};
 use crate::{Error, Result};
@@ -34,7 +34,7 @@ pub enum Series {
 /// One object of the log, parsed and authenticated.
 pub struct Segment {
     before: Mark,
-    batches: Vec<(Batch, Mark)>,
+    pub batches: Vec<(Batch, Mark)>,
     pub after: Summary,
     /// The object's bytes, up to the end of its last whole batch.
     pub bytes: Vec<u8>,
@@ -77,9 +77,16 @@ impl LogStore {
 
     /// The groups from the start of segment `first` up to `end`. Only a reading that reaches its end without
     /// an error shows that they are the log's.
-    pub fn groups(&self, first: u64, end: Mark) -> impl Iterator<Item = Result<Group>> + use<> {
+    pub fn groups(
+        &self,
+        first: u64,
+        end: Mark,
+    ) -> impl Iterator<Item = Result<StoredGroup>> + use<> {
         self.entries(first, end).filter_map(|entry| match entry {
-            Ok(Entry::Group(group)) => Some(Ok(group)),
+            Ok(Entry::Group(group)) => Some(Ok(StoredGroup { group, annex: None })),
+            Ok(Entry::GroupWithAnnex(group, annex)) => {
+                Some(Ok(StoredGroup { group, annex: Some(*annex) }))
+            }
             Ok(_) => None,
             Err(error) => Some(Err(error)),
         })
@@ -107,18 +114,27 @@ impl LogStore {
     }
 
     /// Hands over each object of the log as it is at one moment, though a broker may be writing. The log must
-    /// be whole. A snapshot need not be, since the log holds all that it does.
+    /// be whole. A snapshot need not be if the `log_is_enough`, as it is until something is erased.
     pub fn copy(
         &self,
         watermark: &Watermark,
+        log_is_enough: bool,
         mut each: impl FnMut(Series, u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let Some(last) = self.last(watermark)? else { return Ok(()) };
         // These go first, since the broker removes them as it takes new ones.
         for number in last.after.snapshots.iter().flat_map(StoredSnapshot::numbers) {
             let read = self.storage.fetch(&Series::Snapshots.of(&self.instance), number)();
-            if let Some(bytes) = read.map_err(|error| self.failed("read", error))? {
-                each(Series::Snapshots, number, &bytes)?;
+            let is_of_newest = last.after.snapshots[0].numbers().contains(&number);
+            match read.map_err(|error| self.failed("read", error))? {
+                Some(bytes) => each(Series::Snapshots, number, &bytes)?,
+                None if log_is_enough || !is_of_newest => {}
+                None => {
+                    let name = &self.instance;
+                    return Err(Error::Later(format!(
+                        "the newest snapshot of \"{name}\" is missing, or was just replaced\n  help: try again"
+                    )));
+                }
             }
         }
         for (number, segment) in (0..).zip(self.segments(0..last.after.mark.segments())) {

@@ -12,6 +12,7 @@ use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::PublicKey;
 use serde::{Deserialize, Serialize};
 
+use crate::retention::{KeyName, SealedAnnex};
 use crate::{Error, Result};
 
 /// How many snapshots stay in storage.
@@ -29,6 +30,16 @@ pub enum Entry {
     Boot(Admitted),
     Group(Group),
     Snapshot(StoredSnapshot),
+    GroupWithAnnex(Group, Box<SealedAnnex>),
+    /// The broker destroys the keys that came before these. It is stored so that a broker which stopped just
+    /// then, or was restored from an older backup, does so too.
+    DestroyKeysBefore(Vec<KeyName>),
+}
+
+/// A group, and the annex that it came with.
+pub struct StoredGroup {
+    pub group: Group,
+    pub annex: Option<SealedAnnex>,
 }
 
 /// A boot that was given an epoch.
@@ -86,6 +97,16 @@ pub struct Summary {
     pub snapshots: Vec<StoredSnapshot>,
 }
 
+impl Batch {
+    /// The keys before which this batch has all destroyed.
+    pub fn keys_to_destroy(&self) -> impl Iterator<Item = KeyName> {
+        self.entries.iter().flat_map(|entry| match entry {
+            Entry::DestroyKeysBefore(names) => names.clone(),
+            _ => Vec::new(),
+        })
+    }
+}
+
 impl Admitted {
     /// Returns `newest` if it is the boot with this epoch and key, and otherwise a refusal.
     pub fn check<'a>(newest: Option<&'a Self>, epoch: u64, key: &PublicKey) -> Result<&'a Self> {
@@ -136,7 +157,10 @@ impl Summary {
         for entry in &batch.entries {
             match entry {
                 Entry::Boot(admitted) => self.admitted = Some(admitted.clone()),
-                Entry::Group(group) => self.mark.head = group.head(),
+                Entry::Group(group) | Entry::GroupWithAnnex(group, _) => {
+                    self.mark.head = group.head()
+                }
+                Entry::DestroyKeysBefore(_) => {}
                 Entry::Snapshot(kept) => {
                     self.snapshots.insert(0, *kept);
                     self.snapshots.truncate(SNAPSHOTS);

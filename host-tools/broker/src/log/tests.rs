@@ -35,13 +35,13 @@ fn a_group_goes_only_on_top_of_the_head_and_may_come_twice() {
     let first = guest.group();
     let second = guest.group();
     for group in [&first, &first, &second, &first, &second] {
-        log.append(&guest.boot, vec![group.clone()]).unwrap();
+        log.append(&guest.boot, bare(vec![group.clone()])).unwrap();
     }
     assert_eq!(world.groups(), [first, second]);
 
     let mut third = guest.group();
     third.number = 1;
-    assert!(matches!(log.append(&guest.boot, vec![third]), Err(Error::Refused(_))));
+    assert!(matches!(log.append(&guest.boot, bare(vec![third])), Err(Error::Refused(_))));
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_group_that_the_boot_did_not_sign_is_refused() {
     let (mut log, mut guest) = world.boot(1, 1);
     guest.key = SecretKey::from_seed([9; 32]);
     let forged = vec![guest.group()];
-    assert!(matches!(log.append(&guest.boot, forged), Err(Error::Refused(_))));
+    assert!(matches!(log.append(&guest.boot, bare(forged)), Err(Error::Refused(_))));
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_new_boot_fences_the_one_before_and_generations_never_go_back() {
     let (mut log, mut new) = world.boot(2, 5);
     assert_eq!((old.boot.epoch, new.boot.epoch), (1, 2));
     for groups in [vec![old.group()], Vec::new()] {
-        assert_says(log.append(&old.boot, groups), "a later boot");
+        assert_says(log.append(&old.boot, bare(groups)), "a later boot");
     }
     assert_says(log.begin_epoch(candidate(3, 4), 0), "has gone on to generation 5");
     new.write(&mut log, 1);
@@ -101,7 +101,7 @@ fn nothing_is_acknowledged_into_a_segment_that_was_deleted() {
     let (mut log, mut guest) = world.boot(1, 1);
     fs::remove_file(world.last_segment()).unwrap();
     let group = vec![guest.group()];
-    assert_says(log.append(&guest.boot, group), "was deleted");
+    assert_says(log.append(&guest.boot, bare(group)), "was deleted");
 }
 
 #[test]
@@ -117,10 +117,13 @@ fn a_lost_tail_that_only_the_vm_knows_of_stops_every_later_boot() {
     replace(&world.path("home/instances/prod/mark"), b"");
 
     let next = vec![guest.group()];
-    assert_says(world.home.log(NAME).unwrap().append(&guest.boot, next.clone()), "lacks groups");
+    assert_says(
+        world.home.log(NAME).unwrap().append(&guest.boot, bare(next.clone())),
+        "lacks groups",
+    );
     assert_says(world.home.log(NAME), "its VM knows of 2");
     replace(&world.last_segment(), &whole);
-    world.home.log(NAME).unwrap().append(&guest.boot, next).unwrap();
+    world.home.log(NAME).unwrap().append(&guest.boot, bare(next)).unwrap();
 }
 
 #[test]
@@ -175,7 +178,7 @@ fn a_restored_broker_and_the_one_it_replaces_never_both_write() {
     drop(world.boot(2, 1));
     assert_says(idle.check_sole_writer(), "another broker has written");
     let late = vec![guest.group()];
-    assert_says(idle.append(&guest.boot, late), "cannot write");
+    assert_says(idle.append(&guest.boot, bare(late)), "cannot write");
     assert_says(old.log(NAME), "has taken over");
 }
 
@@ -212,11 +215,11 @@ fn a_boot_needs_nothing_from_before_its_snapshot_and_two_snapshots_are_kept() {
 
     let end = world.home.log(NAME).unwrap().summary.mark;
     let numbers =
-        Vec::from_iter(store.groups(kept.segment, end).map(|group| group.unwrap().number));
+        Vec::from_iter(store.groups(kept.segment, end).map(|group| group.unwrap().group.number));
     assert!(numbers.ends_with(&Vec::from_iter(100..120)));
-    assert_eq!(Vec::from_iter(store.parts(kept).flat_map(Result::unwrap)), sent);
+    assert_eq!(Vec::from_iter(store.parts(kept, &mut log.keys).flat_map(Result::unwrap)), sent);
     replace(&objects[1], &fs::read(&objects[0]).unwrap());
-    assert_says(store.parts(kept).next().unwrap(), "snapshot object 2");
+    assert_says(store.parts(kept, &mut log.keys).next().unwrap(), "snapshot object 2");
 }
 
 #[test]
@@ -270,7 +273,7 @@ let mark = world.path("home/instances/prod/mark");
 let old = fs::read(&path).unwrap();
 let old_mark = fs::read(&mark).unwrap();
 let group = guest.group();
-        log.append(&guest.boot, vec![group.clone()]).unwrap();
+        log.append(&guest.boot, bare(vec![group.clone()])).unwrap();
         drop(log);
         // A new segment gets its name only once it is whole.
         if path == world.last_segment() {
@@ -283,7 +286,7 @@ let group = guest.group();
         replace(&mark, &old_mark);
 
         let mut log = world.home.log(NAME).unwrap();
-        log.append(&guest.boot, vec![group]).unwrap();
+        log.append(&guest.boot, bare(vec![group])).unwrap();
         guest.write(&mut log, 1);
         prop_assert_eq!(world.groups().len(), before + 2);
     }
@@ -362,9 +365,14 @@ impl Guest {
     fn write(&mut self, log: &mut Log, batches: usize) {
         for _ in 0..batches {
             let group = self.group();
-            log.append(&self.boot, vec![group]).unwrap();
+            log.append(&self.boot, bare(vec![group])).unwrap();
         }
     }
+}
+
+/// The groups with no annexes.
+fn bare(groups: Vec<Group>) -> Vec<(Group, Option<Annex>)> {
+    groups.into_iter().map(|group| (group, None)).collect()
 }
 
 fn candidate(seed: u8, generation: u64) -> Candidate {

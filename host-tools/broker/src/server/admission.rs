@@ -27,7 +27,7 @@ pub struct Guest {
 
 /// What an admitted guest has connected for.
 pub enum Job {
-    Boot(NewBoot),
+    Boot { new_boot: NewBoot, retains: bool },
     Resume(Running),
     Read { guest: Running, from: u64 },
     Snapshot(Running),
@@ -67,8 +67,10 @@ impl Broker {
         registration.check_served(&binding.instance)?;
         let instance = self.instance(&binding.instance)?;
         let job = match purpose {
-            Purpose::Boot { token_proof } => {
-                Job::Boot(self.new_boot(&instance, &registration, identity, token_proof).await?)
+            Purpose::Boot { token_proof, retains } => {
+                let new_boot =
+                    self.new_boot(&instance, &registration, identity, token_proof).await?;
+                Job::Boot { new_boot, retains }
             }
             Purpose::Resume { epoch } => {
                 Job::Resume(self.running(&instance, epoch, identity).await?)

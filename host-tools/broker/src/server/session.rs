@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anchorite_audit::link::{
     self, Ack, Complete, FRAME_BYTES, LogRequest, Notice, Stored, Upload, Welcome,
 };
+use anchorite_audit::retained::Annex;
 use anchorite_machine::cancel_on;
 use anchorite_wire::Time;
 use anchorite_wire::lease::{self, Lease};
@@ -22,7 +23,8 @@ use super::instance::Instance;
 use super::recheck::Running;
 use super::succession::check_succession;
 use super::{Broker, Link, close_with, describe, lock};
-use crate::log::{Entry, Log, StoredSnapshot, Summary};
+use crate::log::{Log, StoredGroup, StoredSnapshot, Summary};
+use crate::retention::ErasableKeys;
 use crate::{Admitted, Error, Result, StateKeys, now};
 
 /// How long a guest may take over one frame.
@@ -60,7 +62,7 @@ impl Session<'_> {
             is_running: false,
         };
         let ended = match job {
-            Job::Boot(new_boot) => session.boot(new_boot).await,
+            Job::Boot { new_boot, retains } => session.boot(new_boot, retains).await,
             Job::Resume(guest) => session.resume(&guest).await,
             Job::Read { guest, from } => session.read(&guest.admitted, from).await,
             Job::Snapshot(guest) => session.snapshot(&guest.admitted).await,
@@ -74,9 +76,12 @@ impl Session<'_> {
         timeout(TIMEOUT, close_with(&mut session.link, &error, !session.is_running)).await?
     }
 
-    async fn boot(&mut self, new_boot: NewBoot) -> Result<()> {
+    async fn boot(&mut self, new_boot: NewBoot, retains: bool) -> Result<()> {
         let instance = self.instance;
         let (admitted, summary, takeover) = self.with_log(|log| {
+            if retains {
+                log.keys.check_usable()?;
+            }
             let least_epoch =
                 self.check_before_fencing(&new_boot, log.summary().admitted.as_ref())?;
             let admitted = log.begin_epoch(new_boot.candidate, least_epoch)?;
@@ -100,23 +105,25 @@ impl Session<'_> {
         let (segment, first) =
             kept.map_or((0, 0), |kept| (kept.segment, kept.snapshot.head.groups));
         let groups = instance.store.groups(segment, summary.mark);
-        let mut groups =
-            groups.filter(|group| !group.as_ref().is_ok_and(|group| group.number < first));
+        let mut groups = groups.filter(|it| !it.as_ref().is_ok_and(|it| it.group.number < first));
         // The boot that took a snapshot also sealed the group after it.
         let first_group = groups.next().transpose()?;
         let snapshot = kept
             .zip(first_group.as_ref())
-            .map(|(kept, group)| (self.keys.of_group(group), kept.snapshot));
+            .map(|(kept, first)| (self.keys.of_group(&first.group), kept.snapshot));
 
         let welcome = self.welcome(&guest, &summary)?;
         self.queue(Welcome { snapshot, collateral, ..welcome }).await?;
+        let mut erasable = self.erasable_keys()?;
         if let Some(kept) = kept {
-            self.send_snapshot(kept).await?;
+            self.send_snapshot(kept, &mut erasable).await?;
         }
-        for group in first_group.map(Ok).into_iter().chain(groups) {
-            let group = group?;
-            self.queue((self.keys.of_group(&group), group)).await?;
+        for stored in first_group.map(Ok).into_iter().chain(groups) {
+            let StoredGroup { group, annex } = stored?;
+            self.queue((self.keys.of_group(&group), group, erasable.changes(annex)?)).await?;
         }
+        // This copy would outlive the destruction of its keys.
+        drop(erasable);
         self.keep_log(&guest, takeover).await
     }
 
@@ -134,9 +141,9 @@ impl Session<'_> {
         })
     }
 
-    async fn send_snapshot(&mut self, kept: StoredSnapshot) -> Result<()> {
-        for parts in self.instance.store.parts(kept) {
-            // The log holds all that a snapshot does, so the guest's next attempt can do without this one.
+    async fn send_snapshot(&mut self, kept: StoredSnapshot, keys: &mut ErasableKeys) -> Result<()> {
+        for parts in self.instance.store.parts(kept, keys) {
+            // Unless it has been erased, the log holds all that a snapshot does, so the next attempt uses that.
             if let Err(error @ Error::Damaged(_)) = parts {
                 lock(&self.instance.bad_snapshots).insert(kept.id);
                 return Err(Error::Later(format!(
@@ -187,9 +194,9 @@ impl Session<'_> {
             let mut requests = 0;
             let mut bytes = 0;
             while has_more && requests < BATCH && bytes < FRAME_BYTES {
-                if let LogRequest::Append(group) = self.receive().await? {
-                    bytes += group.bytes();
-                    groups.push(*group);
+                if let LogRequest::Append(group, annex) = self.receive().await? {
+                    bytes += group.bytes() + annex.as_ref().map_or(0, Annex::bytes);
+                    groups.push((*group, annex));
                 }
                 requests += 1;
                 let waiting = cancel_on(async {}, self.link.fill_buf()).await;
@@ -219,6 +226,7 @@ impl Session<'_> {
             }
             if last_flush.elapsed() >= CHECK_INTERVAL {
                 last_flush = Instant::now();
+                self.with_log(Log::expire)?;
                 self.with_log(Log::flush_mark)?;
             }
         }
@@ -241,10 +249,12 @@ impl Session<'_> {
         let store = &self.instance.store;
         let segments = if from == 0 { 0..0 } else { 0..mark.segments() };
         let segment = store.find(segments, |head| head.checkpoint.size <= from)?;
-        for group in store.groups(segment, mark) {
-            let group = group?;
+        let mut erasable = self.erasable_keys()?;
+        for stored in store.groups(segment, mark) {
+            let StoredGroup { group, annex } = stored?;
             if from == 0 || group.checkpoint.size > from {
-                self.queue(Stored::Group(self.keys.of_group(&group), Box::new(group))).await?;
+                let key = self.keys.of_group(&group);
+                self.queue(Stored::Group(key, Box::new(group), erasable.retained(annex)?)).await?;
             }
         }
         let instance = store.instance.clone();
@@ -257,15 +267,19 @@ impl Session<'_> {
     async fn snapshot(&mut self, guest: &Admitted) -> Result<()> {
         let store = &self.instance.store;
         let mut upload = store.upload()?;
+        let mut era = None;
         let kept = loop {
             match self.receive().await? {
+                Upload::Era(its_era) => {
+                    upload.make_erasable(*era.insert(its_era), self.erasable_keys()?)
+                }
                 Upload::Part(part) => upload.add(part)?,
                 Upload::Done(snapshot) => break upload.finish(snapshot, &self.summary(guest)?)?,
             }
         };
         let summary = self.with_log(|log| {
             log.check_newest(&guest.boot)?;
-            log.write_and_raise_watermark(vec![Entry::Snapshot(kept)])?;
+            log.add_snapshot(kept, era)?;
             Ok(log.summary().clone())
         })?;
         self.queue(()).await?;
@@ -297,6 +311,10 @@ impl Session<'_> {
     fn take_over(&self) -> watch::Receiver<()> {
         self.instance.takeover.send_replace(());
         self.instance.takeover.subscribe()
+    }
+
+    fn erasable_keys(&self) -> Result<ErasableKeys> {
+        self.broker.home.erasable_keys(self.instance.name())
     }
 
     fn summary(&self, guest: &Admitted) -> Result<Summary> {

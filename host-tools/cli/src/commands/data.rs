@@ -1,6 +1,7 @@
 //! `data`: a principal's access to collections.
 
 mod delete;
+mod erase;
 mod export;
 mod import;
 mod progress;
@@ -61,6 +62,8 @@ enum Action {
     Export(export::Export),
     /// Delete an object, or all of them, with their undo history
     Delete(delete::Delete),
+    /// Make a subject's data, or one object, unreadable in the VM, in storage and in later exports
+    Erase(erase::Erase),
     /// Give cells below a collection's label their full allowance for writing to it again
     Renew { collection: String },
     /// Accept what cells have overwritten in a collection so far, so that its undo history has room again
@@ -82,6 +85,7 @@ impl Data {
             Action::Import(import) => import.run(&self.principal, output).await,
             Action::Export(export) => export.run(&self.principal, output).await,
             Action::Delete(delete) => delete.run(&self.principal, output).await,
+            Action::Erase(erase) => erase.run(&self.principal, output).await,
             Action::Put { collection, name: key, value, file } => {
                 let value = match (file, value.unwrap_or_default()) {
                     (Some(file), _) => files::read(&file, PAYLOAD_BYTES)?,

@@ -68,6 +68,7 @@ pub async fn serve() -> Result<()> {
     home.read(INSTANCE).map_err(|error| with_help(error, START_AGAIN))?;
     // Only the owner starts a test boot, so that is leave enough after `instance stop`.
     home.start(INSTANCE)?;
+    home.ensure_keyring()?;
     let broker = Broker::new(home, Admits::TestBoot(token), super::broker::say)?;
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     writeln!(io::stdout(), "{}", listener.local_addr()?)?;

@@ -8,6 +8,7 @@
 //! [`Journal::receipt`], and everything else in [`Journal::flush`]. If the broker stays silent, those fail
 //! with [`Unavailable`]. The methods that the link to the broker calls are in `sender`.
 
+mod appending;
 mod outbox;
 mod receipts;
 mod sender;
@@ -16,7 +17,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anchorite_audit::group::{LogWriter, Position};
+use anchorite_audit::group::{LogWriter, OpenAnnex, Position};
 use anchorite_audit::receipt::{Receipt, Salts};
 use anchorite_audit::record::Record;
 use anchorite_machine::{Runtime, random};
@@ -93,19 +94,15 @@ impl Journal {
 
     /// Appends entries to the open group, so that they become durable together. Returns the last record.
     pub fn append(&self, entries: impl Iterator<Item = Entry>) -> Option<Appended> {
-        let writer = &mut self.outbox.borrow_mut().writer;
-        let was_empty = writer.unsealed() == 0;
-        let mut last = None;
-        for entry in entries {
-            match entry {
-                Entry::Change(change) => writer.change(&change),
-                Entry::Record(mut record) => {
-                    record.blind = Hex(random(&*self.runtime));
-                    last = Some(Appended { leaf: writer.record(&record), record });
-                }
-            }
+        let outbox = &mut *self.outbox.borrow_mut();
+        let was_empty = outbox.unsealed() == 0;
+        let last = outbox.append(entries, &|| Hex(random(&*self.runtime)));
+        // What follows an erasure must not be stored under the keys that it destroys.
+        let ends_era = outbox.annex.as_ref().is_some_and(OpenAnnex::ends_its_era);
+        if ends_era {
+            outbox.seal(&self.audit_key);
         }
-        if was_empty && writer.unsealed() > 0 {
+        if ends_era || (was_empty && outbox.unsealed() > 0) {
             self.to_send.notify_one();
         }
         last

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use anchorite_audit::group::LogWriter;
+use anchorite_audit::group::{LogWriter, OpenAnnex};
 use anchorite_audit::link::{self, LogRequest};
 use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::SecretKey;
@@ -20,6 +20,8 @@ pub(super) const IN_FLIGHT: usize = 2;
 pub(super) struct Outbox {
     /// Holds the open group.
     pub(super) writer: LogWriter,
+    /// Its annex, in a project with retention.
+    pub(super) annex: Option<OpenAnnex>,
     /// Whether a frame is to be sent even if the open group is empty.
     pub(super) wants_tick: bool,
     /// How many tasks wait for the open group.
@@ -45,6 +47,7 @@ impl Outbox {
         Self {
             durable_head: writer.head().checkpoint.chain,
             writer,
+            annex: None,
             wants_tick: false,
             waiters: 0,
             receipts: Batches::default(),
@@ -73,13 +76,18 @@ impl Outbox {
 
     /// Whether there is anything to put into another frame.
     pub(super) fn has_unsealed(&self) -> bool {
-        self.wants_tick || self.writer.unsealed() > 0
+        self.wants_tick || self.unsealed() > 0
+    }
+
+    /// The size of the open group, with its annex.
+    pub(super) fn unsealed(&self) -> usize {
+        self.writer.unsealed() + self.annex.as_ref().map_or(0, OpenAnnex::bytes)
     }
 
     /// The size of all that is not yet durable.
     pub(super) fn bytes(&self) -> usize {
         let sealed: usize = self.unacknowledged.iter().map(|frame| frame.bytes.len()).sum();
-        sealed + self.writer.unsealed()
+        sealed + self.unsealed()
     }
 
     /// Whether there is something to seal, and it could be sent at once.
@@ -89,10 +97,17 @@ impl Outbox {
 
     /// Makes a frame of the open group, or a tick if that is empty.
     pub(super) fn seal(&mut self, audit_key: &SecretKey) {
-        let group = (self.writer.unsealed() > 0).then(|| Box::new(self.writer.seal(audit_key)));
-        let head = group.as_ref().map(|group| group.checkpoint.chain);
-        let bytes = Rc::new(link::frame(&group.map_or(LogRequest::Tick, LogRequest::Append)));
-        self.unacknowledged.push_back(Frame { bytes, head });
+        let has_entries = self.unsealed() > 0;
+        let request = match &mut self.annex {
+            _ if !has_entries => LogRequest::Tick,
+            None => LogRequest::Append(self.writer.seal(audit_key).into(), None),
+            Some(annex) => {
+                let (group, annex) = self.writer.seal_with(annex, audit_key);
+                LogRequest::Append(group.into(), Some(annex))
+            }
+        };
+        let head = has_entries.then(|| self.writer.head().checkpoint.chain);
+        self.unacknowledged.push_back(Frame { bytes: Rc::new(link::frame(&request)), head });
         self.wants_tick = false;
         self.waiters = 0;
         self.receipts.close();

@@ -83,6 +83,17 @@ impl History {
         self.latest_before(collection, key, u64::MAX)
     }
 
+    /// The key of each write to the collection, from this key on, in order.
+    pub(crate) fn keys_from<'a>(
+        &'a self,
+        collection: &'a str,
+        key: &str,
+    ) -> impl Iterator<Item = &'a str> + use<'a> {
+        let start = ByKey { collection: collection.into(), key: key.into(), version: 0 };
+        let writes = self.by_key.range(start..).take_while(move |it| *it.collection == *collection);
+        writes.map(|it| &*it.key)
+    }
+
     /// The write by which `cell` first overwrote someone else's value under this key. If that is no
     /// longer marked, the earliest by which it overwrote any value there.
     pub(crate) fn earliest_overwrite(
