@@ -9,7 +9,8 @@ use crate::shell::{root, run, tool};
 use crate::{apt, backports, nitro_qemu, programs};
 
 const TO_RUN: &str = "qemu-system-x86 ovmf";
-const TO_TEST: &str = "clang lld wasi-libc libclang-rt-dev-wasm32 curl python3-pip python3-venv";
+const TO_TEST: &str =
+    "clang lld wasi-libc libclang-rt-dev-wasm32 curl libfaketime python3-pip python3-venv";
 /// The toolchains of the firmware and of the engines, and what lists the archive's files.
 const TO_PACK: &str =
     "gcc make nasm patch python3 uuid-dev xz-utils clang lld wasi-libc libclang-rt-dev-wasm32 git";

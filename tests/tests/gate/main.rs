@@ -8,6 +8,7 @@ mod cells;
 mod checker;
 mod concurrency;
 mod desk;
+mod erasure;
 mod flows;
 mod grants;
 mod histories;

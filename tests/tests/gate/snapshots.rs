@@ -13,9 +13,7 @@ use anchorite_wire::owner::{Reply, Request, Rollback, Terms};
 use tokio::task::spawn_local;
 
 use crate::policy::{BROKER, OWNER, key, policy};
-use crate::world::{Expect as _, World, settle, test};
-
-const STATE_KEY: Hex<32> = Hex([1; 32]);
+use crate::world::{Expect as _, STATE_KEY, World, settle, test};
 
 #[test]
 fn a_snapshot_opens_after_levels_that_cells_were_made_with_are_renamed_or_dropped() {

@@ -34,7 +34,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use crate::policy::{BROKER, OWNER, key, policy};
 
 const INSTANCE: &str = "memory";
-const STATE_KEY: Hex<32> = Hex([7; 32]);
+pub const STATE_KEY: Hex<32> = Hex([7; 32]);
 /// The largest payment that is pre-approved.
 pub const CAP: u64 = 10;
 

@@ -238,11 +238,6 @@ impl Log {
         }
         Ok(())
     }
-
-    /// Destroys the keys of the days that have passed.
-    pub fn expire(&mut self) -> Result<()> {
-        self.keys.destroy_before(&[KeyName::of_days_from_now(0)])
-    }
 }
 
 pub fn check_generation(generation: u64, least: u64) -> Result<()> {

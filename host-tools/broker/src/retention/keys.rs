@@ -47,7 +47,7 @@ impl KeyName {
     }
 
     /// The key of what is to be readable until this many days after today, in UTC, have passed.
-    pub fn of_days_from_now(days: u32) -> Self {
+    fn of_days_from_now(days: u32) -> Self {
         Self { leaf: DAYS, generation: now() / DAY_MILLIS + u64::from(days) }
     }
 
@@ -124,6 +124,11 @@ impl ErasableKeys {
         self.keyring = Some(keyring.subtree(self.first_leaf, LEAF_BITS));
         self.remembered.clear();
         Ok(())
+    }
+
+    /// Destroys the keys of the days that have passed.
+    pub fn expire(&mut self) -> Result<()> {
+        self.destroy_before(&[KeyName::of_days_from_now(0)])
     }
 
     fn keyring(&self) -> Result<&Keyring> {

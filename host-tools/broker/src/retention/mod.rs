@@ -6,4 +6,4 @@ mod sealed;
 
 pub use self::keyring::{KEYRING, Keyring, KeyringFile};
 pub use self::keys::{ErasableKeys, KeyName};
-pub use self::sealed::{Sealed, SealedAnnex};
+pub use self::sealed::SealedAnnex;

@@ -20,6 +20,7 @@ use std::io;
 use std::os::fd::AsFd as _;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anchorite_audit::link::{self, Greeting, Hello, OPENING_BYTES, Purpose};
 use anchorite_tls::{Acceptor, ServerStream};
@@ -100,7 +101,21 @@ impl Broker {
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
+        tokio::spawn(self.clone().expire_hourly());
         accept::serve(listener, |stream| self.clone().handshake(stream)).await
+    }
+
+    /// Ends retention periods, also for instances whose VM does not run.
+    async fn expire_hourly(self: Arc<Self>) {
+        loop {
+            let expire = |name: &String| self.home.erasable_keys(name)?.expire();
+            if let Err(error) =
+                self.home.instances().and_then(|all| all.iter().try_for_each(expire))
+            {
+                (self.say)(&format!("cannot destroy the keys of past days: {error}"));
+            }
+            tokio::time::sleep(Duration::from_secs(3600)).await;
+        }
     }
 
     async fn handshake(self: Arc<Self>, stream: TcpStream) -> io::Result<()> {

@@ -226,7 +226,7 @@ impl Session<'_> {
             }
             if last_flush.elapsed() >= CHECK_INTERVAL {
                 last_flush = Instant::now();
-                self.with_log(Log::expire)?;
+                self.with_log(|log| log.keys.expire())?;
                 self.with_log(Log::flush_mark)?;
             }
         }

@@ -1,0 +1,4 @@
+//! Erasure in the booted image, judged by one who holds all storage and the broker's whole folder.
+
+mod erasing;
+mod recovery;
