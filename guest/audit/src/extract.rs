@@ -1,114 +1,38 @@
 //! Answers a [`Query`] from an instance's groups, as the [`Piece`]s that the VM sends and that QR frames
 //! carry. An export from storage uses the same code, so both select alike.
 
+mod filter;
+mod joined;
+mod page;
+mod pieces;
+pub mod version_2;
+
 use anchorite_wire::Time;
-use anchorite_wire::fixed::{Digest, hash};
-use anchorite_wire::keys::{PublicKey, Secret, SecretKey, Signature, Signed, Statement};
-use serde::{Deserialize, Serialize};
+use anchorite_wire::keys::{PublicKey, Secret, SecretKey, Signature};
 
+use self::filter::{RecordFilter, Skipped};
+use self::joined::Joiner;
+pub use self::joined::is_content_of;
+pub use self::page::page;
+pub use self::pieces::{AuditRequest, Auditor, Extra, Extract, Gaps, Piece};
+use crate::bookmark::{Bookmark, audit_key_in};
 use crate::checkpoint::Checkpoint;
-use crate::damage::Damage;
-use crate::group::{Group, GroupEntry, Head, LogReader};
-use crate::query::{Query, Selection};
-use crate::tree::{self, MerkleTree};
+use crate::damage::{Damage, Problem};
+use crate::group::{Group, Head, LogReader};
+use crate::query::Query;
+use crate::retained::Retained;
 
-/// An export has a checkpoint at the end of each boot, and after about this many records between.
+/// An export has a checkpoint at the end of each boot, and between after it has had a piece for about this many
+/// records.
 const CHECKPOINT_RECORDS: u64 = 1000;
 
-/// The body of `POST /audit`, in postcard. The reply is a sequence of [`Piece`]s.
-#[derive(Serialize, Deserialize)]
-pub enum AuditRequest {
-    /// Asks for a signed export.
-    Export(Query),
-    /// Asks for one unsigned page of records.
-    Follow {
-        /// The index of the page's first record.
-        from: u64,
-        /// The hash in the [`Piece::Reached`] that ended the page before.
-        seen: Digest,
-    },
-}
-
-/// One item of an export or a page. QR frames hold its postcard encoding, so a new variant goes at the end.
-#[derive(Serialize, Deserialize)]
-pub enum Piece<'a> {
-    /// Stands for the records before the first that was asked for.
-    Start {
-        /// The number of those records.
-        size: u64,
-        /// The [edge](MerkleTree::edge) of their tree.
-        edge: Vec<Digest>,
-        /// The last boot record among them, in postcard.
-        #[serde(with = "serde_bytes")]
-        boot: &'a [u8],
-    },
-    /// A record in postcard.
-    Record(#[serde(with = "serde_bytes")] &'a [u8]),
-    /// The leaf of a record that is filtered out, or above the principal's clearance.
-    Hidden(Digest),
-    /// A signed note that covers every record before it.
-    Checkpoint(&'a str),
-    /// Ends an export.
-    Close(Box<Signed<Extract>>),
-    /// Ends a page. It holds the log's hash chain if the page reached the log's end, and otherwise zeros.
-    Reached(Digest),
-    /// Ends an export or a page early, with the reason.
-    Failed(&'a str),
-    /// Says that the log ends before the first record that was asked for.
-    Short {
-        /// The number of records in the log.
-        size: u64,
-        /// The index that was asked for.
-        from: u64,
-    },
-}
-
-/// The signer's statement that this was the log at `time`, and that the export shows all that it should.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Extract {
-    /// The instance's name.
-    pub instance: String,
-    /// The number of records in the log.
-    pub size: u64,
-    /// Their Merkle root.
-    pub root: Digest,
-    /// When the log had no further records.
-    pub time: Time,
-    /// What the export answers.
-    pub query: Query,
-    /// The principal whom the VM answered. If there is none, the broker signs and not the VM.
-    pub principal: Option<Auditor>,
-    /// How many records are above that principal's clearance, whether or not the query selects them.
-    pub withheld: u64,
-    /// [`Gaps::digest`].
-    pub gaps: Digest,
-}
-
-/// A principal who asked the VM for an export.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Auditor {
-    /// The principal's name in the policy.
-    pub name: String,
-    /// The highest label that the principal may read.
-    pub clearance: String,
-}
-
-/// Commits to which records of an export are hidden, so that nobody can hide another after it is signed.
-#[derive(Default)]
-pub struct Gaps {
-    /// A hash chain over the indexes at which hiding starts or stops. It begins with zeros, or with the
-    /// leaf of the boot record in [`Piece::Start`], which nothing else covers.
-    pub digest: Digest,
-    hiding: bool,
-}
-
-/// Turns an instance's groups, from the first, into the pieces of an export.
+/// Turns an instance's groups, from the first or from a bookmark, into the pieces of an export.
 pub struct Extractor {
     instance: String,
     reader: LogReader,
     filter: RecordFilter,
+    /// The audit key of the last boot record.
+    boot_key: Option<PublicKey>,
     /// The checkpoint of the last group that was read.
     latest: Option<SignedCheckpoint>,
     /// The number of records that need no further checkpoint.
@@ -121,10 +45,26 @@ impl Extractor {
         Self {
             instance: instance.into(),
             reader: LogReader::new(state_key),
+            boot_key: None,
             latest: None,
             covered: query.from,
             filter: RecordFilter::new(query),
         }
+    }
+
+    /// Starts at `bookmark`, and not at the first group. It may stand only for [`Query::unneeded`] records.
+    pub fn skip_to(&mut self, bookmark: &Bookmark) -> Result<(), Damage> {
+        self.reader.skip_to(bookmark)?;
+        self.boot_key = audit_key_in(&bookmark.boot);
+        let tree = self.reader.tree().clone();
+        if self.boot_key.is_none() || tree.size() > self.filter.query.unneeded() {
+            return Err(Damage::Group {
+                number: self.head().groups,
+                problem: Problem::BrokenChain,
+            });
+        }
+        self.filter.skipped = Some(Skipped { tree, boot: bookmark.boot.clone() });
+        Ok(())
     }
 
     /// Sets the state key for the groups that follow.
@@ -142,25 +82,32 @@ impl Extractor {
     pub fn group(
         &mut self,
         group: Group,
+        retained: &Retained,
         cleared: &mut dyn FnMut(&[u8]) -> bool,
         out: &mut dyn FnMut(Piece<'_>),
     ) -> Result<(), Damage> {
-        let mut index = self.head().checkpoint.size;
         // A new audit key means a new boot, and a boot's first record is its boot record.
-        let mut is_boot = self.latest.as_ref().is_none_or(|latest| latest.key != group.key);
-        if is_boot || index.saturating_sub(self.covered) >= CHECKPOINT_RECORDS {
+        let mut is_boot = self.boot_key.replace(group.key) != Some(group.key);
+        if is_boot || self.filter.uncovered >= CHECKPOINT_RECORDS {
             self.checkpoint(out);
         }
         let Group { key, checkpoint, signature, .. } = group;
         self.latest = Some(SignedCheckpoint { key, checkpoint, signature });
 
-        self.reader.read(group, |entry| {
-            if let GroupEntry::Record(record) = entry {
-                self.filter.record(index, record, is_boot, cleared, out)?;
-                index = index.saturating_add(1);
-                is_boot = false;
-            }
-            Ok::<_, UnknownRecord>(())
+        let mut joiner = Joiner::new(self.reader.tree().size(), retained.iter());
+        self.reader.read(group, |entry| match joiner.join(entry) {
+            Some(record) => self.filter.record(&record, std::mem::take(&mut is_boot), cleared, out),
+            None => Ok(()),
+        })
+    }
+
+    /// Whether `key` signed the last group's checkpoint, and the records give its size and root. If so, every
+    /// hash that came from a bookmark is that of the signer's log.
+    pub fn is_vouched_for_by(&self, key: &PublicKey) -> bool {
+        let tree = self.reader.tree();
+        self.latest.as_ref().is_some_and(|SignedCheckpoint { checkpoint, signature, .. }| {
+            (checkpoint.size, checkpoint.root) == (tree.size(), tree.root())
+                && key.verifies(checkpoint.body(&self.instance).as_bytes(), signature)
         })
     }
 
@@ -197,23 +144,11 @@ impl Extractor {
             && checkpoint.size > self.covered
         {
             self.covered = checkpoint.size;
+            self.filter.uncovered = 0;
+            self.filter.end_gap(out);
             out(Piece::Checkpoint(&checkpoint.note(&self.instance, key, signature)));
         }
     }
-}
-
-impl Gaps {
-    /// Notes whether the next record, which has this index, is hidden.
-    pub fn note(&mut self, index: u64, hidden: bool) {
-        if hidden != self.hiding {
-            self.hiding = hidden;
-            self.digest = hash(&[&self.digest.0, &index.to_be_bytes()]);
-        }
-    }
-}
-
-impl Statement for Extract {
-    const DOMAIN: &'static str = "anchorite/export/2";
 }
 
 /// The label of an encoded record. It decodes only the record's first two fields.
@@ -226,85 +161,4 @@ struct SignedCheckpoint {
     key: PublicKey,
     checkpoint: Checkpoint,
     signature: Signature,
-}
-
-/// Decides for each record whether an export skips, shows or hides it.
-struct RecordFilter {
-    query: Query,
-    selection: Selection,
-    /// The records before [`Query::from`], until [`Piece::Start`] has been given out.
-    skipped: Option<Skipped>,
-    gaps: Gaps,
-    /// See [`Extract::withheld`].
-    withheld: u64,
-}
-
-#[derive(Default)]
-struct Skipped {
-    tree: MerkleTree,
-    /// The last boot record, in postcard.
-    boot: Vec<u8>,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("holds a record that needs a later release")]
-struct UnknownRecord;
-
-impl RecordFilter {
-    fn new(query: Query) -> Self {
-        Self {
-            selection: Selection::new(&query),
-            skipped: (query.from > 0).then(Skipped::default),
-            gaps: Gaps::default(),
-            withheld: 0,
-            query,
-        }
-    }
-
-    fn record(
-        &mut self,
-        index: u64,
-        record: &[u8],
-        is_boot: bool,
-        cleared: &mut dyn FnMut(&[u8]) -> bool,
-        out: &mut dyn FnMut(Piece<'_>),
-    ) -> Result<(), UnknownRecord> {
-        // Boot records are always shown: no export verifies without them, and they hold no user's data.
-        let is_cleared = is_boot || cleared(record);
-        // The selection never sees a record above the clearance, so such a record cannot affect what it
-        // selects. It does see skipped records, since later ones refer to them.
-        let is_selected = is_cleared && self.selects(record)?;
-
-        if let Some(skipped) = &mut self.skipped
-            && index < self.query.from
-        {
-            skipped.tree.push(tree::leaf(record));
-            if is_boot {
-                skipped.boot = record.into();
-            }
-            return Ok(());
-        }
-        self.start(out);
-        let is_shown = is_boot || is_selected;
-        self.gaps.note(index, !is_shown);
-        self.withheld = self.withheld.saturating_add(u64::from(!is_cleared));
-        out(if is_shown { Piece::Record(record) } else { Piece::Hidden(tree::leaf(record)) });
-        Ok(())
-    }
-
-    fn selects(&mut self, record: &[u8]) -> Result<bool, UnknownRecord> {
-        if !self.query.filters() {
-            return Ok(true);
-        }
-        let record = anchorite_wire::decode(record).map_err(|_| UnknownRecord)?;
-        Ok(self.selection.selects(&self.query, &record))
-    }
-
-    /// Gives `out` the piece that stands for the skipped records, if that is still to do.
-    fn start(&mut self, out: &mut dyn FnMut(Piece<'_>)) {
-        if let Some(Skipped { tree, boot }) = self.skipped.take() {
-            self.gaps.digest = tree::leaf(&boot);
-            out(Piece::Start { size: tree.size(), edge: tree.edge().into(), boot: &boot });
-        }
-    }
 }

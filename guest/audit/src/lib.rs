@@ -8,7 +8,7 @@
 //! 4. [`link`]: the messages that carry groups to the broker, and its acknowledgements back.
 //! 5. [`snapshot`]: the state at one position in the log, from which a boot can start.
 //! 6. [`receipt`]: the signed proof, given with a reply, that the call's record is in the log.
-//! 7. [`query`] and [`extract`]: the part of the log that an auditor asks for.
+//! 7. [`query`] and [`extract`]: the part of the log that an auditor asks for, perhaps from a [`bookmark`].
 //! 8. [`redaction`] and [`retained`]: what is kept out of the groups, so that it can be erased.
 //!
 //! Exports and receipts are checked outside the guest, by the crate `anchorite-auditor`.
@@ -17,6 +17,7 @@
 #![warn(clippy::unwrap_used, clippy::indexing_slicing)]
 #![cfg_attr(not(test), warn(clippy::arithmetic_side_effects))]
 
+pub mod bookmark;
 pub mod checkpoint;
 mod cipher;
 pub mod damage;

@@ -94,15 +94,27 @@ pub enum Purpose {
     Read {
         /// The epoch that the broker gave this boot.
         epoch: u64,
-        /// The index of the first record that is wanted. The broker starts with the group that holds it, or
-        /// with an earlier one. If there is no such record yet, it may send [`Stored::End`] alone.
-        from: u64,
+        /// What is wanted.
+        reading: Reading,
     },
     /// Stores a snapshot. The guest sends [`Upload`]s, and the broker `()` once the snapshot is durable.
     Snapshot {
         /// The epoch that the broker gave this boot.
         epoch: u64,
     },
+}
+
+/// What a guest wants of the stored log.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Reading {
+    /// The index of the first record. The broker starts with the group that holds it, or with an earlier one.
+    /// If there is no such record yet, it may send [`Stored::End`] alone.
+    pub from: u64,
+    /// Whether the broker first sends the [`Bookmark`](crate::bookmark::Bookmark) at which its groups start, or
+    /// `None` if that is the log's first group.
+    pub bookmark: bool,
+    /// Whether retained contents are wanted, besides the originals of redacted records.
+    pub contents: bool,
 }
 
 /// The broker's answer to a guest that boots or resumes.

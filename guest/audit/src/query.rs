@@ -1,12 +1,14 @@
 //! What an auditor asks of the log, and which records that selects.
 
+use anchorite_labels::{is_about_all_subjects, split_subject};
 use anchorite_wire::Time;
+use anchorite_wire::effect::Op;
 use anchorite_wire::fixed::{Digest, Id};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Event, Record, Verdict, leaves_the_vm};
 
-/// How many cells of one name a filter follows at once. It is more than the cells that a VM remembers.
+/// How many cells of one name or subject a filter follows at once. It is more than the cells that a VM remembers.
 const CELLS_OF_ONE_NAME: usize = 8192;
 
 /// Which records an export shows. The default asks for the whole log.
@@ -27,6 +29,12 @@ pub struct Query {
     pub until: Option<Time>,
     /// The auditor's challenge.
     pub nonce: Option<Digest>,
+    /// A subject, as `kind:id`.
+    pub subject: Option<String>,
+    /// Whether the retained contents of the records that are shown come with them.
+    pub contents: bool,
+    /// Whether each record that a filter hides keeps its leaf, and is not folded into a gap.
+    pub leaves: bool,
 }
 
 impl Query {
@@ -37,15 +45,30 @@ impl Query {
 
     /// Whether the query can show some of a cell's records and leave out others.
     pub fn splits_cells(&self) -> bool {
-        self.tool.is_some() || self.since.is_some() || self.until.is_some()
+        self.tool.is_some() || self.subject.is_some() || self.since.or(self.until).is_some()
+    }
+
+    /// How many of the log's first records need not be read. A filter by cell, tool or subject needs them all,
+    /// since they say what later records refer to.
+    pub fn unneeded(&self) -> u64 {
+        if self.cell.is_some() || self.tool.is_some() || self.subject.is_some() {
+            0
+        } else {
+            self.from
+        }
     }
 }
 
 /// Applies a query's filters. Some records name neither their cell nor their tool, so this remembers the
 /// selected records that later ones refer to.
-pub(crate) struct Selection {
+#[derive(Default)]
+pub struct Selection {
     /// The cells that the query names.
     cells: Vec<Id>,
+    /// The cells that are bound to the query's subject.
+    bound: Vec<Id>,
+    /// This boot's collections that have keys for that kind of subject.
+    collections: Vec<String>,
     /// The selected requests that have no outcome yet.
     intents: Vec<Id>,
     /// The selected calls that have had an effect and have not ended, each as its cell and its number.
@@ -53,15 +76,19 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    pub(crate) fn new(query: &Query) -> Self {
+    /// A selection for `query`.
+    pub fn new(query: &Query) -> Self {
         let cell_id = query.cell.as_ref().and_then(|id| id.parse().ok());
-        Self { cells: Vec::from_iter(cell_id), intents: Vec::new(), calls: Vec::new() }
+        Self { cells: Vec::from_iter(cell_id), ..Self::default() }
     }
 
-    /// Whether `query` selects `record`. The caller passes the records in order, from the first.
-    pub(crate) fn selects(&mut self, query: &Query, record: &Record) -> bool {
+    /// Whether `query` selects `record`. The caller passes the records in order, from the first, and says of
+    /// each whether it is redacted and its original `is_erased`.
+    pub fn selects(&mut self, query: &Query, record: &Record, is_erased: bool) -> bool {
         self.note_named_cell(query, &record.event);
-        self.selects_event(query, &record.event)
+        let subject = query.subject.as_deref();
+        let concerns_subject = subject.is_none_or(|it| self.concerns(it, record, is_erased));
+        self.selects_event(query, &record.event, concerns_subject)
             && query.since.is_none_or(|since| since <= record.time)
             && query.until.is_none_or(|until| record.time < until)
     }
@@ -71,18 +98,52 @@ impl Selection {
         if let Event::Cell { cell, terms, .. } = event
             && query.cell.as_ref() == Some(&terms.name)
         {
-            if self.cells.len() == CELLS_OF_ONE_NAME {
-                self.cells.remove(0);
-            }
-            self.cells.push(*cell);
+            remember(&mut self.cells, *cell);
         }
     }
 
-    /// Applies the filters by cell and by tool.
-    fn selects_event(&mut self, query: &Query, event: &Event) -> bool {
-        // Whether an event that names this cell and this tool, or none, passes both filters.
+    /// Whether the record itself shows that it concerns `subject`, or may be needed to tell of those that do.
+    fn concerns(&mut self, subject: &str, record: &Record, is_erased: bool) -> bool {
+        let (kind, id) = subject.split_once(':').unwrap_or_default();
+        let labelled = split_subject(&record.label).map(|(_, labelled)| labelled);
+        let is_labelled = labelled == Some(subject);
+        let is_of_its_kind = |name| self.collections.contains(name);
+        match &record.event {
+            Event::Boot { .. } => {
+                self.collections.clear();
+                true
+            }
+            Event::Collection { name, per } if per == kind => {
+                self.collections.push(name.clone());
+                true
+            }
+            Event::Cell { cell, .. } if is_labelled => {
+                remember(&mut self.bound, *cell);
+                true
+            }
+            _ if is_labelled => true,
+            // A cell that is bound to nobody may come to touch the subject's keys, and only this names it.
+            Event::Cell { .. } => labelled.is_none() && !is_erased,
+            Event::Effect { target, op: Op::Scan, .. }
+            | Event::Data { collection: target, op: Op::Scan | Op::Drop, .. }
+            | Event::Import { collection: target, .. } => {
+                is_of_its_kind(target) && is_about_all_subjects(&record.label) && !is_erased
+            }
+            Event::Erasure { collection: None, salt, name, .. } => {
+                salt.hide(subject.as_bytes()) == *name
+            }
+            event => event.target_and_key().is_some_and(|(target, key)| {
+                key.split('/').next() == Some(id) && self.collections.iter().any(|it| it == target)
+            }),
+        }
+    }
+
+    /// Applies the filters by subject, by cell and by tool.
+    fn selects_event(&mut self, query: &Query, event: &Event, concerns_subject: bool) -> bool {
+        // Whether an event that names this cell and this tool, or none, passes them all.
         let passes = |cell: Option<&Id>, tool: Option<&String>| {
-            (query.cell.is_none() || cell.is_some_and(|cell| self.cells.contains(cell)))
+            (concerns_subject || cell.is_some_and(|cell| self.bound.contains(cell)))
+                && (query.cell.is_none() || cell.is_some_and(|cell| self.cells.contains(cell)))
                 && (query.tool.is_none() || query.tool.as_ref() == tool)
         };
         match event {
@@ -99,12 +160,12 @@ impl Selection {
             | Event::Budget { cell, .. } => passes(Some(cell), None),
             Event::Granted { cell, tool, .. } => passes(Some(cell), Some(tool)),
             Event::Call { cell, call, tool, .. } => {
-                remove(&mut self.calls, &(*cell, *call));
-                passes(Some(cell), Some(tool))
+                remove(&mut self.calls, &(*cell, *call)) || passes(Some(cell), Some(tool))
             }
             Event::Effect { cell, call, tool, op, intent, verdict, .. } => {
-                let selected = passes(Some(cell), Some(tool));
-                if selected && !self.calls.contains(&(*cell, *call)) {
+                let is_known = self.calls.contains(&(*cell, *call));
+                let selected = is_known || passes(Some(cell), Some(tool));
+                if selected && !is_known {
                     self.calls.push((*cell, *call));
                 }
                 if selected && *verdict == Verdict::Admitted && leaves_the_vm(*op) {
@@ -123,6 +184,7 @@ impl Selection {
             Event::Decision { decision, .. } => {
                 let intent = &decision.statement.intent;
                 passes(Some(&intent.cell), Some(&intent.tool))
+                    || self.calls.contains(&(intent.cell, intent.call))
             }
             Event::Outcome { intent, .. } => {
                 remove(&mut self.intents, intent) || passes(None, None)
@@ -132,6 +194,8 @@ impl Selection {
             }
             Event::Data { .. }
             | Event::Import { .. }
+            | Event::Collection { .. }
+            | Event::Contents { .. }
             | Event::Erasure { .. }
             | Event::Renew { .. }
             | Event::Denied { .. }
@@ -141,6 +205,14 @@ impl Selection {
             | Event::Migration { .. } => passes(None, None),
         }
     }
+}
+
+/// Adds a cell, in place of the oldest if there are too many.
+fn remember(cells: &mut Vec<Id>, cell: Id) {
+    if cells.len() == CELLS_OF_ONE_NAME {
+        cells.remove(0);
+    }
+    cells.push(cell);
 }
 
 /// Removes `item` from `items`, and returns whether it was there.

@@ -335,6 +335,18 @@ pub enum Event {
         /// The salted hash of the key, or of the subject as `kind:id`.
         name: Digest,
     },
+    /// This boot labels each of a collection's keys with the subject whose id it starts with.
+    Collection {
+        /// The collection's name.
+        name: String,
+        /// The kind of subject.
+        per: String,
+    },
+    /// A principal asked for an export with retained contents.
+    Contents {
+        /// The principal's name.
+        by: String,
+    },
 }
 
 /// What a call's arguments fit.

@@ -95,6 +95,8 @@ fn redact(event: &mut Event, has_subject: bool) {
         | Event::Relocation { .. }
         | Event::Import { .. }
         | Event::Granted { .. }
+        | Event::Collection { .. }
+        | Event::Contents { .. }
         | Event::Erasure { .. } => {}
     }
 }

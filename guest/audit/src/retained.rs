@@ -134,6 +134,12 @@ impl Retained {
         })
     }
 
+    /// Only the originals of records.
+    pub fn without_contents(&self) -> Self {
+        let originals = self.iter().filter(|kept| kept.part == Part::Original);
+        Self(originals.fold(Vec::new(), |bytes, kept| anchorite_wire::encode_onto(&kept, bytes)))
+    }
+
     /// The same, by the index of each record.
     pub fn by_record(&self) -> BTreeMap<u64, Vec<Kept<'_>>> {
         let mut records = BTreeMap::<_, Vec<_>>::new();

@@ -1,5 +1,7 @@
 //! The Merkle tree of RFC 9162, section 2.1.1, in the little memory that appending needs.
 
+use std::ops::Range;
+
 use anchorite_wire::fixed::{Digest, hash};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,19 @@ pub struct MerkleTree {
     size: u64,
     /// See [`Self::edge`].
     edge: Vec<Digest>,
+}
+
+/// Consecutive leaves, as the roots of the fewest perfect subtrees that hold exactly them. That is at most
+/// two hashes for each doubling of their number.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    /// The index of the first leaf.
+    pub index: u64,
+    /// The number of leaves.
+    pub records: u64,
+    /// The subtrees' roots, in order.
+    pub roots: Vec<Digest>,
 }
 
 /// The hash of the leaf that holds `bytes`.
@@ -44,18 +59,55 @@ impl MerkleTree {
 
     /// Appends a leaf.
     pub fn push(&mut self, leaf: Digest) {
+        self.push_subtree(1, leaf);
+    }
+
+    /// Appends a perfect subtree. `leaves` must be a power of two that divides this tree's size.
+    pub fn push_subtree(&mut self, leaves: u64, root: Digest) {
         // Subtrees of equal size merge, just as bits carry when 1 is added to the size.
-        let merging = self.size.trailing_ones() as usize;
+        let merging = self.size.checked_div(leaves).unwrap_or(0).trailing_ones() as usize;
         let kept = self.edge.len().saturating_sub(merging);
-        let merged = self.edge.drain(kept..).rfold(leaf, |right, left| node(&left, &right));
+        let merged = self.edge.drain(kept..).rfold(root, |right, left| node(&left, &right));
         self.edge.push(merged);
-        self.size = self.size.saturating_add(1);
+        self.size = self.size.saturating_add(leaves);
     }
 
     /// The root hash. That of the empty tree is the hash of no bytes.
     pub fn root(&self) -> Digest {
         let smallest_first = self.edge.iter().rev().copied();
         smallest_first.reduce(|right, left| node(&left, &right)).unwrap_or_else(|| hash(&[]))
+    }
+}
+
+impl Run {
+    /// An empty run, whose first leaf will have this index.
+    pub fn at(index: u64) -> Self {
+        Self { index, records: 0, roots: Vec::new() }
+    }
+
+    /// Appends a leaf.
+    pub fn push(&mut self, leaf: Digest) {
+        self.records = self.records.saturating_add(1);
+        // The largest subtree that ends with this leaf and lies within the run takes in one of each height.
+        let end = self.index.saturating_add(self.records);
+        let merging = end.trailing_zeros().min(self.records.ilog2()) as usize;
+        let kept = self.roots.len().saturating_sub(merging);
+        let merged = self.roots.drain(kept..).rfold(leaf, |right, left| node(&left, &right));
+        self.roots.push(merged);
+    }
+
+    /// Each subtree's leaves and root, unless the run has the wrong number of roots or ends beyond any log.
+    pub fn subtrees(&self) -> Option<Vec<(Range<u64>, Digest)>> {
+        let end = self.index.checked_add(self.records).filter(|end| *end < 1 << 63)?;
+        let mut subtrees = Vec::new();
+        let mut start = self.index;
+        for root in &self.roots {
+            let height = start.trailing_zeros().min(end.checked_sub(start)?.checked_ilog2()?);
+            let next = start.checked_add(1 << height)?;
+            subtrees.push((start..next, *root));
+            start = next;
+        }
+        (start == end).then_some(subtrees)
     }
 }
 
@@ -82,6 +134,26 @@ mod tests {
         for size in 0..leaves.len() {
             assert_eq!(tree.root(), by_definition(&leaves[..size]), "{size} leaves");
             tree.push(leaves[size]);
+        }
+    }
+
+    #[test]
+    fn any_run_stands_for_its_leaves_and_no_other_number_of_roots_does() {
+        let leaves: Vec<_> = (0..40u8).map(|byte| leaf(&[byte])).collect();
+        for first in 0..leaves.len() {
+            let mut run = Run::at(first as u64);
+            for end in first + 1..=leaves.len() {
+                run.push(leaves[end - 1]);
+                let mut tree = MerkleTree::default();
+                leaves[..first].iter().for_each(|leaf| tree.push(*leaf));
+                for (range, root) in run.subtrees().unwrap() {
+                    tree.push_subtree(range.end - range.start, root);
+                }
+                assert_eq!(tree.root(), by_definition(&leaves[..end]), "{first}..{end}");
+                for roots in [run.roots[1..].to_vec(), [&run.roots[..], &leaves[..1]].concat()] {
+                    assert_eq!(Run { roots, ..run }.subtrees(), None);
+                }
+            }
         }
     }
 

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anchorite_audit::group::{GroupEntry, Opener};
+use anchorite_audit::link::Reading;
 use anchorite_audit::record::{Event, Record};
 use anchorite_machine::yield_now;
 use anchorite_wire::fixed::Id;
 
-use crate::broker::{Broker, LogReadError};
+use crate::broker::{Broker, LogReadError, StoredGroup};
 use crate::gateway::Gateway;
 
 /// The pause between tries. It is long, since each try reads the log from its start.
@@ -47,10 +48,10 @@ async fn search(
     cells: &BTreeSet<Id>,
     makers: &mut BTreeMap<Id, String>,
 ) -> Result<(), LogReadError> {
-    let mut groups = broker.read_log(0).await?;
+    let mut groups = broker.read_log(Reading { from: 0, bookmark: false, contents: false }).await?;
     let mut opener = Opener::new(broker.state_key.clone());
     while makers.len() < cells.len()
-        && let Some((key, group)) = groups.next().await?
+        && let Some(StoredGroup { key, group, .. }) = groups.next().await?
     {
         let note = |entry: GroupEntry<'_>| {
             if let GroupEntry::Record(bytes) = entry

@@ -83,6 +83,8 @@ pub enum Request {
     Migrate(Signed<Migration>),
     /// Only checks the right to read the log.
     Audit,
+    /// Checks the right to read retained contents with it, and logs that.
+    Contents,
     /// Sets a cell's budget of tokens.
     Tokens {
         /// The cell.

@@ -1,11 +1,11 @@
-//! An export in its smallest form: its instance and pieces in postcard, deflated.
+//! An export in its smallest form: its instance, version and pieces in postcard, deflated.
 //!
 //! Indexes and leaf hashes are left out, since the records give them again.
 
 use std::io::{BufRead, BufReader, Read as _, Write};
 
-use anchorite_audit::extract::Piece;
-use anchorite_auditor::export::{Line, Lines};
+use anchorite_audit::extract::{Extract, Piece};
+use anchorite_auditor::export::{Form, LEAVES_VERSION, Line, Lines};
 use anchorite_auditor::parse::{self, BadLine};
 use anchorite_auditor::pieces;
 use anchorite_wire::encode;
@@ -35,17 +35,37 @@ impl Payload {
         parse::lines(export, |number, line| {
             let bad = |problem: BadLine| Error::BadInput(format!("line {number}: {problem}"));
             let bytes = match line.map_err(bad)? {
-                Line::AnchoriteAudit { instance, .. } => [instance.as_bytes(), b"\n"].concat(),
+                Line::AnchoriteAudit { instance, version: ..=LEAVES_VERSION } => {
+                    format!("{instance}\n").into()
+                }
+                Line::AnchoriteAudit { instance, version } => {
+                    format!("{instance} {version}\n").into()
+                }
                 Line::Start { size, edge, boot } => {
                     encode(&Piece::Start { size, edge, boot: &encode(&boot) })
                 }
-                Line::Entry { record, .. } => encode(&Piece::Record(&encode(&record))),
+                Line::Entry { record, form, .. } => {
+                    let bytes = &encode(&record);
+                    encode(&match form {
+                        None => Piece::Record(bytes),
+                        Some(Form::Original) => Piece::Original(bytes),
+                        Some(Form::Redacted) => Piece::Redacted(bytes),
+                    })
+                }
+                Line::Content { content, .. } => {
+                    encode(&Piece::Content(content.part(), content.bytes()))
+                }
+                Line::Gap(run) => encode(&Piece::Gap(run)),
                 Line::Hidden { leaf, .. } => encode(&Piece::Hidden(leaf)),
                 Line::Checkpoint(note) => encode(&Piece::Checkpoint(&note)),
                 Line::End(_) => Vec::new(),
                 Line::Close(extract) => {
                     nonce = extract.statement.query.nonce;
                     encode(&Piece::Close(extract))
+                }
+                Line::CloseVersion2(extract) => {
+                    nonce = Extract::from(extract.statement.clone()).query.nonce;
+                    encode(&Piece::CloseVersion2(extract))
                 }
             };
             plain += bytes.len() as u64;
@@ -74,7 +94,14 @@ impl Payload {
         let mut unread = Vec::new();
         plain.by_ref().take(STEP_BYTES).read_until(b'\n', &mut unread)?;
         let name = unread.strip_suffix(b"\n").and_then(|name| str::from_utf8(name).ok());
-        let mut lines = Lines::new(out, name.ok_or_else(|| bad("it names no instance"))?)?;
+        let name = name.ok_or_else(|| bad("it names no instance"))?;
+        let (name, version) = match name.split_once(' ') {
+            Some((name, version)) => {
+                (name, version.parse().map_err(|_| bad("it names no version"))?)
+            }
+            None => (name, LEAVES_VERSION),
+        };
+        let mut lines = Lines::of_version(version, out, name)?;
         unread.clear();
         while plain.by_ref().take(STEP_BYTES).read_to_end(&mut unread)? > 0 {
             if plain.limit() == 0 {

@@ -2,20 +2,26 @@
 
 use std::io::{self, Write};
 
+use anchorite_audit::bookmark::Bookmark;
 use anchorite_audit::damage::Damage;
-use anchorite_audit::extract::{Extract, Extractor, Piece};
+use anchorite_audit::extract::{Extract, Extractor, Piece, version_2};
 use anchorite_audit::group::Group;
 use anchorite_audit::link::Complete;
 use anchorite_audit::query::Query;
 use anchorite_audit::record::Record;
-use anchorite_audit::tree;
+use anchorite_audit::retained::Retained;
+use anchorite_audit::tree::{self, Run};
 use anchorite_wire::Time;
 use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::{Secret, SecretKey, Signed};
 use serde::{Deserialize, Serialize};
 
+use crate::content::Content;
+
 /// The version of every export that is written. It ends with [`Line::Close`].
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
+/// An earlier version that is still read. It has a line for each record, and ends with [`Line::CloseVersion2`].
+pub const LEAVES_VERSION: u32 = 2;
 /// An earlier version that is still read. It holds a whole log, and ends with [`Line::End`].
 pub const WHOLE_LOG_VERSION: u32 = 1;
 
@@ -28,7 +34,22 @@ pub enum Line {
     /// Stands for the first `size` records: the roots of their perfect subtrees, and their last boot.
     Start { size: u64, edge: Vec<Digest>, boot: Record },
     /// A record.
-    Entry { index: u64, leaf: Digest, record: Record },
+    Entry {
+        index: u64,
+        leaf: Digest,
+        record: Record,
+        /// Only a record that the log holds redacted has one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        form: Option<Form>,
+    },
+    /// What the record above, which has this index, holds the salted hash of.
+    Content {
+        index: u64,
+        #[serde(flatten)]
+        content: Content,
+    },
+    /// Consecutive records that are hidden.
+    Gap(Run),
     /// A record that is filtered out, or above the principal's clearance.
     Hidden { index: u64, leaf: Digest },
     /// A signed note that covers every record above it.
@@ -37,6 +58,26 @@ pub enum Line {
     End(Signed<Complete>),
     /// The last line.
     Close(Box<Signed<Extract>>),
+    /// The last line in [`LEAVES_VERSION`]. It has the same name, so [`parse`](crate::parse) tells them apart.
+    #[serde(rename = "close", skip_deserializing)]
+    CloseVersion2(Box<Signed<version_2::Extract>>),
+}
+
+/// Which form an export shows of a record that the log holds redacted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    /// The record as it was. Its leaf is that of [`Record::redacted`].
+    Original,
+    /// The original has been erased, or has expired.
+    Redacted,
+}
+
+/// The record that a piece shows.
+pub struct Shown {
+    pub leaf: Digest,
+    pub record: Record,
+    pub form: Option<Form>,
 }
 
 /// Why an export could not be written.
@@ -59,7 +100,7 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// Turns an instance's groups, from the first, into an export that the broker signs.
+/// Turns an instance's groups, from the first or from a bookmark, into an export that the broker signs.
 pub struct Exporter<W> {
     lines: Lines<W>,
     extractor: Extractor,
@@ -72,6 +113,24 @@ pub struct Lines<W> {
     index: u64,
     /// Whether the last line written was the closing line.
     closed: bool,
+}
+
+impl Shown {
+    /// Fails unless `piece` shows a record.
+    pub fn in_piece(piece: &Piece<'_>) -> Result<Self, Error> {
+        let (bytes, form) = match *piece {
+            Piece::Record(bytes) => (bytes, None),
+            Piece::Original(bytes) => (bytes, Some(Form::Original)),
+            Piece::Redacted(bytes) => (bytes, Some(Form::Redacted)),
+            _ => return Err(Error::NotAnExport),
+        };
+        let record: Record = anchorite_wire::decode(bytes).map_err(|_| Error::UnknownRecord)?;
+        let leaf = match form {
+            Some(Form::Original) => record.redacted().ok_or(Error::NotAnExport)?.leaf(),
+            _ => tree::leaf(bytes),
+        };
+        Ok(Self { leaf, record, form })
+    }
 }
 
 impl<W: Write> Exporter<W> {
@@ -91,14 +150,24 @@ impl<W: Write> Exporter<W> {
         Ok(Self { lines, extractor: Extractor::new(instance, state_key, query) })
     }
 
+    /// Starts at `bookmark`, and not at the first group.
+    pub fn skip_to(&mut self, bookmark: &Bookmark) -> Result<(), Error> {
+        Ok(self.extractor.skip_to(bookmark)?)
+    }
+
     /// Sets the state key for the groups that follow.
     pub fn use_key(&mut self, state_key: Secret) {
         self.extractor.use_key(state_key);
     }
 
-    /// Writes the lines for the next group.
+    /// Writes the lines for the next group, of which nothing is retained.
     pub fn group(&mut self, group: Group) -> Result<(), Error> {
-        self.lines.pieces(|out| self.extractor.group(group, &mut |_| true, out))
+        self.group_with(group, &Retained::default())
+    }
+
+    /// Writes the lines for the next group.
+    pub fn group_with(&mut self, group: Group, retained: &Retained) -> Result<(), Error> {
+        self.lines.pieces(|out| self.extractor.group(group, retained, &mut |_| true, out))
     }
 
     /// Closes the export under the broker's key, and returns the number of records in the log.
@@ -115,8 +184,13 @@ impl<W: Write> Exporter<W> {
 impl<W: Write> Lines<W> {
     /// Writes the opening line.
     pub fn new(out: W, instance: &str) -> Result<Self, Error> {
+        Self::of_version(VERSION, out, instance)
+    }
+
+    /// Like [`Self::new`], for the pieces of any release.
+    pub fn of_version(version: u32, out: W, instance: &str) -> Result<Self, Error> {
         let mut lines = Self { out, index: 0, closed: false };
-        lines.line(&Line::AnchoriteAudit { version: VERSION, instance: instance.into() })?;
+        lines.line(&Line::AnchoriteAudit { version, instance: instance.into() })?;
         Ok(lines)
     }
 
@@ -126,12 +200,19 @@ impl<W: Write> Lines<W> {
         let index = self.index;
         let line = match piece {
             Piece::Start { size, edge, boot } => Line::Start { size, edge, boot: decode(boot)? },
-            Piece::Record(bytes) => {
-                Line::Entry { index, leaf: tree::leaf(bytes), record: decode(bytes)? }
+            Piece::Record(_) | Piece::Original(_) | Piece::Redacted(_) => {
+                let Shown { leaf, record, form } = Shown::in_piece(&piece)?;
+                Line::Entry { index, leaf, record, form }
             }
+            Piece::Content(part, bytes) => Line::Content {
+                index: index.saturating_sub(1),
+                content: Content::new(part, bytes).ok_or(Error::NotAnExport)?,
+            },
+            Piece::Gap(run) => Line::Gap(run),
             Piece::Hidden(leaf) => Line::Hidden { index, leaf },
             Piece::Checkpoint(note) => Line::Checkpoint(note.into()),
             Piece::Close(extract) => Line::Close(extract),
+            Piece::CloseVersion2(extract) => Line::CloseVersion2(extract),
             Piece::Reached(_) => return Err(Error::NotAnExport),
             Piece::Short { size, from } => return Err(Error::StartsPastTheEnd { size, from }),
             Piece::Failed(reason) => return Err(Error::Aborted(reason.into())),
@@ -139,6 +220,7 @@ impl<W: Write> Lines<W> {
         self.index = match line {
             Line::Start { size, .. } => size,
             Line::Entry { .. } | Line::Hidden { .. } => index.saturating_add(1),
+            Line::Gap(Run { records, .. }) => index.saturating_add(records),
             _ => index,
         };
         self.line(&line)
@@ -165,7 +247,7 @@ impl<W: Write> Lines<W> {
     }
 
     fn line(&mut self, line: &Line) -> Result<(), Error> {
-        self.closed = matches!(line, Line::Close(_));
+        self.closed = matches!(line, Line::Close(_) | Line::CloseVersion2(_));
         serde_json::to_writer(&mut self.out, line).map_err(io::Error::from)?;
         Ok(self.out.write_all(b"\n")?)
     }

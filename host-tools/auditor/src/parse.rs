@@ -4,9 +4,12 @@ use std::io::{self, BufRead, Read as _};
 use std::ops::Range;
 use std::thread;
 
+use anchorite_audit::extract::version_2;
 use anchorite_audit::tree;
+use anchorite_wire::keys::Signed;
+use serde::Deserialize;
 
-use crate::export::Line;
+use crate::export::{Form, Line};
 
 /// The longest line, in bytes.
 const LINE_BYTES: usize = 4 << 20;
@@ -55,6 +58,11 @@ pub fn lines<E: From<io::Error>>(
     }
 }
 
+#[derive(Deserialize)]
+struct ClosingVersion2 {
+    close: Box<Signed<version_2::Extract>>,
+}
+
 #[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
@@ -97,7 +105,11 @@ fn parse(bytes: &[u8], scratch: &mut Vec<u8>) -> Result<Line, BadLine> {
         return Err(BadLine::TooLong);
     }
     let text = text(bytes);
-    let line: Line = serde_json::from_slice(text).map_err(BadLine::Malformed)?;
+    let earlier = |error| {
+        let line = serde_json::from_slice(text);
+        line.map(|ClosingVersion2 { close }| Line::CloseVersion2(close)).or(Err(error))
+    };
+    let line: Line = serde_json::from_slice(text).or_else(earlier).map_err(BadLine::Malformed)?;
     scratch.clear();
     serde_json::to_writer(&mut *scratch, &line).map_err(BadLine::Malformed)?;
     let value = |bytes: &[u8]| {
@@ -106,9 +118,12 @@ fn parse(bytes: &[u8], scratch: &mut Vec<u8>) -> Result<Line, BadLine> {
     if scratch != text && value(scratch)? != value(text)? {
         return Err(BadLine::NotCanonical);
     }
-    if let Line::Entry { index, leaf, record } = &line {
+    if let Line::Entry { index, leaf, record, form } = &line {
+        let redacted = (*form == Some(Form::Original)).then(|| record.redacted());
+        let redacted = redacted.map(|it| it.ok_or(BadLine::WrongLeaf(*index))).transpose()?;
+        let logged = redacted.as_ref().unwrap_or(record);
         scratch.clear();
-        *scratch = anchorite_wire::encode_onto(record, std::mem::take(scratch));
+        *scratch = anchorite_wire::encode_onto(logged, std::mem::take(scratch));
         if tree::leaf(scratch) != *leaf {
             return Err(BadLine::WrongLeaf(*index));
         }

@@ -1,9 +1,9 @@
 //! Inclusion and consistency proofs, as sections 2.1.3 and 2.1.4 of RFC 9162 define them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use anchorite_audit::tree::{self, MerkleTree};
+use anchorite_audit::tree::{self, MerkleTree, Run};
 use anchorite_wire::fixed::Digest;
 
 /// Subtrees of this many leaves are hashed once, however many proofs need them.
@@ -12,9 +12,10 @@ const REMEMBERED: u64 = 64;
 /// Holds the leaves of an export, and builds proofs about them.
 #[derive(Debug, Default)]
 pub struct ProofBuilder {
-    /// The index of the first leaf.
-    first: u64,
-    leaves: Vec<Digest>,
+    /// The size of the tree.
+    size: u64,
+    /// Each stretch of consecutive leaves, by the index of its first.
+    leaves: BTreeMap<u64, Vec<Digest>>,
     /// The known roots of subtrees, by the leaves that they cover.
     subtrees: HashMap<Range<u64>, Digest>,
 }
@@ -22,23 +23,29 @@ pub struct ProofBuilder {
 impl ProofBuilder {
     /// A builder for the leaves that follow those of `before`.
     pub fn after(before: &MerkleTree) -> Self {
-        let first = before.size();
-        let mut start = 0;
-        let ranges =
-            (0..u64::BITS).rev().map(|bit| first & 1 << bit).filter(|&size| size > 0).map(|size| {
-                start += size;
-                start - size..start
-            });
-        Self {
-            first,
-            leaves: Vec::new(),
-            subtrees: ranges.zip(before.edge().iter().copied()).collect(),
+        let mut builder = Self::default();
+        let run = Run { index: 0, records: before.size(), roots: before.edge().into() };
+        for (leaves, root) in run.subtrees().unwrap_or_default() {
+            builder.push_subtree(leaves, root);
         }
+        builder
     }
 
     /// Adds the next leaf.
     pub fn push(&mut self, leaf: Digest) {
-        self.leaves.push(leaf);
+        match self.leaves.last_entry() {
+            Some(last) if last.key() + last.get().len() as u64 == self.size => {
+                last.into_mut().push(leaf)
+            }
+            _ => _ = self.leaves.insert(self.size, vec![leaf]),
+        }
+        self.size += 1;
+    }
+
+    /// Adds the next subtree, whose leaves the export does not have.
+    pub fn push_subtree(&mut self, leaves: Range<u64>, root: Digest) {
+        self.size = leaves.end;
+        self.subtrees.insert(leaves, root);
     }
 
     /// The leaf at `index` and its path, if the export has that leaf.
@@ -48,10 +55,10 @@ impl ProofBuilder {
         Some((leaf, path))
     }
 
-    /// The proof that the first `size` leaves make a tree which this one extends, if the export reaches
-    /// back that far.
+    /// The proof that the first `size` leaves make a tree which this one extends, unless they end within
+    /// a subtree of which the export has only the root.
     pub fn consistency(&mut self, size: u64) -> Option<Vec<Digest>> {
-        let last = size.checked_sub(1).filter(|_| (self.first..=self.size()).contains(&size))?;
+        let last = size.checked_sub(1).filter(|_| size <= self.size)?;
         let (subtree, mut path) = self.descend(last, |range| range.end == size)?;
         // If that subtree is all of the old tree, the verifier has its root already.
         if subtree.start > 0 {
@@ -60,12 +67,9 @@ impl ProofBuilder {
         Some(path)
     }
 
-    fn size(&self) -> u64 {
-        self.first + self.leaves.len() as u64
-    }
-
     fn leaf(&self, index: u64) -> Option<Digest> {
-        self.leaves.get(usize::try_from(index.checked_sub(self.first)?).ok()?).copied()
+        let (first, leaves) = self.leaves.range(..=index).next_back()?;
+        leaves.get(usize::try_from(index - first).ok()?).copied()
     }
 
     /// The first subtree on the way to leaf `index` that is `done`, and the siblings from there upward.
@@ -74,7 +78,7 @@ impl ProofBuilder {
         index: u64,
         done: impl Fn(&Range<u64>) -> bool,
     ) -> Option<(Range<u64>, Vec<Digest>)> {
-        let mut range = 0..self.size();
+        let mut range = 0..self.size;
         let mut path = Vec::new();
         while !done(&range) {
             let (left, right) = halves(&range);
@@ -88,9 +92,7 @@ impl ProofBuilder {
 
     fn root(&mut self, range: Range<u64>) -> Option<Digest> {
         let size = range.end - range.start;
-        if (size >= REMEMBERED || range.start < self.first)
-            && let Some(root) = self.subtrees.get(&range)
-        {
+        if let Some(root) = self.subtrees.get(&range) {
             return Some(*root);
         }
         if size == 1 {

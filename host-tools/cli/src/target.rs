@@ -60,6 +60,16 @@ impl AsPrincipal {
         Ok(self.connect_to_vm().await?.0)
     }
 
+    /// Like [`Self::connect`], but gives no warning again.
+    pub async fn reconnect(&self) -> Result<Principal> {
+        self.target.vm()?.principal(self.key.as_deref()).await
+    }
+
+    /// What was given as `--pins`.
+    pub fn pins(&self) -> Option<&Path> {
+        self.target.pins.as_deref()
+    }
+
     pub async fn connect_to_vm(&self) -> Result<(Principal, Vm)> {
         let vm = self.target.vm()?;
         warn(&vm.endpoint.pins);

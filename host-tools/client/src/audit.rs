@@ -5,9 +5,13 @@ use std::io::Write;
 use anchorite_audit::extract::{AuditRequest, Piece};
 use anchorite_audit::query::Query;
 use anchorite_audit::record::Record;
-use anchorite_audit::tree;
-use anchorite_auditor::export::{self, Lines};
+use anchorite_auditor::export::{self, Form, Lines, Shown};
 use anchorite_auditor::pieces;
+use anchorite_auditor::story::{self, Story, Topic};
+use anchorite_auditor::verify::{self, Cause, Checks};
+use anchorite_measurement::evidence;
+use anchorite_measurement::pins::{Pins, Release};
+use anchorite_wire::attestation::Attestation;
 use anchorite_wire::fixed::Digest;
 use http_body_util::BodyExt as _;
 use hyper::body::Incoming;
@@ -15,7 +19,7 @@ use hyper::body::Incoming;
 use crate::{Error, Principal};
 
 /// A place in the log. It holds no connection, so it outlasts reconnects and reboots.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trail {
     next: u64,
     seen: Digest,
@@ -28,6 +32,8 @@ pub struct Seen {
     pub leaf: Digest,
     /// None if it is above the principal's clearance.
     pub record: Option<Record>,
+    /// Whether only the record's redacted form is left.
+    pub erased: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +44,37 @@ pub enum ExportError {
     Export(#[from] export::Error),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum StoryError {
+    #[error(transparent)]
+    Export(#[from] ExportError),
+    #[error(transparent)]
+    Verify(#[from] verify::Error),
+}
+
+/// Judges a logged boot's evidence as of that boot's time, and returns the release that it ran.
+pub fn accept(pins: &Pins, attestation: &Attestation) -> Result<Option<Release>, Cause> {
+    let Attestation { kind, evidence, binding, boot } = attestation;
+    Ok(evidence::check(pins, *kind, evidence, &binding.statement, boot.statement.time)?.release)
+}
+
+impl Seen {
+    /// The record with this index, which `piece` shows or hides.
+    pub fn in_piece(index: u64, piece: &Piece<'_>) -> Result<Self, export::Error> {
+        if let Piece::Hidden(leaf) = *piece {
+            return Ok(Self { index, leaf, record: None, erased: false });
+        }
+        let Shown { leaf, record, form } = Shown::in_piece(piece)?;
+        Ok(Self { index, leaf, record: Some(record), erased: form == Some(Form::Redacted) })
+    }
+}
+
 impl Trail {
+    /// An earlier place, from which nothing is read until the log has grown.
+    pub fn back_to(&self, index: u64) -> Self {
+        Self { next: index, seen: self.seen }
+    }
+
     pub fn from_index(index: u64) -> Self {
         Self { next: index, seen: Digest::default() }
     }
@@ -49,20 +85,14 @@ impl Principal {
     pub async fn follow(&mut self, trail: &mut Trail) -> Result<Vec<Seen>, Error> {
         let (mut page, mut reached) = (Vec::new(), None);
         let each = |piece: Piece<'_>| {
-            let (leaf, record) = match piece {
-                Piece::Record(bytes) => (
-                    tree::leaf(bytes),
-                    Some(anchorite_wire::decode(bytes).map_err(|_| Error::unexpected())?),
-                ),
-                Piece::Hidden(leaf) => (leaf, None),
-                Piece::Reached(head) => {
-                    reached = Some(head);
-                    return Ok(());
-                }
+            match piece {
+                Piece::Reached(head) => reached = Some(head),
                 Piece::Failed(reason) => return Err(Error::Unreachable(reason.into())),
-                _ => return Err(Error::unexpected()),
-            };
-            page.push(Seen { index: trail.next + page.len() as u64, leaf, record });
+                piece => {
+                    let seen = Seen::in_piece(trail.next + page.len() as u64, &piece);
+                    page.push(seen.map_err(|_| Error::unexpected())?);
+                }
+            }
             Ok(())
         };
         read(
@@ -76,6 +106,25 @@ impl Principal {
             seen: reached.ok_or_else(Error::unexpected)?,
         };
         Ok(page)
+    }
+
+    /// Tells a story from a fresh export, whose boots `pins` must accept. A principal who may not read
+    /// `contents` gets it without them, and its caveats say so.
+    pub async fn story(
+        &mut self,
+        pins: &Pins,
+        topic: &Topic,
+        contents: bool,
+    ) -> Result<Story, StoryError> {
+        let mut export = Vec::new();
+        match self.export_log(topic.query(contents), &mut export).await {
+            Err(ExportError::Vm(Error::Refused(_))) if contents => {
+                self.export_log(topic.query(false), &mut export).await?
+            }
+            exported => exported?,
+        };
+        let accept = |attestation: &_| accept(pins, attestation).map(drop);
+        Ok(story::tell(Checks::new(&pins.broker, &accept), topic, contents, export.as_slice())?)
     }
 
     /// Writes an export that the VM signs, and returns the number of records in the log.

@@ -17,7 +17,7 @@ mod reply;
 pub use anchorite_wire::owner::{ImportMode, Version};
 
 pub use crate::agent::Agent;
-pub use crate::audit::{ExportError, Seen, Trail};
+pub use crate::audit::{ExportError, Seen, StoryError, Trail, accept};
 pub use crate::cell_file::CellFile;
 pub use crate::channel::{Channel, Endpoint};
 pub use crate::objects::Exported;

@@ -97,7 +97,15 @@ impl ReceiptFile {
 
 impl Claims {
     /// Each line is a receipt, or what `call --json` prints. Every signature is checked.
-    pub fn read(mut input: impl BufRead) -> Result<Self, Error> {
+    pub fn read(input: impl BufRead) -> Result<Self, Error> {
+        Self::read_each(input, drop)
+    }
+
+    /// Like [`Self::read`], and hands each receipt to `each`.
+    pub fn read_each(
+        mut input: impl BufRead,
+        mut each: impl FnMut(Receipt),
+    ) -> Result<Self, Error> {
         #[derive(Deserialize)]
         struct Printed {
             receipt: Receipt,
@@ -129,6 +137,7 @@ impl Claims {
                         Error::Refused(format!("line {line}: the receipt is bad: {problem}"))
                     };
                     read.claims.push(claim(&receipt).map_err(forged)?);
+                    each(receipt);
                 }
                 Err(error) if error.is_eof() => read.torn.push(line),
                 Err(error) => {

@@ -61,10 +61,10 @@ fn every_proof_in_every_small_tree_is_the_same_wherever_the_export_starts() {
                 );
                 let old = index + 1;
                 let consistency = ours.consistency(index as u64 + 1).map(|path| joined(&path));
-                assert_eq!(
-                    consistency.as_deref(),
-                    (old >= first).then_some(theirs.prove_consistency(size - old).as_bytes())
-                );
+                assert!(consistency.is_some() || old < first);
+                if let Some(path) = consistency {
+                    assert_eq!(path, theirs.prove_consistency(size - old).as_bytes());
+                }
             }
             assert_eq!(
                 (ours.inclusion(size as u64), ours.consistency(size as u64 + 1)),

@@ -9,7 +9,7 @@ use crate::cipher::Tag;
 use crate::damage::{EntryError, Problem};
 use crate::tree::MerkleTree;
 
-/// The version of a stored group and of the entries in it. Version 2 lacks only [`GroupEntry::Annexed`].
+/// The version of a stored group and of the entries in it. Version 2 lacks only the last two kinds of [`GroupEntry`].
 pub const VERSION: u8 = 3;
 /// The version in which all of an instance's boots had one state key. Since then, each has its own.
 pub const ONE_KEY_VERSION: u8 = 1;
@@ -41,6 +41,8 @@ pub enum GroupEntry<'a> {
     Change(#[serde(with = "serde_bytes")] &'a [u8]),
     /// The hash of the group's changes, which are in its [annex](crate::retained::Annex).
     Annexed(Digest),
+    /// Says that the next entry is a [redacted](crate::redaction) record.
+    Redacted,
 }
 
 /// Where an instance's log ends.

@@ -5,6 +5,7 @@ use anchorite_wire::keys::{PublicKey, Secret};
 
 use super::format::{Group, GroupEntry, Head, Position};
 use super::writer::LogWriter;
+use crate::bookmark::Bookmark;
 use crate::cipher::Cipher;
 use crate::damage::{Damage, EntryError, Problem};
 use crate::record::{Event, Record};
@@ -48,6 +49,18 @@ impl LogReader {
     /// Where the groups that have been read end.
     pub fn head(&self) -> Head {
         self.position.head
+    }
+
+    /// The tree of the records up to there.
+    pub fn tree(&self) -> &MerkleTree {
+        &self.position.tree
+    }
+
+    /// Goes on from `bookmark`, whose hashes must give the root in its head.
+    pub fn skip_to(&mut self, bookmark: &Bookmark) -> Result<(), Damage> {
+        let tree = bookmark.tree().ok_or_else(|| self.damage(Problem::BrokenChain))?;
+        self.position = Position { head: bookmark.head, tree };
+        Ok(())
     }
 
     /// Sets the state key for the groups that follow, whether they are read or written.
@@ -142,9 +155,16 @@ impl Opener {
     /// `checkpoint.size - 1`.
     pub fn open(
         &mut self,
-        mut group: Group,
+        group: Group,
         each: impl FnMut(GroupEntry<'_>) -> Result<(), EntryError>,
     ) -> Result<(), Damage> {
+        let number = group.number;
+        GroupEntry::for_each(&self.decrypt(group)?, each)
+            .map_err(|problem| Damage::Group { number, problem })
+    }
+
+    /// The group's plaintext.
+    pub(crate) fn decrypt(&mut self, mut group: Group) -> Result<Vec<u8>, Damage> {
         let number = group.number;
         let damage = |problem| Damage::Group { number, problem };
         if !group.has_known_version() {
@@ -152,8 +172,7 @@ impl Opener {
         }
         let cipher = self.cipher_of(group.key);
         cipher.decrypt(number, &mut group.ciphertext, &group.tag).map_err(damage)?;
-        let plaintext = group.ciphertext;
-        GroupEntry::for_each(&plaintext, each).map_err(damage)
+        Ok(group.ciphertext)
     }
 
     fn cipher_of(&mut self, audit_key: PublicKey) -> &Cipher {

@@ -57,6 +57,11 @@ impl LogWriter {
         leaf
     }
 
+    /// Says that the next record is redacted, so that a reader can tell when its original is gone.
+    pub fn mark_redacted(&mut self) {
+        GroupEntry::Redacted.append_to(&mut self.unsealed);
+    }
+
     /// Appends a change to the state.
     pub fn change(&mut self, change: &impl Serialize) {
         GroupEntry::Change(&anchorite_wire::encode(change)).append_to(&mut self.unsealed);

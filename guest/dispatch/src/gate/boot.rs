@@ -69,7 +69,10 @@ impl Gate {
         gate.begin_retention();
         gate.count_sharers();
         let tools = rules.tools.iter().map(Tool::event);
-        for event in first.into_iter().chain(tools) {
+        let collections = rules.areas.iter().filter_map(|area| {
+            Some(Event::Collection { name: area.pattern.clone(), per: area.per.clone()? })
+        });
+        for event in first.into_iter().chain(tools).chain(collections) {
             gate.log(rules.scheme.banner(Label::BOTTOM), event);
         }
         for (cell, call) in Vec::from_iter(gate.state.invoked.keys().copied()) {

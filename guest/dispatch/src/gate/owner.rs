@@ -66,6 +66,11 @@ impl Gate {
             Request::Decide(signed) => self.record_decision(by, key, signed),
             // The gateway serves the log itself, and asks only whether the principal has the right.
             Request::Audit => Ok(Reply::Done),
+            Request::Contents => {
+                let label = self.rules.scheme.banner(by.clearance);
+                self.log(label, Event::Contents { by: by.name.clone() });
+                Ok(Reply::Done)
+            }
             Request::Tokens { cell, budget } => self.set_budget(by, &cell, budget),
             Request::Migrate(signed) => self.migrate(by, key, signed),
             Request::Relocate(signed) => self.relocate(by, key, signed),

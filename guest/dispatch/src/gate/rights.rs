@@ -42,6 +42,7 @@ fn right_for(request: &Request) -> Right {
         Request::Put { .. }
         | Request::Get { .. }
         | Request::List { .. }
+        | Request::Contents
         | Request::Overwritten { .. }
         | Request::Erase { .. }
         | Request::EraseForGood(_)

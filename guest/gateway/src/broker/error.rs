@@ -26,6 +26,6 @@ pub(crate) enum LogReadError {
     Damaged(#[from] Damage),
     #[error("the broker's log stops short of this VM's")]
     StopsShort,
-    #[error("the broker left records out")]
-    LeftOut,
+    #[error("the broker sent other records than this VM's")]
+    OtherRecords,
 }

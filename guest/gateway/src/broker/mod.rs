@@ -16,5 +16,5 @@ pub(crate) use self::dialer::{BrokerDialer, RETRY_PAUSE};
 pub(crate) use self::epoch::{NewEpoch, start_epoch};
 pub(crate) use self::error::LogReadError;
 pub(crate) use self::log::carry_log;
-pub(crate) use self::session::{Broker, StoredGroups};
+pub(crate) use self::session::{Broker, StoredGroup, StoredGroups};
 pub(crate) use self::snapshots::send_snapshots;

@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use anchorite_audit::bookmark::Bookmark;
 use anchorite_audit::group::Group;
-use anchorite_audit::link::{self, Hello, Identity, Purpose, Stored};
+use anchorite_audit::link::{self, Hello, Identity, Purpose, Reading, Stored};
+use anchorite_audit::retained::Retained;
 use anchorite_wire::keys::{Secret, Signed};
 use anchorite_wire::lease::Lease;
 use anchorite_wire::secrets::Grant;
@@ -33,10 +35,17 @@ pub(crate) struct StoredGroups<'a> {
     connection: BrokerConnection,
 }
 
+/// A group, the key that opens it, and what is retained of its records.
+pub(crate) struct StoredGroup {
+    pub key: Secret,
+    pub group: Group,
+    pub retained: Retained,
+}
+
 impl Broker {
-    /// Reads from the group that holds the record with index `from`, or from an earlier one.
-    pub(crate) async fn read_log(&self, from: u64) -> Result<StoredGroups<'_>, BrokerError> {
-        let connection = self.connect_for(Purpose::Read { epoch: self.epoch, from }).await?;
+    /// Starts to read the log back.
+    pub(crate) async fn read_log(&self, reading: Reading) -> Result<StoredGroups<'_>, BrokerError> {
+        let connection = self.connect_for(Purpose::Read { epoch: self.epoch, reading }).await?;
         Ok(StoredGroups { dialer: &self.dialer, connection })
     }
 
@@ -54,10 +63,17 @@ impl Broker {
 }
 
 impl StoredGroups<'_> {
-    /// The next group and the key that opens it, or `None` at the end of the log.
-    pub(crate) async fn next(&mut self) -> Result<Option<(Secret, Group)>, BrokerError> {
+    /// The bookmark that comes first, if the reading asked for one.
+    pub(crate) async fn bookmark(&mut self) -> Result<Option<Bookmark>, BrokerError> {
+        self.dialer.receive(&mut self.connection).await
+    }
+
+    /// The next group, or `None` at the end of the log.
+    pub(crate) async fn next(&mut self) -> Result<Option<StoredGroup>, BrokerError> {
         Ok(match self.dialer.receive(&mut self.connection).await? {
-            Stored::Group(key, group, _) => Some((key, *group)),
+            Stored::Group(key, group, retained) => {
+                Some(StoredGroup { key, group: *group, retained })
+            }
             _ => None,
         })
     }

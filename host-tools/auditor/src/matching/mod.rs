@@ -82,6 +82,23 @@ struct Sent {
 }
 
 impl Running {
+    /// A redacted record has an empty key. Each after a collection's first may or may not be a further key.
+    fn stage(&mut self, index: u64, collection: &str, key: &str, op: Op) {
+        let place = (collection.to_owned(), key.to_owned());
+        if key.is_empty() && self.staged.contains_key(&place) {
+            self.staged.insert((collection.into(), format!("\0{index}")), false);
+        }
+        *self.staged.entry(place).or_default() |= op == Op::Put;
+    }
+
+    /// With an empty key, it may or may not be one of those that were staged.
+    fn unstage(&mut self, collection: &str, key: &str) {
+        let place = (collection.to_owned(), key.to_owned());
+        if self.staged.remove(&place).is_some() && key.is_empty() {
+            self.staged.insert(place, false);
+        }
+    }
+
     fn has_acted(&self) -> bool {
         self.committed || self.irreversible > 0
     }
@@ -194,9 +211,7 @@ impl Ledger {
         match (verdict, op) {
             (Verdict::Refused(_), _) => self.tally.refused += 1,
             (Verdict::Waiting, _) => require(intent.is_some(), Mismatch::WaitWithoutIntent)?,
-            (Verdict::Staged, Op::Put | Op::Delete) => {
-                *running.staged.entry((target.clone(), key.clone())).or_default() |= op == Op::Put
-            }
+            (Verdict::Staged, Op::Put | Op::Delete) => running.stage(index, target, key, op),
             (Verdict::Staged, _) | (_, Op::Put | Op::Delete) => {
                 return Err(Mismatch::ImpossibleVerdict);
             }
@@ -220,9 +235,7 @@ impl Ledger {
                         *self.started.entry((name, target.clone())).or_default() += 1
                     }
                     // What is done at once replaces what was staged in the same place.
-                    Op::Overwrite | Op::Release | Op::Erase => {
-                        running.staged.remove(&(target.clone(), key.clone()));
-                    }
+                    Op::Overwrite | Op::Release | Op::Erase => running.unstage(target, key),
                     Op::Drop => running.staged.retain(|(collection, _), _| collection != target),
                     Op::Create => {
                         let members = running

@@ -6,6 +6,7 @@ use anchorite_wire::attestation::EndorsementError;
 use anchorite_wire::fixed::Digest;
 use serde::Serialize;
 
+use crate::content::Kind;
 use crate::export::VERSION;
 use crate::matching::Mismatch;
 use crate::parse::BadLine;
@@ -53,6 +54,11 @@ pub enum Break {
     RecordBeforeBoot(u64),
     #[error("record {index} starts a boot, but {problem}")]
     BadBoot { index: u64, problem: BadBoot },
+
+    #[error("these hashes cannot stand for {records} records from record {index} on")]
+    BadGap { index: u64, records: u64 },
+    #[error("this is not the {kind} of which record {index}, just above, has the hash")]
+    WrongContent { index: u64, kind: Kind },
 
     #[error("a checkpoint comes before any boot record")]
     CheckpointBeforeBoot,
@@ -124,6 +130,11 @@ pub enum Finding {
          help: export it with --from {earlier}"
     )]
     StartsTooLate { first: u64, earlier: u64 },
+    #[error(
+        "it hides the place where the earlier export ends, so it cannot show that it extends that\n  \
+         help: export it with --from {0}, or with --leaves"
+    )]
+    EarlierEndsInGap(u64),
     #[error("it lacks {missing} of the {all} receipts, such as leaf {oldest}: {reason}")]
     MissingReceipts { missing: usize, all: usize, oldest: Digest, reason: WhyMissing },
     #[error("record {index} {mismatch}")]
@@ -135,6 +146,11 @@ pub enum Finding {
 pub enum WhyMissing {
     #[error("the VM dated them after the export, so export again")]
     Later,
+    #[error(
+        "they were dropped, or are among the records that its filter hides\n  \
+         help: export it with --leaves, or with a filter that shows those calls"
+    )]
+    MaybeHidden,
     #[error("they were dropped, or are for another log, or come before record {0}")]
     MaybeBefore(u64),
     #[error("the log has dropped calls that were answered, or the receipts are for another log")]
@@ -175,6 +191,7 @@ impl Finding {
             Self::Forked(_)
             | Self::OtherInstance(_)
             | Self::Rewound { .. }
+            | Self::EarlierEndsInGap(_)
             | Self::StartsTooLate { .. } => Check::Earlier,
             Self::MissingReceipts { .. } => Check::Receipts,
             Self::Effects { .. } => Check::Effects,

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use anchorite_audit::extract::{Extract, Gaps};
+use anchorite_audit::extract::{Extra, Extract, Gaps, is_content_of};
 use anchorite_audit::record::{Event, Record};
-use anchorite_audit::tree::MerkleTree;
+use anchorite_audit::tree::{MerkleTree, Run};
 use anchorite_wire::Time;
 use anchorite_wire::attestation::{Boot, Role};
 use anchorite_wire::fixed::Digest;
-use anchorite_wire::keys::Signed;
+use anchorite_wire::keys::{Signed, Statement};
 
 use super::error::{BadBoot, Break, Check, Error, Finding, Signer, Span, WhyMissing};
 use super::{Booted, Checks, Verified, note};
-use crate::export::{Line, VERSION, WHOLE_LOG_VERSION};
+use crate::content::Content;
+use crate::export::{Form, LEAVES_VERSION, Line, VERSION, WHOLE_LOG_VERSION};
 use crate::matching::Ledger;
 use crate::parse::BadLine;
 use crate::proof::ProofBuilder;
@@ -37,7 +38,15 @@ pub(super) struct Log<'a> {
     /// The last checkpoint's note.
     checkpoint: Option<String>,
     gaps: Gaps,
+    /// Whether some records after the start have no leaf in the export.
+    lacks_leaves: bool,
+    /// Whether the tree has had just the earlier export's size.
+    has_met_earlier: bool,
+    /// The last record that was shown, with its index.
+    last: Option<(u64, Record)>,
     shown: u64,
+    erased: u64,
+    contents: u64,
     calls: u64,
     /// The matching of effects, which stops at the first mismatch.
     ledger: Option<Ledger>,
@@ -74,7 +83,12 @@ impl<'a> Log<'a> {
             signed: 0,
             checkpoint: None,
             gaps: Gaps::default(),
+            lacks_leaves: false,
+            has_met_earlier: checks.earlier.is_some_and(|earlier| earlier.records == 0),
+            last: None,
             shown: 0,
+            erased: 0,
+            contents: 0,
             calls: 0,
             ledger: Some(Ledger::default()),
             mismatch_follows_gap: false,
@@ -100,11 +114,21 @@ impl<'a> Log<'a> {
         let Some(Opening { version, .. }) = self.opening else { return self.open(line) };
         match (line, version) {
             (Line::AnchoriteAudit { .. }, _) => Err(Break::RepeatedOpeningLine),
-            (Line::Entry { index, leaf, record }, _) => self.entry(index, leaf, Some(&record)),
+            (Line::Entry { index, leaf, record, form: form @ None }, _)
+            | (Line::Entry { index, leaf, record, form }, VERSION) => {
+                self.shown(index, leaf, record, form)
+            }
+            (Line::Content { index, content }, VERSION) => self.content(index, &content),
+            (Line::Gap(run), VERSION) => self.gap(&run),
             (Line::Checkpoint(note), _) => self.checkpoint(note),
-            (Line::Start { size, edge, boot }, VERSION) => self.start(size, edge, &boot),
-            (Line::Hidden { index, leaf }, VERSION) => self.entry(index, leaf, None),
+            (Line::Start { size, edge, boot }, LEAVES_VERSION | VERSION) => {
+                self.start(size, edge, &boot)
+            }
+            (Line::Hidden { index, leaf }, LEAVES_VERSION | VERSION) => {
+                self.entry(index, leaf, None)
+            }
             (Line::Close(extract), VERSION) => self.close(*extract),
+            (Line::CloseVersion2(extract), LEAVES_VERSION) => self.close(*extract),
             (Line::End(complete), WHOLE_LOG_VERSION) => {
                 let complete = complete.by(self.checks.broker).ok_or(Break::NotClosedByBroker)?;
                 self.end(&complete.instance, complete.size, complete.root, complete.time)
@@ -143,6 +167,8 @@ impl<'a> Log<'a> {
             instance,
             records,
             shown: self.shown,
+            erased: self.erased,
+            contents: self.contents,
             boots: self.booted.len() as u64,
             calls: self.calls,
             root: self.tree.root(),
@@ -161,7 +187,7 @@ impl<'a> Log<'a> {
         let Line::AnchoriteAudit { version, instance } = first_line else {
             return Err(Break::NoOpeningLine);
         };
-        if !matches!(version, WHOLE_LOG_VERSION | VERSION) {
+        if !matches!(version, WHOLE_LOG_VERSION..=VERSION) {
             return Err(Break::UnknownVersion(version));
         }
         self.opening = Some(Opening { version, instance });
@@ -185,7 +211,64 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// Takes a record, or with None a hidden one.
+    fn shown(
+        &mut self,
+        index: u64,
+        leaf: Digest,
+        record: Record,
+        form: Option<Form>,
+    ) -> Result<(), Break> {
+        // Effects are matched as they were logged, which an erasure of some of them does not change.
+        let redacted = (form == Some(Form::Original)).then(|| record.redacted()).flatten();
+        self.entry(index, leaf, Some(redacted.as_ref().unwrap_or(&record)))?;
+        match form {
+            Some(Form::Original) => self.gaps.note_extra(index, Extra::Original),
+            Some(Form::Redacted) => self.gaps.note_extra(index, Extra::Redacted),
+            None => {}
+        }
+        self.erased += u64::from(form == Some(Form::Redacted));
+        self.last = Some((index, record));
+        Ok(())
+    }
+
+    fn content(&mut self, index: u64, content: &Content) -> Result<(), Break> {
+        let record = self.last.as_ref().filter(|(last, _)| *last == index);
+        if !record.is_some_and(|(_, it)| is_content_of(&it.event, content.part(), content.bytes()))
+        {
+            return Err(Break::WrongContent { index, kind: content.kind });
+        }
+        self.gaps.note_extra(index, Extra::Content);
+        self.contents += 1;
+        Ok(())
+    }
+
+    fn gap(&mut self, run: &Run) -> Result<(), Break> {
+        let Run { index, records, .. } = *run;
+        let expected = self.tree.size();
+        if index != expected {
+            return Err(Break::OutOfPlace { index, expected });
+        }
+        if self.boot.is_none() {
+            return Err(Break::RecordBeforeBoot(index));
+        }
+        let subtrees = run.subtrees().filter(|_| records > 0);
+        self.gaps.note(index, true);
+        for (leaves, root) in subtrees.ok_or(Break::BadGap { index, records })? {
+            if leaves.end - leaves.start == 1 {
+                self.entry(leaves.start, root, None)?;
+                continue;
+            }
+            self.lacks_leaves = true;
+            self.tree.push_subtree(leaves.end - leaves.start, root);
+            if let Some(proofs) = &mut self.proofs {
+                proofs.push_subtree(leaves, root);
+            }
+            self.compare_with_earlier();
+        }
+        Ok(())
+    }
+
+    /// Takes a record in the form in which it was logged, or with None a hidden one.
     fn entry(&mut self, index: u64, leaf: Digest, record: Option<&Record>) -> Result<(), Break> {
         let expected = self.tree.size();
         if index != expected {
@@ -267,13 +350,17 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    fn close(&mut self, signed: Signed<Extract>) -> Result<(), Break> {
-        let extract = if signed.statement.principal.is_some() {
+    fn close<T>(&mut self, signed: Signed<T>) -> Result<(), Break>
+    where
+        T: Statement + Clone + Into<Extract>,
+    {
+        let extract: &Extract = &signed.statement.clone().into();
+        if extract.principal.is_some() {
             let by_vm = self.boot.as_ref().and_then(|boot| signed.by(&boot.audit_key));
-            by_vm.ok_or(Break::NotClosedByVm)?
+            by_vm.ok_or(Break::NotClosedByVm)?;
         } else {
-            signed.by(self.checks.broker).ok_or(Break::NotClosedByBroker)?
-        };
+            signed.by(self.checks.broker).ok_or(Break::NotClosedByBroker)?;
+        }
         self.extract = Some(extract.clone());
         self.end(&extract.instance, extract.size, extract.root, extract.time)?;
         if extract.query.from != self.first || extract.gaps != self.gaps.digest {
@@ -334,9 +421,11 @@ impl<'a> Log<'a> {
     fn compare_with_earlier(&mut self) {
         if let Some(earlier) = self.checks.earlier
             && earlier.records == self.tree.size()
-            && earlier.root != self.tree.root()
         {
-            self.find(Finding::Forked(earlier.records));
+            self.has_met_earlier = true;
+            if earlier.root != self.tree.root() {
+                self.find(Finding::Forked(earlier.records));
+            }
         }
     }
 
@@ -351,6 +440,8 @@ impl<'a> Log<'a> {
             self.find(Finding::Rewound { records: self.tree.size(), earlier: earlier.records });
         } else if earlier.records < self.first {
             self.find(Finding::StartsTooLate { first: self.first, earlier: earlier.records });
+        } else if !self.has_met_earlier {
+            self.find(Finding::EarlierEndsInGap(earlier.records));
         }
     }
 
@@ -361,6 +452,8 @@ impl<'a> Log<'a> {
         let Some(oldest) = missing.clone().min_by_key(|claim| claim.time) else { return };
         let reason = if oldest.time > complete_until {
             WhyMissing::Later
+        } else if self.lacks_leaves {
+            WhyMissing::MaybeHidden
         } else if self.first > 0 {
             WhyMissing::MaybeBefore(self.first)
         } else {

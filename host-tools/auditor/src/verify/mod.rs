@@ -18,6 +18,7 @@ use serde::Serialize;
 
 pub use self::error::{BadBoot, Break, Cause, Check, Error, Finding, Signer, Span, WhyMissing};
 use self::log::Log;
+use crate::export::Line;
 use crate::matching::{Ledger, Tally};
 use crate::parse;
 use crate::proof::ProofBuilder;
@@ -48,6 +49,10 @@ pub struct Verified {
     pub records: u64,
     /// How many of those the export shows.
     pub shown: u64,
+    /// How many of those are redacted, and have no original any more.
+    pub erased: u64,
+    /// How many arguments, results and payloads it holds.
+    pub contents: u64,
     pub boots: u64,
     pub calls: u64,
     pub root: Digest,
@@ -98,8 +103,18 @@ impl<'a> Checks<'a> {
 
     /// Reads an export to its end, and makes the checks.
     pub fn verify(self, input: impl BufRead) -> Result<Verified, Error> {
+        self.verify_each(input, |_| ())
+    }
+
+    /// Like [`Self::verify`], and shows `each` the lines as they come. They count only if this succeeds.
+    pub fn verify_each(
+        self,
+        input: impl BufRead,
+        mut each: impl FnMut(&Line),
+    ) -> Result<Verified, Error> {
         let mut log = Log::new(self);
         let last = parse::lines(input, |line, parsed| {
+            parsed.iter().for_each(&mut each);
             log.line(line, parsed).map_err(|problem| Error::Broken { line, problem })
         })?;
         log.verdict(last)

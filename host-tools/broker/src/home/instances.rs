@@ -238,6 +238,21 @@ impl Stored {
         }))
     }
 
+    /// Like [`Self::groups_with_retained`], from the group that holds the record with this index.
+    pub fn groups_from_record(
+        &mut self,
+        index: u64,
+    ) -> Result<impl Iterator<Item = Result<(Group, Retained)>>> {
+        let mark = self.summary.mark;
+        let segment = self.store.find(0..mark.segments(), |head| head.checkpoint.size <= index)?;
+        let is_before = move |it: &StoredGroup| it.group.checkpoint.size <= index;
+        let groups = self.store.groups(segment, mark);
+        Ok(groups.skip_while(move |it| it.as_ref().is_ok_and(is_before)).map(|stored| {
+            let StoredGroup { group, annex } = stored?;
+            Ok((group, self.erasable.retained(annex)?))
+        }))
+    }
+
     fn stored_groups(
         &self,
         first: u64,

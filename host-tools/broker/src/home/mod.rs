@@ -1,6 +1,7 @@
 //! The broker's own folder: its keys, its secrets, and what it knows of each instance. It is trusted.
 
 mod backup;
+mod bookmarks;
 mod instances;
 mod registration;
 mod secrets;

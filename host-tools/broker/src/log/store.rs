@@ -149,8 +149,12 @@ impl LogStore {
     /// Finds, by binary search, the last of `segments` whose starting head satisfies `is_before`. The first
     /// of them is assumed to.
     pub fn find(&self, mut segments: Range<u64>, is_before: impl Fn(&Head) -> bool) -> Result<u64> {
+        // Most readings are of the log's tail, so the search starts there, in steps that double.
+        let mut step = 1_u64;
         while segments.end.saturating_sub(segments.start) > 1 {
-            let middle = segments.start.midpoint(segments.end);
+            let middle =
+                segments.start.midpoint(segments.end).max(segments.end.saturating_sub(step));
+            step = step.saturating_mul(2);
             let fetched = self.storage.fetch(&self.series(), middle)();
             if is_before(&self.parse(middle, fetched)?.before.head) {
                 segments.start = middle;

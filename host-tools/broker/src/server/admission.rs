@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anchorite_audit::link::{self, Greeting, Hello, Identity, Purpose};
+use anchorite_audit::link::{self, Greeting, Hello, Identity, Purpose, Reading};
 use anchorite_measurement::evidence;
 use anchorite_measurement::pins::{PinnedClaims, Pins, Release};
 use anchorite_wire::Time;
@@ -29,7 +29,7 @@ pub struct Guest {
 pub enum Job {
     Boot { new_boot: NewBoot, retains: bool },
     Resume(Running),
-    Read { guest: Running, from: u64 },
+    Read { guest: Running, reading: Reading },
     Snapshot(Running),
 }
 
@@ -75,8 +75,8 @@ impl Broker {
             Purpose::Resume { epoch } => {
                 Job::Resume(self.running(&instance, epoch, identity).await?)
             }
-            Purpose::Read { epoch, from } => {
-                Job::Read { guest: self.running(&instance, epoch, identity).await?, from }
+            Purpose::Read { epoch, reading } => {
+                Job::Read { guest: self.running(&instance, epoch, identity).await?, reading }
             }
             Purpose::Snapshot { epoch } => {
                 Job::Snapshot(self.running(&instance, epoch, identity).await?)

@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anchorite_audit::link::{
-    self, Ack, Complete, FRAME_BYTES, LogRequest, Notice, Stored, Upload, Welcome,
+    self, Ack, Complete, FRAME_BYTES, LogRequest, Notice, Reading, Stored, Upload, Welcome,
 };
 use anchorite_audit::retained::Annex;
 use anchorite_machine::cancel_on;
@@ -64,7 +64,7 @@ impl Session<'_> {
         let ended = match job {
             Job::Boot { new_boot, retains } => session.boot(new_boot, retains).await,
             Job::Resume(guest) => session.resume(&guest).await,
-            Job::Read { guest, from } => session.read(&guest.admitted, from).await,
+            Job::Read { guest, reading } => session.read(&guest.admitted, reading).await,
             Job::Snapshot(guest) => session.snapshot(&guest.admitted).await,
         };
         let error = match ended {
@@ -242,7 +242,11 @@ impl Session<'_> {
         Ok(Instant::now())
     }
 
-    async fn read(&mut self, guest: &Admitted, from: u64) -> Result<()> {
+    async fn read(&mut self, guest: &Admitted, reading: Reading) -> Result<()> {
+        let from = match reading {
+            Reading { from, bookmark: true, .. } => self.send_bookmark(guest, from).await?,
+            Reading { from, .. } => from,
+        };
         // The time is taken first: everything acknowledged by then is in the summary.
         let time = now();
         let mark = self.summary(guest)?.mark;
@@ -254,7 +258,10 @@ impl Session<'_> {
             let StoredGroup { group, annex } = stored?;
             if from == 0 || group.checkpoint.size > from {
                 let key = self.keys.of_group(&group);
-                self.queue(Stored::Group(key, Box::new(group), erasable.retained(annex)?)).await?;
+                let retained = erasable.retained(annex)?;
+                let retained =
+                    if reading.contents { retained } else { retained.without_contents() };
+                self.queue(Stored::Group(key, Box::new(group), retained)).await?;
             }
         }
         let instance = store.instance.clone();
@@ -262,6 +269,18 @@ impl Session<'_> {
         let complete = Complete { instance, size: end.size, root: end.root, time };
         self.queue(Stored::End(self.broker.home.key().sign(complete))).await?;
         self.flush().await
+    }
+
+    /// Sends a bookmark for at most that many `records`, and returns how many it stands for.
+    async fn send_bookmark(&mut self, guest: &Admitted, records: u64) -> Result<u64> {
+        self.summary(guest)?;
+        let (home, name) = (&self.broker.home, self.instance.name());
+        let bookmark = match records {
+            0 => None,
+            _ => home.bookmark(name, &home.read(name)?, records)?,
+        };
+        self.queue(&bookmark).await?;
+        Ok(bookmark.map_or(0, |bookmark| bookmark.head.checkpoint.size))
     }
 
     async fn snapshot(&mut self, guest: &Admitted) -> Result<()> {
@@ -284,7 +303,10 @@ impl Session<'_> {
         })?;
         self.queue(()).await?;
         self.flush().await?;
-        store.prune(&summary)
+        store.prune(&summary)?;
+        // An export that needs these makes them itself, and reports what is wrong with the log.
+        _ = self.broker.home.extend_bookmarks(self.instance.name());
+        Ok(())
     }
 
     fn welcome(&mut self, guest: &Running, summary: &Summary) -> Result<Welcome> {

@@ -45,6 +45,9 @@ impl Outbox {
             let original = record.redacted().map(|logged| std::mem::replace(&mut record, logged));
             let RecordRetention { original_topics, content_topics, contents } =
                 retention.unwrap_or_default();
+            if original.is_some() {
+                self.writer.mark_redacted();
+            }
             let index = self.writer.records();
             if let Some((original, topics)) = original.zip(original_topics) {
                 let bytes = &anchorite_wire::encode(&original);

@@ -1,16 +1,15 @@
 //! Reads the log's groups from the broker, and writes the pieces that one principal may see.
 
 use anchorite_audit::extract::{self, AuditRequest, Auditor, Extractor, Piece};
-use anchorite_audit::group::{Group, GroupEntry, Opener};
+use anchorite_audit::group::Opener;
+use anchorite_audit::link::Reading;
 use anchorite_audit::query::Query;
-use anchorite_audit::tree;
 use anchorite_dispatch::rules::{AdmittedPrincipal, Rules};
 use anchorite_machine::yield_now;
 use anchorite_wire::fixed::Digest;
-use anchorite_wire::keys::Secret;
 
 use super::outbox::PieceOutbox;
-use crate::broker::{LogReadError, StoredGroups};
+use crate::broker::{LogReadError, StoredGroup, StoredGroups};
 use crate::gateway::Gateway;
 
 /// One principal's request for the log.
@@ -43,18 +42,26 @@ impl Extraction<'_> {
         let _permit = audit_readers.acquire().await;
         let head = dispatcher.journal.head();
         let time = dispatcher.journal.clock().trusted;
-        let mut groups = broker.read_log(0).await?;
+        let reading = Reading { from: query.unneeded(), bookmark: true, contents: query.contents };
+        let mut groups = broker.read_log(reading).await?;
         let mut extractor =
             Extractor::new(&boot.statement.instance, broker.state_key.clone(), query);
+        self.outbox.reserve().await;
+        if let Some(bookmark) = groups.bookmark().await? {
+            extractor.skip_to(&bookmark)?;
+        }
         let mut may_see = clearance_filter(&dispatcher.rules, self.principal);
         while extractor.head().checkpoint.chain != head {
-            let (key, group) =
+            let StoredGroup { key, group, retained } =
                 self.next_group(&mut groups).await?.ok_or(LogReadError::StopsShort)?;
             extractor.use_key(key);
-            extractor.group(group, &mut may_see, &mut |piece| self.outbox.put(piece))?;
+            extractor.group(group, &retained, &mut may_see, &mut |piece| self.outbox.put(piece))?;
             if self.outbox.is_full() {
                 self.outbox.send().await;
             }
+        }
+        if !extractor.is_vouched_for_by(&audit_key.public()) {
+            return Err(LogReadError::OtherRecords);
         }
         extractor.flush(&mut |piece| self.outbox.put(piece));
         let auditor = Auditor {
@@ -73,59 +80,34 @@ impl Extraction<'_> {
             return Ok(head);
         }
         let _permit = audit_readers.acquire().await;
-        let mut groups = broker.read_log(from).await?;
+        let mut groups =
+            broker.read_log(Reading { from, bookmark: false, contents: false }).await?;
         let mut opener = Opener::new(broker.state_key.clone());
         let mut may_see = clearance_filter(&dispatcher.rules, self.principal);
         while !self.outbox.is_full() {
-            let Some((key, group)) = self.next_group(&mut groups).await? else { return Ok(head) };
+            let Some(StoredGroup { key, group, retained }) = self.next_group(&mut groups).await?
+            else {
+                return Ok(head);
+            };
             opener.use_key(key);
             let end = group.checkpoint.size;
-            self.put_last_records(&mut opener, group, end.saturating_sub(from), &mut may_see)?;
+            let mut put = |piece: Piece<'_>| self.outbox.put(piece);
+            extract::page(&mut opener, group, &retained, from, &mut may_see, &mut put)?;
             from = from.max(end);
         }
         Ok(Digest::default())
-    }
-
-    /// Writes the last `wanted` records of `group`. A group does not say how many it has, so all are
-    /// written, and the first are then taken out again.
-    fn put_last_records(
-        &mut self,
-        opener: &mut Opener,
-        group: Group,
-        wanted: u64,
-        may_see: &mut impl FnMut(&[u8]) -> bool,
-    ) -> Result<(), LogReadError> {
-        let outbox = &mut self.outbox;
-        let group_start = outbox.bytes.len();
-        let mut record_starts = Vec::new();
-        opener.open(group, |entry: GroupEntry<'_>| {
-            if let GroupEntry::Record(record) = entry {
-                record_starts.push(outbox.bytes.len());
-                outbox.put(if may_see(record) {
-                    Piece::Record(record)
-                } else {
-                    Piece::Hidden(tree::leaf(record))
-                });
-            }
-            Ok(())
-        })?;
-        let wanted = usize::try_from(wanted).unwrap_or(usize::MAX);
-        let unwanted = record_starts.len().checked_sub(wanted).ok_or(LogReadError::LeftOut)?;
-        let first_wanted = record_starts.get(unwanted).copied().unwrap_or(outbox.bytes.len());
-        outbox.bytes.drain(group_start..first_wanted);
-        Ok(())
     }
 
     /// Lets calls run, and then reads a group into reserved memory.
     async fn next_group(
         &mut self,
         groups: &mut StoredGroups<'_>,
-    ) -> Result<Option<(Secret, Group)>, LogReadError> {
+    ) -> Result<Option<StoredGroup>, LogReadError> {
         yield_now().await;
         self.outbox.reserve().await;
         let next = groups.next().await?;
-        if let Some((_, group)) = &next {
-            self.outbox.expect_group(group.bytes());
+        if let Some(StoredGroup { group, retained, .. }) = &next {
+            self.outbox.expect_group(group.bytes().saturating_add(retained.0.len()));
         }
         Ok(next)
     }

@@ -5,6 +5,8 @@ mod outbox;
 
 use std::rc::Rc;
 
+use anchorite_audit::extract::AuditRequest;
+use anchorite_audit::query::Query;
 use anchorite_mcp::Fault;
 use anchorite_wire::owner;
 use hyper::Request;
@@ -27,14 +29,19 @@ pub(crate) async fn post(
     let key = authenticate_principal(gateway, connection, request.headers())?;
     // The gate decides who may audit. Asking it also gets the broker's time, and shows that this VM is
     // not fenced.
-    let ruling =
-        gateway.dispatcher.serve(&key, owner::Request::Audit).await.map_err(unavailable)?;
-    ruling.map_err(|refusal| Fault::http(403, refusal.message))?;
+    let ask_gate = async |request| {
+        let ruling = gateway.dispatcher.serve(&key, request).await.map_err(unavailable)?;
+        ruling.map_err(|refusal| Fault::http(403, refusal.message))
+    };
+    ask_gate(owner::Request::Audit).await?;
     if most_bytes(request.body())? > SMALL_BODY {
         return Err(malformed());
     }
     let body = read_body(connection, request.into_body()).await?;
     let ask = anchorite_wire::decode(&body).map_err(|_| malformed())?;
+    if matches!(ask, AuditRequest::Export(Query { contents: true, .. })) {
+        ask_gate(owner::Request::Contents).await?;
+    }
 
     let gateway = gateway.clone();
     let body = outbox::stream(gateway.audit_memory.clone(), move |outbox| {

@@ -1,43 +1,43 @@
 //! `audit export`: writes the log, from a broker's storage or through the VM.
 
 use std::io::{self, BufWriter, IsTerminal as _, Write};
-use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anchorite_airgap::Challenge;
 use anchorite_audit::query::Query;
-use anchorite_auditor::export::Exporter;
-use anchorite_client::ExportError;
-use anchorite_project::Project;
-use anchorite_project::test_state::{INSTANCE, TestState};
+use anchorite_labels::Subject;
 use anchorite_wire::Time;
 use anchorite_wire::name::{NameError, check_name};
-use anyhow::{Result, ensure};
-use clap::builder::ArgPredicate::IsPresent;
+use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 
-use super::BUFFER;
-use crate::commands::broker::Place;
+use super::source::Source;
+use super::{BUFFER, events};
 use crate::output::Output;
-use crate::target::AsPrincipal;
 
 #[derive(clap::Args)]
 pub struct Export {
-    /// Ask the running VM, as a principal with the right "audit"; --url, --pins and --key imply it
-    #[arg(long, default_value_ifs = ["url", "pins", "key"].map(|id| (id, IsPresent, "true")))]
-    vm: bool,
-    /// Read this instance from a broker's storage [default: the project's test boots]
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["vm", "url", "pins", "key"])]
-    instance: Option<String>,
-    /// That broker's folder [default: .anchorite/broker]
-    #[arg(long, value_name = "FOLDER", requires = "instance")]
-    dir: Option<PathBuf>,
+    /// What to write [default: signed, or ocsf with --follow]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Write OCSF events, and keep writing as the log grows, also after the VM restarts
+    #[arg(long)]
+    follow: bool,
     /// Have the auditor's challenge signed with the log's head
     #[arg(long)]
     challenge: Option<Challenge>,
+    /// Add the arguments, results and payloads that the project retains. The VM needs the right "data" for it
+    #[arg(long)]
+    contents: bool,
+    /// Keep the hash of each record that a filter hides, so that any receipt or earlier export can be checked
+    #[arg(long)]
+    leaves: bool,
     /// Start at this record. A few hashes stand for those before it
     #[arg(long, value_name = "INDEX", default_value_t = 0, help_heading = "Filters")]
     from: u64,
+    /// Show only what concerns this subject, such as customer=4711
+    #[arg(long, value_name = "KIND=ID", value_parser = subject, help_heading = "Filters")]
+    subject: Option<String>,
     /// Show only the cell with this id, or the cells with this name
     #[arg(long, value_name = "NAME|ID", value_parser = |name: &str| named("cell", name), help_heading = "Filters")]
     cell: Option<String>,
@@ -51,11 +51,24 @@ pub struct Export {
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Filters")]
     until: Option<Time>,
     #[command(flatten)]
-    principal: AsPrincipal,
+    source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// The log's own records, with the signatures that `audit verify` checks
+    Signed,
+    /// One OCSF event on a line, with names resolved, for a SIEM
+    Ocsf,
 }
 
 impl Export {
     pub async fn run(self, output: Output) -> Result<()> {
+        self.check()?;
+        if self.follow {
+            let each = |event| Output { json: true }.report(event, "");
+            return events::each(&self.source, self.query(), true, each).await.map(drop);
+        }
         if !output.json && !io::stdout().is_terminal() {
             return self
                 .write(BufWriter::with_capacity(BUFFER, io::stdout().lock()))
@@ -68,49 +81,67 @@ impl Export {
         output.report(json!({ "records": records, "export": lines }), lines.trim_end())
     }
 
-    /// Returns the number of records in the log.
-    async fn write(self, out: impl Write) -> Result<u64> {
-        let Self { from, cell, tool, since, until, .. } = self;
+    fn check(&self) -> Result<()> {
         ensure!(
-            since.zip(until).is_none_or(|(since, until)| since < until),
+            self.since.zip(self.until).is_none_or(|(since, until)| since < until),
             "--since must come before --until"
         );
-        let query = Query {
+        ensure!(
+            !self.source.has_instance_and_pins(),
+            "--pins is for the VM, and --instance reads storage\n  help: leave one of them out"
+        );
+        ensure!(
+            !self.follow || self.format != Some(Format::Signed),
+            "a signed export has an end, so it cannot be followed\n  \
+             help: leave out --format, or export again with --from"
+        );
+        ensure!(
+            !self.is_ocsf() || !(self.contents || self.leaves || self.challenge.is_some()),
+            "OCSF events hold no contents, hidden records or signature\n  \
+             help: --contents, --leaves and --challenge are for a signed export"
+        );
+        Ok(())
+    }
+
+    fn is_ocsf(&self) -> bool {
+        self.follow || self.format == Some(Format::Ocsf)
+    }
+
+    fn query(&self) -> Query {
+        let Self { from, since, until, contents, leaves, .. } = *self;
+        Query {
             from,
-            cell,
-            tool,
+            cell: self.cell.clone(),
+            tool: self.tool.clone(),
             since,
             until,
             nonce: self.challenge.map(|challenge| challenge.0),
-        };
-        if self.vm {
-            return self.principal.connect().await?.export_log(query, out).await.map_err(|error| {
-                match error {
-                    ExportError::Vm(error) => error.into(),
-                    ExportError::Export(error) => error.into(),
-                }
-            });
+            subject: self.subject.clone(),
+            contents,
+            leaves,
         }
-        let (home, instance) = match &self.instance {
-            Some(instance) => (Place { dir: self.dir, test: false }.open()?, instance.as_str()),
-            None => {
-                let state = TestState::of(&Project::here()?.root);
-                ensure!(state.exists(), "this project has never run, so it has no log");
-                (state.home()?, INSTANCE)
-            }
-        };
-        let stored = home.read(instance)?;
-        let mut exporter = Exporter::answering(query, out, instance, stored.keys.earliest())?;
-        for group in stored.groups(0)? {
-            let group = group?;
-            exporter.use_key(stored.keys.of_group(&group));
-            exporter.group(group)?;
+    }
+
+    /// Returns the number of records in the log.
+    async fn write(&self, mut out: impl Write) -> Result<u64> {
+        if !self.is_ocsf() {
+            return self.source.export(self.query(), out).await;
         }
-        Ok(exporter.finish(home.key(), stored.complete_until)?)
+        let each = |event| Ok(writeln!(out, "{event}")?);
+        let records = events::each(&self.source, self.query(), false, each).await?;
+        out.flush()?;
+        Ok(records)
     }
 }
 
-fn named(kind: &'static str, name: &str) -> Result<String, NameError> {
+/// `KIND=ID` as a label spells it, which is also taken.
+pub fn subject(text: &str) -> Result<String> {
+    let (kind, id) =
+        text.split_once(['=', ':']).context("expected a kind and an id, as in customer=4711")?;
+    Ok(Subject::new(kind, id)?.to_string())
+}
+
+pub fn named(kind: &'static str, name: &str) -> Result<String, NameError> {
     check_name(kind, name).map(|()| name.into())
 }
 

@@ -1,7 +1,11 @@
-//! `audit`: exporting the log, checking an export, and carrying one across an air gap.
+//! `audit`: exporting the log, checking and reading an export, and carrying one across an air gap.
 
 mod airgap;
+mod check;
+mod events;
 mod export;
+mod show;
+mod source;
 mod verify;
 
 use std::fs::File;
@@ -20,6 +24,10 @@ pub enum Audit {
     Export(export::Export),
     /// Check an export, offline
     Verify(verify::Verify),
+    /// Tell what was done to a subject, or by a cell or one of its calls, from a verified export
+    Show(show::Show),
+    /// Test arguments or a result that a client kept against its receipt
+    Check(check::Check),
     /// As the auditor: make the key for one audit, and print the challenge that the export must answer
     Challenge(airgap::NewKey),
     /// Show an export as QR frames that only the auditor who challenged can read
@@ -33,6 +41,8 @@ impl Audit {
         match self {
             Self::Export(command) => command.run(output).await,
             Self::Verify(command) => command.run(output),
+            Self::Show(command) => command.run(output).await,
+            Self::Check(command) => command.run(output),
             Self::Challenge(command) => command.run(output),
             Self::Qr(command) => command.run(output).await,
             Self::Scan(command) => command.run(output),

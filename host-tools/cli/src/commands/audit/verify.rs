@@ -10,14 +10,13 @@ use anchorite_audit::extract::Extract;
 use anchorite_auditor::matching::Tally;
 use anchorite_auditor::receipt::Claim;
 use anchorite_auditor::verify::{self, Check, Checks, Verified};
+use anchorite_client::accept;
 use anchorite_client::receipts::Claims;
 use anchorite_measurement::digest::Digest;
-use anchorite_measurement::evidence;
 use anchorite_measurement::pins::{Pins, Release};
-use anchorite_wire::attestation::Attestation;
 use anchorite_wire::policy::Tee;
 use anchorite_wire::text::quoted;
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 
 use super::open;
@@ -79,11 +78,7 @@ impl Verify {
 
 impl Against {
     pub fn read(&self) -> Result<Auditor<'_>> {
-        let pins = pins_or_test(self.pins.as_deref())?;
-        // The report itself says what a test boot lacks.
-        if pins.tee != Tee::None {
-            warn(&pins);
-        }
+        let pins = pins(self.pins.as_deref())?;
         let mut auditor = Auditor { against: self, pins, earlier: None, receipts: Vec::new() };
         for path in &self.earlier {
             let (earlier, _releases) = auditor.verify(path.display(), open(path)?, None, false)?;
@@ -153,6 +148,18 @@ impl Auditor<'_> {
             ),
             None => "Unproved: that effects and admissions match, since records are left out.".into(),
         });
+        lines.extend((verified.erased > 0).then(|| {
+            format!(
+                "Records whose identifying text has been erased: {}. What is left of them is intact.",
+                verified.erased
+            )
+        }));
+        lines.extend((verified.contents > 0).then(|| {
+            format!(
+                "It holds arguments, results and payloads, and each matches its hash in the log. Contents: {}.",
+                verified.contents
+            )
+        }));
         lines.extend(self.earlier.iter().map(|earlier| {
             let Verified { records, shown, .. } = earlier;
             let part = earlier.is_partial().then(|| format!(", which shows only {shown}"));
@@ -197,15 +204,8 @@ impl Auditor<'_> {
         proofs: bool,
     ) -> Result<(Verified, Vec<Option<Release>>)> {
         let releases = RefCell::new(Vec::new());
-        let accept = |Attestation { kind, evidence, binding, boot }: &Attestation| {
-            let accepted = evidence::check(
-                &self.pins,
-                *kind,
-                evidence,
-                &binding.statement,
-                boot.statement.time,
-            );
-            releases.borrow_mut().push(accepted?.release);
+        let accept = |attestation: &_| {
+            releases.borrow_mut().push(accept(&self.pins, attestation)?);
             Ok(())
         };
         let checks = Checks {
@@ -215,22 +215,8 @@ impl Auditor<'_> {
             proofs,
             ..Checks::new(&self.pins.broker, &accept)
         };
-        let error = match checks.verify(export) {
-            Ok(verified) => return Ok((verified, releases.take())),
-            Err(error) => error,
-        };
-        let fields = match error {
-            verify::Error::Io(error) => {
-                return Err(error).with_context(|| format!("cannot read {name}"));
-            }
-            verify::Error::Broken { line, .. } => json!({ "intact": false, "line": line }),
-            verify::Error::Failed { line, ref finding } => {
-                let check = finding.check();
-                let hardware = self.pins.tee != Tee::None && check != Check::Evidence;
-                json!({ "intact": true, "hardware": hardware, "failed": check, "line": line })
-            }
-        };
-        bail!(Failure::new(Status::Refused, format!("{name}: {error}")).with(fields))
+        let verified = checks.verify(export).map_err(|error| failure(name, &self.pins, error))?;
+        Ok((verified, releases.take()))
     }
 
     fn proofs(&self, verified: &mut Verified) -> Result<Value> {
@@ -239,9 +225,9 @@ impl Auditor<'_> {
         let prove = self.against.prove;
         let indexes = self.against.prove_record.iter().chain(receipts.iter().filter(|_| prove));
         let inclusion = indexes.map(|&index| {
-            let (leaf, path) = proofs
-                .inclusion(index)
-                .with_context(|| format!("the export has no record {index}"))?;
+            let (leaf, path) = proofs.inclusion(index).with_context(|| {
+                format!("the export has no record {index}, or hides it within a gap")
+            })?;
             Ok(json!({ "index": index, "leaf": leaf, "path": path }))
         });
         let inclusion: Vec<Value> = inclusion.collect::<Result<_>>()?;
@@ -253,6 +239,32 @@ impl Auditor<'_> {
             json!({ "size": size, "root": root, "checkpoint": checkpoint, "inclusion": inclusion, "consistency": consistency }),
         )
     }
+}
+
+/// The pins in `path`, or else those of the project's test boots.
+pub fn pins(path: Option<&Path>) -> Result<Pins> {
+    let pins = pins_or_test(path)?;
+    // A report itself says what a test boot lacks.
+    if pins.tee != Tee::None {
+        warn(&pins);
+    }
+    Ok(pins)
+}
+
+/// The error for the export `name`, which does not pass.
+pub fn failure(name: impl Display, pins: &Pins, error: verify::Error) -> anyhow::Error {
+    let fields = match error {
+        verify::Error::Io(error) => {
+            return anyhow::Error::new(error).context(format!("cannot read {name}"));
+        }
+        verify::Error::Broken { line, .. } => json!({ "intact": false, "line": line }),
+        verify::Error::Failed { line, ref finding } => {
+            let check = finding.check();
+            let hardware = pins.tee != Tee::None && check != Check::Evidence;
+            json!({ "intact": true, "hardware": hardware, "failed": check, "line": line })
+        }
+    };
+    Failure::new(Status::Refused, format!("{name}: {error}")).with(fields).into()
 }
 
 /// Says how much of the log the export shows. What it leaves out comes before anything that reassures.
@@ -293,6 +305,7 @@ fn limits(Extract { query, withheld, .. }: &Extract) -> String {
     let limits = [
         (query.from > 0).then(|| format!("from record {}", query.from)),
         // The VM signs whatever text a principal asks with.
+        query.subject.as_ref().map(|subject| format!("subject {}", quoted(subject))),
         query.cell.as_ref().map(|cell| format!("cell {}", quoted(cell))),
         query.tool.as_ref().map(|tool| format!("tool {}", quoted(tool))),
         query.since.map(|time| format!("since {}", date(time))),
