@@ -33,7 +33,7 @@ impl Verifier {
     }
 
     #[track_caller]
-    fn broken(&self, export: &str, problem: &str) {
+    pub fn broken(&self, export: &str, problem: &str) {
         assert_eq!(self.verify(export, &[]).fails(1, &[problem]).json()["intact"], false);
     }
 
@@ -55,7 +55,7 @@ impl Forge {
         self.export(Query::default())
     }
 
-    fn receipt(&self, record: Record) -> Receipt {
+    pub fn receipt(&self, record: Record) -> Receipt {
         ReceiptBatch::sign(vec![record.leaf()], &self.audit_key, Digest::default).receipt(
             0,
             record,
@@ -107,7 +107,7 @@ fn whoever_holds_an_export_cannot_hide_show_or_drop_anything() {
     forge.calls(1..4);
     forge.boot(|_, _| ());
     forge.calls(4..7);
-    let echo = Query { tool: Some("echo".into()), from: 3, ..Query::default() };
+    let echo = Query { tool: Some("echo".into()), from: 3, leaves: true, ..Query::default() };
     let whole = forge.whole();
     let filtered = forge.export(echo.clone());
     let verified = verifier.verify(&filtered, &[]).json();
@@ -120,7 +120,7 @@ fn whoever_holds_an_export_cannot_hide_show_or_drop_anything() {
         })
     };
     verifier.broken(&hide(&whole), "hidden or shown after the export was signed");
-    let as_version_1 = |export: &str| export.replacen("\"version\":2", "\"version\":1", 1);
+    let as_version_1 = |export: &str| export.replacen("\"version\":3", "\"version\":1", 1);
     verifier.broken(&as_version_1(&hide(&whole)), "record 14 was hidden");
     verifier.broken(&as_version_1(&whole), "version 1 has no such line");
     verifier.broken(&hide(&filtered), "hidden or shown after the export was signed");
@@ -189,7 +189,8 @@ fn whoever_holds_an_export_cannot_hide_show_or_drop_anything() {
     let later = forge.export(Query { from: 12, ..echo });
     let spliced = later.lines().take(later.lines().count() - 1).chain(filtered.lines().last());
     verifier.broken(&Vec::from_iter(spliced).join("\n"), "hidden or shown");
-    verifier.broken(&whole.replacen("\"version\":2", "\"version\":3", 1), "up to version 2, not 3");
+    verifier.broken(&whole.replacen("\"version\":3", "\"version\":4", 1), "up to version 3, not 4");
+    verifier.broken(&whole.replacen("\"version\":3", "\"version\":2", 1), "version 2 has no such");
     verifier
         .broken(&format!("{}\n{whole}", whole.lines().next().unwrap()), "opening line is repeated");
     verifier.broken(whole.split_once('\n').unwrap().1, "opening line is missing");
@@ -206,13 +207,13 @@ fn not_even_its_signer_can_hide_a_record_that_no_filter_or_clearance_explains() 
     let all = forge.export(Query { nonce, ..Query::default() });
     let mut gaps = Gaps::default();
     let hidden = edited(&all, |line| match line {
-        Line::Entry { index, leaf, record } => {
+        Line::Entry { index, leaf, record, form } => {
             let hide = json!(record).to_string().contains("read_record");
             gaps.note(index, hide);
             Some(if hide {
                 Line::Hidden { index, leaf }
             } else {
-                Line::Entry { index, leaf, record }
+                Line::Entry { index, leaf, record, form }
             })
         }
         other => Some(other),
@@ -320,7 +321,8 @@ fn every_receipt_must_be_in_the_log() {
     let ran = verifier.verify(&export, &option);
     assert_has(&ran.err, &["line 3", "stops short"]);
     assert_eq!(ran.json()["receipts"], 2);
-    let hidden = forge.export(Query { tool: Some("echo".into()), ..Query::default() });
+    let hidden =
+        forge.export(Query { tool: Some("echo".into()), leaves: true, ..Query::default() });
     verifier.verify(&hidden, &option).ok();
 
     verifier.fails(&before, &option, "receipts", "export again");
@@ -371,4 +373,26 @@ fn a_stored_export_of_version_2_opens() {
         ["filtered.jsonl", "pins.json"].map(|name| stored.join(name).display().to_string());
     let report = verify(&Project::starter(), &[&export, "--pins", &pins]).ok();
     assert_has(&report, &[r#"partial. It is filtered (cell "nurses")"#, "The VM signed it"]);
+}
+
+#[test]
+fn stored_frames_that_carry_an_export_of_version_2_open() {
+    let stored = repository().join("tests/stored/frames");
+    let project = Project::starter();
+    for name in ["000000.png", "000001.png", "000002.png", "auditor.json", "pins.json"] {
+        project.write(name, std::fs::read(stored.join(name)).unwrap());
+    }
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+    std::fs::set_permissions(project.root.join("auditor.json"), private).unwrap();
+    let scan = |pictures: &[&str], out| {
+        let against =
+            ["audit", "scan", "--key", "auditor.json", "--pins", "pins.json", "--out", out];
+        assert_eq!(project.json(&[&against, pictures].concat())["shown"], 5);
+        project.read(out)
+    };
+    let export = scan(&["000000.png", "000001.png", "000002.png"], "log.jsonl");
+    assert_has(&export, &[r#"{"anchorite_audit":{"version":2,"#]);
+    // Such an export can still be sent on.
+    project.anchorite(&["audit", "qr", "log.jsonl", "--out", "again"]).ok();
+    assert_eq!(scan(&["again"], "again.jsonl"), export);
 }

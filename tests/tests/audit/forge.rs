@@ -18,14 +18,15 @@ use anchorite_wire::owner::Terms;
 
 pub const INSTANCE: &str = "forged";
 pub const CELL: Id = Hex([1; 8]);
-const STATE_KEY: Hex<32> = Hex([7; 32]);
+pub const STATE_KEY: Hex<32> = Hex([7; 32]);
 const START: Time = 1_800_000_000_000;
 
 pub struct Forge {
     pub audit_key: SecretKey,
     pub time: Time,
     writer: LogWriter,
-    groups: Vec<Group>,
+    /// Those that are sealed, as all are after an export.
+    pub groups: Vec<Group>,
     epoch: u8,
     draws: u64,
 }

@@ -8,7 +8,7 @@ use anchorite_project::keys;
 use anchorite_tests::{Project, assert_has, eventually};
 use serde_json::json;
 
-use crate::{block_on, edited, export, proofs, records, verify};
+use crate::{add_principal, block_on, edited, export, lengthen, proofs, records, verify};
 
 /// The name of each event that an export shows, besides boots.
 fn events(export: &str) -> String {
@@ -18,20 +18,12 @@ fn events(export: &str) -> String {
     Vec::from_iter(names).join(" ")
 }
 
-fn add_principal(project: &Project, name: &str, clearance: &str, right: &str) {
-    let key = keys::create(&project.root.join(format!("{name}.key"))).unwrap().public();
-    let table = format!(
-        "[principals.{name}]\nkey = \"{key}\"\nclearance = \"{clearance}\"\nmay = [\"{right}\"]"
-    );
-    project.append("anchorite.toml", &table);
-}
-
 #[test]
 fn the_vm_and_storage_give_the_same_log_filtered_alike_across_an_upgrade() {
     let project = Project::starter();
     project.add_puppet(&["fs.write.irrev=notes", "fs.write.rev=notes", "tool.invoke=echo"]);
-    add_principal(&project, "intern", "INTERNAL", "audit");
-    add_principal(&project, "clerk", "SCI", "data");
+    add_principal(&project, "intern", "INTERNAL", &["audit"]);
+    add_principal(&project, "clerk", "SCI", &["data"]);
     let booted = project.boot();
     project.call("writer", "post_note", json!({ "text": "MARKED" })).ok();
     project.call("reader", "read_record", json!({ "id": "1" })).ok();
@@ -57,7 +49,7 @@ fn the_vm_and_storage_give_the_same_log_filtered_alike_across_an_upgrade() {
     let stored = export(&project, "stored.jsonl", &[]);
     let live = export(&project, "live.jsonl", &["--vm"]);
     assert_eq!(records(&stored), records(&live));
-    assert!(stored.starts_with(r#"{"anchorite_audit":{"version":2,"#) && !live.contains("MARKED"));
+    assert!(stored.starts_with(r#"{"anchorite_audit":{"version":3,"#) && !live.contains("MARKED"));
     assert!(events(&live).ends_with("denied"));
     let against = ["live.jsonl", "--earlier", "first.jsonl", "--receipts", "receipt.json"];
     assert_has(
@@ -134,7 +126,7 @@ fn the_vm_and_storage_give_the_same_log_filtered_alike_across_an_upgrade() {
         &["\"intern\", cleared for INTERNAL", "above that clearance", "Unproved: that effects"],
     );
     let hide_calls = |line| match line {
-        Line::Entry { index, leaf, record: Record { event: Event::Call { .. }, .. } } => {
+        Line::Entry { index, leaf, record: Record { event: Event::Call { .. }, .. }, .. } => {
             Some(Line::Hidden { index, leaf })
         }
         other => Some(other),
@@ -211,4 +203,41 @@ fn a_long_log_streams_in_pages_while_calls_and_other_readers_go_on() {
     let earlier = format!("{{{}", std::io::read_to_string(out).unwrap());
     assert!(stalled.wait().unwrap().success());
     assert_eq!(records(&earlier), whole[..whole.len() - 1]);
+}
+
+#[test]
+fn a_tail_is_the_same_wherever_it_starts_and_reads_no_earlier_segment() {
+    let project = Project::starter();
+    let booted = project.boot();
+    lengthen(&project, &booted, 1100);
+    booted.stop().ok();
+    // Each start of the broker begins a segment.
+    let booted = project.boot();
+    lengthen(&project, &booted, 1100);
+    let whole = records(&export(&project, "log.jsonl", &[]));
+    let check = |from: usize| {
+        for source in [&["--vm"][..], &[]] {
+            let tail =
+                export(&project, "tail.jsonl", &[&["--from", &from.to_string()], source].concat());
+            assert_eq!(records(&tail), whole[from..]);
+            verify(&project, &["tail.jsonl", "--earlier", "log.jsonl"]).ok();
+        }
+    };
+    let is_boot =
+        |record: &Option<Record>| matches!(record, Some(Record { event: Event::Boot { .. }, .. }));
+    let boot = whole.iter().rposition(is_boot).unwrap();
+    [whole.len() - 3, 1, 700, boot, boot + 1, whole.len()].into_iter().for_each(check);
+
+    // Bookmarks that are damaged are made again.
+    let broker = project.root.join(".anchorite/test/broker");
+    let bookmarks = broker.join("instances/test/bookmarks");
+    let mut bytes = std::fs::read(&bookmarks).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(&bookmarks, &bytes).unwrap();
+    check(whole.len() - 3);
+    assert_ne!(std::fs::read(&bookmarks).unwrap(), bytes);
+
+    std::fs::remove_file(broker.join("storage/test/log/00000000000000000000")).unwrap();
+    project.anchorite(&["audit", "export"]).fails(1, &["segment 0"]);
+    check(whole.len() - 3);
 }

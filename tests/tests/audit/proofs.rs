@@ -1,6 +1,7 @@
 //! Our roots and proofs are those of `ct-merkle`, an implementation of RFC 9162 that we did not write.
 
 use anchorite_audit::tree::{self, MerkleTree};
+use anchorite_auditor::export::{Form, Line};
 use anchorite_auditor::proof::ProofBuilder;
 use anchorite_wire::fixed::Digest;
 use ct_merkle::mem_backed_tree::MemoryBackedTree;
@@ -10,8 +11,12 @@ type Theirs = MemoryBackedTree<sha2::Sha256, Vec<u8>>;
 
 /// Checks what `audit verify --prove` printed, given the whole log.
 pub fn check(proofs: &Value, export: &str) {
-    let records =
-        crate::records(export).into_iter().map(|record| anchorite_wire::encode(&record.unwrap()));
+    let logged = |line| match serde_json::from_str(line).unwrap() {
+        Line::Entry { record, form: Some(Form::Original), .. } => record.redacted(),
+        Line::Entry { record, .. } => Some(record),
+        _ => None,
+    };
+    let records = export.lines().filter_map(logged).map(|record| anchorite_wire::encode(&record));
     let mut theirs = Theirs::new();
     let old_size = &proofs["consistency"]["size"];
     let mut old_root = None;

@@ -110,6 +110,7 @@ fn removing_moving_or_rewriting_records_is_caught() {
             index,
             leaf: record.leaf(),
             record,
+            form: None,
         })
         .unwrap();
     };

@@ -31,12 +31,8 @@ pub(super) struct Skipped {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum BadRecord {
-    #[error("holds a record that needs a later release")]
-    Unknown,
-    #[error("has a new key, but starts no boot")]
-    NoBoot,
-}
+#[error("holds a record that needs a later release")]
+pub(super) struct UnknownRecord;
 
 impl RecordFilter {
     pub(super) fn new(query: Query) -> Self {
@@ -54,13 +50,12 @@ impl RecordFilter {
     pub(super) fn record(
         &mut self,
         record: &Joined<'_>,
-        is_boot: bool,
+        has_new_key: bool,
         cleared: &mut dyn FnMut(&[u8]) -> bool,
         out: &mut dyn FnMut(Piece<'_>),
-    ) -> Result<(), BadRecord> {
-        if is_boot && audit_key_in(record.logged).is_none() {
-            return Err(BadRecord::NoBoot);
-        }
+    ) -> Result<(), UnknownRecord> {
+        // The broker says which key a group has, so that alone must not get a record shown.
+        let is_boot = has_new_key && audit_key_in(record.logged).is_some();
         // Boot records are always shown: no export verifies without them, and they hold no user's data.
         let is_cleared = is_boot || cleared(record.bytes());
         // The selection never sees a record above the clearance, so such a record cannot affect what it
@@ -116,7 +111,7 @@ impl RecordFilter {
         &mut self,
         record: &Joined<'_>,
         out: &mut dyn FnMut(Piece<'_>),
-    ) -> Result<(), BadRecord> {
+    ) -> Result<(), UnknownRecord> {
         self.end_gap(out);
         self.uncovered = self.uncovered.saturating_add(1);
         let piece = record.piece();
@@ -137,11 +132,9 @@ impl RecordFilter {
 }
 
 /// The fullest form of the record that is left.
-fn decode<'a>(record: &'a Joined<'_>) -> Result<Cow<'a, Record>, BadRecord> {
+fn decode<'a>(record: &'a Joined<'_>) -> Result<Cow<'a, Record>, UnknownRecord> {
     match &record.original {
         Some((original, _)) => Ok(Cow::Borrowed(original)),
-        None => {
-            anchorite_wire::decode(record.logged).map(Cow::Owned).map_err(|_| BadRecord::Unknown)
-        }
+        None => anchorite_wire::decode(record.logged).map(Cow::Owned).map_err(|_| UnknownRecord),
     }
 }
