@@ -16,6 +16,7 @@ pub mod memory;
 #[cfg(any(test, feature = "model-check"))]
 pub mod model_check;
 mod parts;
+mod principal;
 pub mod refusal;
 pub mod rules;
 mod snapshot;

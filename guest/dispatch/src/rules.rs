@@ -13,11 +13,12 @@ use anchorite_wire::keys::PublicKey;
 use anchorite_wire::manifest::{Level, Manifest};
 use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{
-    Permission, Preapproval, Right, Route, Service, Template, Upstream, matches,
+    Permission, Preapproval, Route, Service, Template, Upstream, matches,
 };
 use serde_json::Value;
 
 use crate::grant::Members;
+pub use crate::principal::{AdmittedPrincipal, Authority};
 
 /// The built-in tool that tells an agent its label and budgets.
 pub const STATUS_TOOL: &str = "anchorite_status";
@@ -32,8 +33,10 @@ pub struct Rules {
     pub labelling: Digest,
     /// How long an effect waits for an approver before silence denies it.
     pub approval_seconds: u32,
-    /// The people who may act on the VM, by their keys.
+    /// The principals that the image names, by their keys.
     pub principals: BTreeMap<PublicKey, AdmittedPrincipal>,
+    /// What each role gives, by its name.
+    pub roles: BTreeMap<String, Authority>,
     /// The declared collections and families. No two overlap.
     pub areas: Vec<Area>,
     /// Everything that may be sent to, by name.
@@ -50,20 +53,6 @@ pub struct Rules {
     pub totals_of_a_cell: usize,
     /// Whether anything has the permission `trusted`.
     pub relies_on_trust: bool,
-}
-
-/// A person who may act on the running VM.
-pub struct AdmittedPrincipal {
-    /// The name that the log gives them.
-    pub name: String,
-    /// The key that signs their requests.
-    pub key: PublicKey,
-    /// The highest label that they may see. It covers all subjects.
-    pub clearance: Label,
-    /// What they may do.
-    pub may: BTreeSet<Right>,
-    /// The templates from which they may make cells without [`Right::Cells`].
-    pub templates: BTreeSet<String>,
 }
 
 /// A declared collection, or a family of them. A name has its area's label whether or not such a
@@ -254,18 +243,6 @@ pub fn level_to_go_unattended(capability: Capability) -> Level {
     match capability {
         Capability::Pay | Capability::Spawn | Capability::MutateSchema => Level::Formal,
         _ => Level::Tested,
-    }
-}
-
-impl AdmittedPrincipal {
-    /// Whether they may make cells from this template.
-    pub fn may_use_template(&self, template: &str) -> bool {
-        self.may.contains(&Right::Cells) || self.templates.contains(template)
-    }
-
-    /// Whether they may make cells only from some templates, and so govern only their own.
-    pub fn is_orchestrator(&self) -> bool {
-        !self.may.contains(&Right::Cells) && !self.templates.is_empty()
     }
 }
 

@@ -18,6 +18,7 @@ pub mod limits;
 pub mod manifest;
 pub mod name;
 pub mod owner;
+pub mod person;
 pub mod policy;
 pub mod screening;
 pub mod secrets;

@@ -47,6 +47,8 @@ pub struct Policy {
     pub approval_seconds: u32,
     /// The people who may act on the running VM, by name.
     pub principals: BTreeMap<String, Principal>,
+    /// The roles, by name. With any, the broker is trusted to say who holds them.
+    pub roles: BTreeMap<String, Role>,
     /// The keys that may vouch for tools, by name.
     pub signers: BTreeMap<String, Signer>,
     /// The store's collections. A name that ends in `*` declares a family, whose members tools can
@@ -105,6 +107,19 @@ pub struct Principal {
     /// The highest label that the person may see.
     pub clearance: String,
     /// What the person may do.
+    pub may: BTreeSet<Right>,
+    /// The templates from which they may make cells of their own, without the right `Cells`.
+    pub templates: BTreeSet<String>,
+    /// The roles that they hold besides.
+    pub roles: BTreeSet<String>,
+}
+
+/// Rights up to one clearance, which several people can hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Role {
+    /// The highest label at which its rights apply.
+    pub clearance: String,
+    /// What its holders may do.
     pub may: BTreeSet<Right>,
     /// The templates from which they may make cells of their own, without the right `Cells`.
     pub templates: BTreeSet<String>,

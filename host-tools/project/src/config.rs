@@ -40,6 +40,8 @@ pub struct Config {
     #[serde(default)]
     pub principals: BTreeMap<String, Principal>,
     #[serde(default)]
+    pub roles: BTreeMap<String, Role>,
+    #[serde(default)]
     pub signers: BTreeMap<String, Signer>,
     #[serde(default)]
     pub collections: BTreeMap<String, Collection>,
@@ -64,11 +66,21 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub struct Principal {
     pub key: PublicKey,
+    /// It and `may` can both be left out by a principal who has `roles`.
+    pub clearance: Option<String>,
+    pub may: Option<Vec<May>>,
+    #[serde(default)]
+    pub roles: BTreeSet<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Role {
     pub clearance: String,
     pub may: Vec<May>,
 }
 
-/// One word of a principal's `may`.
+/// One word of a principal's or a role's `may`.
 pub enum May {
     Right(Right),
     /// `cells:NAME`.

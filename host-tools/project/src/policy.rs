@@ -1,12 +1,12 @@
 //! Turns a project's files into the policy that its image holds.
 
-use anchorite_labels::{Integrity, PRESETS, Scheme, SchemeSpec};
+use anchorite_labels::{Integrity, Label, PRESETS, Scheme, SchemeSpec};
 use anchorite_wire::fixed::hash;
 use anchorite_wire::layer::Bases;
 use anchorite_wire::manifest::{Manifest, Package};
 use anchorite_wire::name::check_name;
-use anchorite_wire::policy::{self, Policy, Route, Service, Tee};
-use anyhow::{Context as _, Result, ensure};
+use anchorite_wire::policy::{self, Policy, Role, Route, Service, Tee};
+use anyhow::{Context as _, Result, bail, ensure};
 
 use crate::config::May;
 use crate::{CONFIG, Project, bases, endpoint, files, pinned, tools};
@@ -86,6 +86,7 @@ impl Project {
             scheme: spec,
             approval_seconds: config.approval_seconds.get(),
             principals: Default::default(),
+            roles: Default::default(),
             signers: Default::default(),
             collections: Default::default(),
             destinations: Default::default(),
@@ -106,23 +107,41 @@ impl Project {
             },
             web_roots: Vec::new(),
         };
-        for (name, it) in &config.principals {
-            let clearance = banner("principals", name, &it.clearance)?;
+        let authority = |table: &str, name: &str, clearance: &str, words: &[May]| {
             let (may, templates) = Default::default();
-            let mut principal = policy::Principal { key: it.key, clearance, may, templates };
-            for word in &it.may {
+            let mut role = Role { clearance: banner(table, name, clearance)?, may, templates };
+            for word in words {
                 match word {
-                    May::Right(right) => _ = principal.may.insert(*right),
+                    May::Right(right) => _ = role.may.insert(*right),
                     May::Template(template) => {
                         ensure!(
                             config.templates.contains_key(template),
-                            "{CONFIG}: in [principals.{name}]: there is no [templates.{}]",
+                            "{CONFIG}: in [{table}.{name}]: there is no [templates.{}]",
                             template.escape_debug()
                         );
-                        principal.templates.insert(template.clone());
+                        role.templates.insert(template.clone());
                     }
                 }
             }
+            Ok(role)
+        };
+        for (name, it) in &config.roles {
+            policy.roles.insert(name.clone(), authority("roles", name, &it.clearance, &it.may)?);
+        }
+        for (name, it) in &config.principals {
+            let Role { clearance, may, templates } = match (&it.clearance, &it.may) {
+                (Some(clearance), Some(may)) => authority("principals", name, clearance, may)?,
+                (None, None) if !it.roles.is_empty() => {
+                    authority("principals", name, &scheme.banner(Label::BOTTOM), &[])?
+                }
+                (clearance, _) => bail!(
+                    "{CONFIG}: in [principals.{name}]: missing field `{}`\n  \
+                     help: give a principal `clearance` and `may`, or `roles`, or all three",
+                    if clearance.is_none() { "clearance" } else { "may" }
+                ),
+            };
+            let roles = it.roles.clone();
+            let principal = policy::Principal { key: it.key, clearance, may, templates, roles };
             policy.principals.insert(name.clone(), principal);
         }
         for (name, it) in &config.templates {

@@ -100,6 +100,7 @@ impl TestState {
     pub fn policy(&self, mut policy: Policy) -> Result<Policy> {
         let scheme = Scheme::new(&policy.scheme)?;
         let people = policy.principals.values().map(|principal| &principal.clearance);
+        let people = people.chain(policy.roles.values().map(|role| &role.clearance));
         let stored = policy.collections.values().map(|collection| &collection.label);
         let heard = policy.destinations.values().map(|destination| &destination.returns);
         let cells = policy.templates.values().flat_map(|template| &template.terms.clearance);
@@ -113,6 +114,7 @@ impl TestState {
             clearance,
             may: Right::ALL.into(),
             templates: Default::default(),
+            roles: Default::default(),
         };
         policy.principals.insert(OWNER.into(), owner);
         Ok(Policy { tee: Tee::None, broker: self.broker_key()?.public(), ..policy })

@@ -101,7 +101,7 @@ fn make() -> Policy {
     let (key, may, templates) = (key(ORCHESTRATOR).public(), [].into(), ["ticket".into()].into());
     policy.principals.insert(
         "orchestrator".into(),
-        Principal { key, clearance: "CONFIDENTIAL".into(), may, templates },
+        Principal { key, clearance: "CONFIDENTIAL".into(), may, templates, roles: [].into() },
     );
     policy
 }

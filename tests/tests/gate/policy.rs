@@ -59,6 +59,7 @@ pub fn policy() -> Policy {
                 clearance: clearance.into(),
                 may: may.iter().copied().collect(),
                 templates: BTreeSet::new(),
+                roles: BTreeSet::new(),
             },
         )
     };
@@ -92,6 +93,7 @@ pub fn policy() -> Policy {
             principal("clerk", CLERK, "INTERNAL", &[Right::Approve, Right::Cells, Right::Data]),
             principal("approver", APPROVER, TOP, &[Right::Approve]),
         ]),
+        roles: BTreeMap::new(),
         signers: [("author".into(), signer)].into(),
         collections: COLLECTIONS
             .map(|(name, label)| {

@@ -7,17 +7,18 @@ use anchorite_screen::Screen;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::name::{check_name, matches};
-use anchorite_wire::policy::{Collection, Destination, Policy, Principal, Route};
+use anchorite_wire::policy::{Collection, Destination, Policy, Principal, Role, Route};
 
 use super::rejection::{AdmissionProblem, DestinationProblem, Rejection};
 use super::{declassifying, route};
-use crate::rules::{AdmittedDestination, AdmittedPrincipal, Area, Rules, Server};
+use crate::rules::{AdmittedDestination, AdmittedPrincipal, Area, Authority, Rules, Server};
 
 /// The rules of a policy, with an empty list of tools.
 pub(super) fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
     let scheme =
         Scheme::new(&policy.scheme).map_err(|error| Rejection::new("the scheme", error))?;
-    let principals = principals(policy, &scheme)?;
+    let roles = roles(policy, &scheme)?;
+    let principals = principals(policy, &roles, &scheme)?;
     check_signers(policy, &scheme)?;
     let areas = areas(policy, &scheme)?;
     let screen = Screen::new(&policy.screening).map_err(|error| Rejection::new("[dlp]", error))?;
@@ -36,6 +37,7 @@ pub(super) fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
         scheme,
         approval_seconds: policy.approval_seconds,
         principals,
+        roles,
         areas,
         templates: policy.templates.clone(),
         subject_kinds,
@@ -47,8 +49,24 @@ pub(super) fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
     })
 }
 
+fn roles(policy: &Policy, scheme: &Scheme) -> Result<BTreeMap<String, Authority>, Rejection> {
+    let mut roles = BTreeMap::new();
+    for (name, role) in &policy.roles {
+        let Role { clearance, may, templates } = role.clone();
+        let clearance = label_of("role", name, &clearance, scheme)
+            .map_err(|problem| Rejection::named("role", name, problem))?
+            .with(About::All);
+        roles.insert(
+            name.clone(),
+            Authority { role: Some(name.clone()), clearance, may, templates },
+        );
+    }
+    Ok(roles)
+}
+
 fn principals(
     policy: &Policy,
+    roles: &BTreeMap<String, Authority>,
     scheme: &Scheme,
 ) -> Result<BTreeMap<PublicKey, AdmittedPrincipal>, Rejection> {
     let mut principals = BTreeMap::new();
@@ -58,7 +76,12 @@ fn principals(
             label_of("principal", name, &principal.clearance, scheme).map_err(reject)?;
         let Principal { key, may, templates, .. } = principal.clone();
         let clearance = clearance.with(About::All);
-        let admitted = AdmittedPrincipal { name: name.clone(), key, clearance, may, templates };
+        let mut authorities = vec![Authority { role: None, clearance, may, templates }];
+        for role in &principal.roles {
+            let unknown = || reject(AdmissionProblem::UnknownRole(role.clone()));
+            authorities.push(roles.get(role).ok_or_else(unknown)?.clone());
+        }
+        let admitted = AdmittedPrincipal::new(name.clone(), key, authorities);
         if let Some(other) = principals.insert(principal.key, admitted) {
             return Err(reject(AdmissionProblem::PrincipalKeyTaken { other: other.name }));
         }

@@ -58,6 +58,8 @@ pub enum AdmissionProblem {
     PerFamily,
     #[error("it has the same key as \"{other}\"")]
     PrincipalKeyTaken { other: String },
+    #[error("the project has no role {}\n  help: declare it under [roles]", quoted(.0))]
+    UnknownRole(String),
     #[error("another signer has the same key")]
     SignerKeyTaken,
     #[error("it overlaps \"{other}\", so a name could have two labels")]

@@ -220,6 +220,6 @@ impl Gate {
 
 /// Whether the principal may see and control the cell.
 fn governs(by: &AdmittedPrincipal, cell: &Cell) -> bool {
-    let is_their_own = || cell.maker == Some(by.key) && cell.scope.template.is_some();
+    let is_their_own = || by.made(cell) && cell.scope.template.is_some();
     by.clearance.dominates(cell.clearance) && (!by.is_orchestrator() || is_their_own())
 }

@@ -12,7 +12,7 @@ use anchorite_wire::manifest::{Level, Manifest};
 use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{Permission, Right};
 
-use crate::rules::{AdmittedDestination, AdmittedPrincipal, Area, Remote, Rules, Tool};
+use crate::rules::{AdmittedDestination, AdmittedPrincipal, Area, Authority, Remote, Rules, Tool};
 
 /// The name of the tool that is checked.
 pub(super) const SUBJECT: &str = "subject";
@@ -111,13 +111,9 @@ impl SmallWorld {
             .flat_map(|op| servers(op).map(|name| destination(op.capability(), name)))
             .chain(servers(Op::Invoke).map(|name| destination(Capability::Egress, name)))
             .collect();
-        let owner = AdmittedPrincipal {
-            name: "owner".into(),
-            key: OWNER,
-            clearance: top,
-            may: Right::ALL.into(),
-            templates: BTreeSet::new(),
-        };
+        let (may, templates) = (Right::ALL.into(), BTreeSet::new());
+        let authority = Authority { role: None, clearance: top, may, templates };
+        let owner = AdmittedPrincipal::new("owner".into(), OWNER, vec![authority]);
         let mut tools =
             vec![tool(HELPER, &Capability::ALL.into(), high), tool(SUBJECT, declared, high)];
         tools.extend(servers(Op::Invoke).map(|name| remote(name, high)));
@@ -127,6 +123,7 @@ impl SmallWorld {
             scheme,
             approval_seconds: 1,
             principals: [(OWNER, owner)].into(),
+            roles: BTreeMap::new(),
             areas: areas.into(),
             destinations,
             tools,

@@ -58,6 +58,9 @@ impl State {
                 self.add_cell(*cell, *key, secret, terms)?
             }
             Change::Maker { cell, key } => self.cell(cell)?.maker = Some(*key),
+            Change::Person { cell, person } => {
+                self.cell(cell)?.person = Some(Rc::new(person.clone()))
+            }
             Change::Scope { cell, scope } => self.cell(cell)?.scope = Rc::new(scope.clone()),
             Change::Distrust { cell, cause } => {
                 self.cell(cell)?.distrust = Some(cause.as_str().into())
@@ -158,6 +161,7 @@ impl State {
         let cell = Cell {
             grant: Rc::new(grant),
             maker: None,
+            person: None,
             // Nothing recorded what the cells of earlier releases read.
             scope: Rc::new(Scope { integrity: Integrity::Untrusted, ..Scope::default() }),
             distrust: None,

@@ -7,6 +7,7 @@ use anchorite_labels::{Integrity, Label};
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::{PublicKey, Secret};
 use anchorite_wire::owner::{CellView, Grants, Scope, Status, Terms, Tokens, Usage, Warning};
+use anchorite_wire::person::Person;
 
 use crate::idempotency::Keys;
 
@@ -22,6 +23,8 @@ pub struct Cell {
     pub grant: Rc<CellGrant>,
     /// The key of the principal who made it, unless it was stored without one.
     pub maker: Option<PublicKey>,
+    /// Its maker, if that was a person who had signed in.
+    pub person: Option<Rc<Person>>,
     /// Its bindings and grants.
     pub scope: Rc<Scope>,
     /// What made it untrusted, if it did not start so.

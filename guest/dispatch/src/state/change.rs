@@ -4,6 +4,7 @@ use anchorite_labels::{Integrity, SchemeSpec};
 use anchorite_wire::fixed::{Digest, Hex, Id};
 use anchorite_wire::keys::{PublicKey, Secret};
 use anchorite_wire::owner::{Grants, Move, Scope, Status, Terms, Tokens, Usage, Warning};
+use anchorite_wire::person::Person;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -294,6 +295,13 @@ pub enum Change {
         per: Option<String>,
         /// Whether reading it makes a cell untrusted.
         integrity: Integrity,
+    },
+    /// Records that a cell's maker had signed in. It follows its [`Change::Maker`].
+    Person {
+        /// The cell.
+        cell: Id,
+        /// Who they are, and the roles that they had.
+        person: Person,
     },
 }
 

@@ -64,6 +64,7 @@ impl Cell {
         let Self {
             grant,
             maker,
+            person,
             scope,
             distrust,
             plan,
@@ -85,6 +86,7 @@ impl Cell {
         });
         out(Change::Cell { cell, key: *key, secret: secret.clone(), terms: terms.clone() });
         maker.iter().for_each(|&key| out(Change::Maker { cell, key }));
+        person.iter().for_each(|it| out(Change::Person { cell, person: (**it).clone() }));
         out(Change::Scope { cell, scope: (**scope).clone() });
         distrust.iter().for_each(|it| out(Change::Distrust { cell, cause: it.to_string() }));
         plan.iter().for_each(|it| out(Change::Plan { cell, plan: (**it).clone() }));

@@ -140,6 +140,7 @@ fn add_owner(policy: &mut Policy) -> Result<SecretKey> {
         clearance,
         may: Right::ALL.into(),
         templates: Default::default(),
+        roles: Default::default(),
     };
     policy.principals.insert("try-owner".into(), owner);
     Ok(key)
