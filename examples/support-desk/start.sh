@@ -6,12 +6,6 @@ here=$(cd "$(dirname "$0")" && pwd)
 folder=${1:?usage: start.sh FOLDER [OPTION OF anchorite run]...}
 shift
 
-# Makes a principal's key, and prints its public half.
-new_key() {
-  openssl genpkey -algorithm ed25519 -out ".anchorite/keys/$1.key"
-  openssl pkey -in ".anchorite/keys/$1.key" -pubout -outform DER | tail -c 32 | od -An -v -tx1 | tr -d ' \n'
-}
-
 make_project() {
   # Of the starter project, only the keys are kept.
   anchorite init . >/dev/null
@@ -22,10 +16,10 @@ make_project() {
   openssl ecparam -name prime256v1 -genkey -noout -out .anchorite/services.key
   openssl req -x509 -key .anchorite/services.key -out services.pem -days 3650 -subj /CN=desk-services \
     -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1
-  supervisor=$(new_key supervisor)
-  orchestrator=$(new_key orchestrator)
+  supervisor=$(anchorite key new .anchorite/keys/supervisor.key)
+  orchestrator=$(anchorite key new .anchorite/keys/orchestrator.key)
   sed -e "s/@broker@/$broker/; s/@owner@/$owner/; s/@signer@/$signer/" \
-    -e "s/@supervisor@/ed25519:$supervisor/; s/@orchestrator@/ed25519:$orchestrator/" \
+    -e "s/@supervisor@/$supervisor/; s/@orchestrator@/$orchestrator/" \
     "$here/anchorite.toml" >whole.toml
 
   # A new tool is at the level declared, which `tool add` refuses while a rule needs a higher one.

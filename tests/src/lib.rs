@@ -7,6 +7,7 @@ pub mod cloud;
 pub mod guide;
 pub mod https;
 pub mod office;
+pub mod oidc;
 mod process;
 mod project;
 pub mod raw;

@@ -13,6 +13,7 @@ use anchorite_wire::attestation::{Binding, Boot};
 use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::{Secret, Signed, Statement};
 use anchorite_wire::lease::Lease;
+use anchorite_wire::person::Revocations;
 use anchorite_wire::policy::{Claims, Tee};
 use anchorite_wire::secrets::Grant;
 use serde::de::DeserializeOwned;
@@ -168,6 +169,9 @@ pub enum Notice {
     Ack(Ack),
     /// A new lease. The broker sends one before its first acknowledgement, and renews it unasked.
     Lease(Signed<Lease>),
+    /// Replaces the list of revoked principals. It comes ahead of a connection's first acknowledgement unless
+    /// it is empty, and ahead of the first one after any change.
+    Revocations(Revocations),
 }
 
 /// Says that requests are done, and their groups durable.

@@ -136,6 +136,8 @@ impl Selection {
             | Event::Denied { .. }
             | Event::Snapshot { .. }
             | Event::Settle { .. }
+            | Event::SignIn { .. }
+            | Event::Revocation { .. }
             | Event::Relocation { .. }
             | Event::Migration { .. } => passes(None, None),
         }

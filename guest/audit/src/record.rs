@@ -12,6 +12,7 @@ use anchorite_wire::manifest::Level;
 use anchorite_wire::owner::{
     Decision, Finding, Grants, Migration, Relocation, Scope, Status, Terms, UndoView,
 };
+use anchorite_wire::person::Certificate;
 use serde::{Deserialize, Serialize};
 
 /// One thing that the VM admitted, refused or answered.
@@ -323,6 +324,20 @@ pub enum Event {
         cell: Id,
         /// The calls that it means to make.
         plan: Grants,
+    },
+    /// A person used a certificate for the first time in this boot. It may be logged again later.
+    SignIn {
+        /// The certificate, as the broker signed it. Its key checks what the person signs.
+        certificate: Box<Signed<Certificate>>,
+    },
+    /// The broker's owner revoked or reinstated a principal. Each boot logs again those who are revoked.
+    Revocation {
+        /// The principal's name.
+        principal: String,
+        /// False if they were reinstated.
+        in_force: bool,
+        /// When the owner gave the command.
+        since: Time,
     },
 }
 

@@ -6,9 +6,12 @@
 use std::collections::BTreeSet;
 
 use anchorite_labels::Label;
+use anchorite_wire::Time;
 use anchorite_wire::keys::PublicKey;
+use anchorite_wire::person::Person;
 use anchorite_wire::policy::Right;
 
+use crate::rules::Rules;
 use crate::state::Cell;
 
 /// Someone who may act on the running VM, at one of their clearances.
@@ -28,6 +31,8 @@ pub struct AdmittedPrincipal {
     pub roles: BTreeSet<String>,
     /// All that they have been given.
     pub authorities: Vec<Authority>,
+    /// When they signed in, unless the image names their key.
+    pub signed_in: Option<Time>,
 }
 
 /// Rights up to one clearance: a role's, or a fixed principal's own.
@@ -48,8 +53,17 @@ impl AdmittedPrincipal {
     pub fn new(name: String, key: PublicKey, authorities: Vec<Authority>) -> Self {
         let roles = authorities.iter().filter_map(|it| it.role.clone()).collect();
         let (may, templates) = Default::default();
-        Self { name, key, clearance: Label::BOTTOM, may, templates, roles, authorities }
-            .acting(|_| true)
+        Self {
+            name,
+            key,
+            clearance: Label::BOTTOM,
+            may,
+            templates,
+            roles,
+            authorities,
+            signed_in: None,
+        }
+        .acting(|_| true)
     }
 
     /// The same principal at the highest clearance among the authorities for which `serves` is true. Of two
@@ -73,6 +87,7 @@ impl AdmittedPrincipal {
             templates: covering().flat_map(|it| it.templates.iter().cloned()).collect(),
             roles: covering().filter_map(|it| it.role.clone()).collect(),
             authorities: self.authorities.clone(),
+            signed_in: self.signed_in,
         }
     }
 
@@ -84,6 +99,12 @@ impl AdmittedPrincipal {
         }
     }
 
+    /// What a cell remembers of them, if they signed in.
+    pub fn person(&self) -> Option<Person> {
+        let roles = self.authorities.iter().filter_map(|it| it.role.clone()).collect();
+        Some(Person { name: self.name.clone(), roles, signed_in: self.signed_in? })
+    }
+
     /// Whether they may make cells from this template.
     pub fn may_use_template(&self, template: &str) -> bool {
         self.may.contains(&Right::Cells) || self.templates.contains(template)
@@ -92,5 +113,24 @@ impl AdmittedPrincipal {
     /// Whether they may make cells only from some templates, and so govern only their own.
     pub fn is_orchestrator(&self) -> bool {
         !self.may.contains(&Right::Cells) && !self.templates.is_empty()
+    }
+}
+
+impl Rules {
+    /// The principal that a person is under this image, unless it declares none of their roles.
+    pub fn principal_of(&self, person: &Person, key: PublicKey) -> Option<AdmittedPrincipal> {
+        let roles =
+            Vec::from_iter(person.roles.iter().filter_map(|it| self.roles.get(it).cloned()));
+        (!roles.is_empty()).then(|| AdmittedPrincipal {
+            signed_in: Some(person.signed_in),
+            ..AdmittedPrincipal::new(person.name.clone(), key, roles)
+        })
+    }
+
+    /// Every authority that anyone can hold, with the name of its principal or else of its role.
+    pub fn authorities(&self) -> impl Iterator<Item = (String, &Authority)> {
+        let fixed = (self.principals.values())
+            .flat_map(|holder| holder.authorities.iter().map(|it| (holder.name.clone(), it)));
+        fixed.chain(self.roles.iter().map(|(name, it)| (format!("role {name}"), it)))
     }
 }

@@ -35,6 +35,8 @@ pub struct Rules {
     pub approval_seconds: u32,
     /// The principals that the image names, by their keys.
     pub principals: BTreeMap<PublicKey, AdmittedPrincipal>,
+    /// The key that signs certificates.
+    pub broker: PublicKey,
     /// What each role gives, by its name.
     pub roles: BTreeMap<String, Authority>,
     /// The declared collections and families. No two overlap.

@@ -77,6 +77,7 @@ mod tests {
     use anchorite_wire::fixed::{Hex, hash};
     use anchorite_wire::keys::{PublicKey, Secret};
     use anchorite_wire::owner::{Status, Terms, Tokens, Usage, Warning};
+    use anchorite_wire::person::Person;
 
     use super::*;
     use crate::state::{CommittedWrite, Keep, Undo};
@@ -126,6 +127,10 @@ mod tests {
             13 => Change::Sending { intent: cell },
             14 => Change::Tokens { cell, tokens: Tokens { budget: call, used: 1 } },
             15 => Change::Warned { cell, warning: Warning { source: key, call, rule: collection } },
+            16 if dice[7] < 128 => {
+                let person = Person { name: key, roles: [collection].into(), signed_in: call };
+                Change::Person { cell, person }
+            }
             16 => Change::Maker { cell, key: PublicKey(Hex(dice)) },
             17 if dice[7] < 64 => Change::SettleHistory { area },
             17 => Change::ForgetKey { cell },
@@ -159,7 +164,7 @@ mod tests {
         cells.sort_by_key(|(_, cell)| cell.grant.order);
         let cells = cells.into_iter().map(|(&id, cell)| {
             let labels = (cell.label, cell.clearance, &cell.causes, &cell.warnings, cell.maker);
-            (cell.view(id), labels, &cell.idempotency, cell.grant.secret.0)
+            (cell.view(id), labels, &cell.person, &cell.idempotency, cell.grant.secret.0)
         });
         format!("{:?}", (Vec::from_iter(cells), &state.keys, &state.unsettled))
     }

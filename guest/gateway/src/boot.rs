@@ -92,8 +92,7 @@ pub(crate) async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallibl
     gate.limit_cells(plan.cells());
 
     let outside = Box::new(Destinations::new(machine.clone(), rules, client, secrets));
-    let dispatcher =
-        Dispatcher::new(machine.clone(), admitted, gate, journal.clone(), call_bytes, outside);
+    let dispatcher = Dispatcher::new(machine.clone(), admitted, gate, journal, call_bytes, outside);
     let snapshot_memory = MemoryPool::new(plan.snapshot());
     let outbound_sockets = if connects_out { CONNECTIONS } else { 0 };
     let gateway = Rc::new(Gateway {
@@ -116,7 +115,7 @@ pub(crate) async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallibl
 
     gateway.machine.spawn(Box::pin(server::close_stalled(gateway.clone())));
     let serving = serve(&gateway, &snapshot_memory, restored.snapshot_bytes);
-    let logging = broker::carry_log(&gateway.broker, log_connection, &journal);
+    let logging = broker::carry_log(&gateway.broker, log_connection, &gateway.dispatcher);
     Err(cancel_on(serving, logging).await.unwrap_or(StopReason::ServerEnded))
 }
 

@@ -2,6 +2,7 @@
 
 use anchorite_audit::link::FRAME_BYTES;
 use anchorite_dispatch::admission::Admitted;
+use anchorite_dispatch::gate::PEOPLE_BYTES;
 use anchorite_dispatch::memory::{self, ServerNeeds};
 use anchorite_mcp::BODY_BYTES;
 
@@ -37,7 +38,7 @@ pub(crate) fn server_needs(
     let outbound = if connects_out { anchorite_egress::HEAP_BYTES } else { 0 };
     let inbound = connections.saturating_mul(CONNECTION_BYTES);
     ServerNeeds {
-        fixed: BOOT_BYTES.saturating_add(inbound).saturating_add(outbound),
+        fixed: (BOOT_BYTES + PEOPLE_BYTES).saturating_add(inbound).saturating_add(outbound),
         body: BODY_BYTES,
         catalogue: catalogue.bytes(),
         audit_reader: AUDIT_BYTES,

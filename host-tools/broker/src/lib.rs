@@ -5,6 +5,7 @@
 
 mod home;
 mod log;
+mod oidc;
 mod server;
 mod storage;
 pub mod tokens;
@@ -12,9 +13,13 @@ pub mod tokens;
 pub use anchorite_machine::system::{now, random};
 use anchorite_wire::name::NameError;
 
-pub use crate::home::{Home, Scope, Secrets, StateKeys, Status, Stored};
+pub use crate::home::{Home, MOST_MINUTES, People, Scope, Secrets, StateKeys, Status, Stored};
 pub use crate::log::{Admitted, Pinned};
+pub use crate::oidc::Provider;
 pub use crate::server::{Admits, Broker};
+
+/// The name of a test boot's instance.
+pub const TEST_INSTANCE: &str = "test";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod failure;
+mod logins;
 mod old_glibc;
 mod output;
 mod target;

@@ -9,9 +9,9 @@ use anchorite_project::test_state::TestState;
 use anchorite_project::{PRIVATE, Project, files, keys};
 use anchorite_wire::name::check_name;
 use anchorite_wire::owner::{CellView, Scope, Terms};
-use anchorite_wire::policy::Tee;
 use anyhow::{Context as _, Error, Result, bail, ensure};
 
+use crate::logins;
 use crate::output::{Failure, Status, note};
 
 /// The file in the test state that holds the URL of the `run` that is serving.
@@ -33,7 +33,7 @@ pub struct Target {
 pub struct AsPrincipal {
     #[command(flatten)]
     target: Target,
-    /// The principal's private key [default: the project's owner]
+    /// A principal's private key, or a file from `login --out` [default: your `login`, else the project's owner]
     #[arg(long, global = true, value_name = "FILE")]
     key: Option<PathBuf>,
 }
@@ -132,9 +132,7 @@ impl Target {
             }
         };
         let pins = pins_or_test(self.pins.as_deref())?;
-        let is_ours = pins.tee == Tee::None
-            && state.broker_key().is_ok_and(|key| key.public() == pins.broker);
-        Ok(Vm { endpoint: Endpoint { url, pins }, test: is_ours.then_some(state) })
+        Ok(Vm { test: logins::test_state(&pins), endpoint: Endpoint { url, pins } })
     }
 }
 
@@ -183,13 +181,18 @@ impl Vm {
     }
 
     async fn principal(&self, key: Option<&Path>) -> Result<Principal> {
-        let key = match (key, &self.test) {
-            (Some(path), _) => keys::read(path)?,
-            (None, Some(test)) => test.owner_key()?,
-            (None, None) => keys::read(&keys::path(Path::new(""), "owner"))
-                .context("give a principal's key with --key")?,
+        let given = match key {
+            Some(path) => Some(logins::credentials(path)?),
+            None => logins::find(&self.endpoint.pins)?,
         };
-        Ok(Principal::connect(&self.endpoint, key).await?)
+        let credentials = match (given, &self.test) {
+            (Some(credentials), _) => credentials,
+            (None, Some(test)) => test.owner_key()?.into(),
+            (None, None) => keys::read(&keys::path(Path::new(""), "owner"))
+                .context("sign in with `anchorite login`, or give a principal's key with --key")?
+                .into(),
+        };
+        Ok(Principal::connect(&self.endpoint, credentials).await?)
     }
 
     async fn named_cell(&self, name: Option<&str>) -> Result<PathBuf> {
@@ -203,7 +206,7 @@ impl Vm {
             lock.lock()?;
             if !path.exists() {
                 self.new_cell(
-                    &mut self.principal(None).await?,
+                    &mut Principal::connect(&self.endpoint, test.owner_key()?).await?,
                     Terms { name: name.into(), ..Terms::default() },
                     Scope::default(),
                     None,

@@ -58,7 +58,7 @@ impl Channel {
         endpoint: &Endpoint,
         virtual_key: Option<Id>,
     ) -> Result<Result<Self, Refused>, Error> {
-        let address = endpoint.address()?;
+        let address = address(&endpoint.url)?;
         let unreachable = |cause: &dyn std::fmt::Display| {
             Error::Unreachable(format!("cannot reach {}: {cause}", endpoint.url))
         };
@@ -167,17 +167,15 @@ impl Channel {
     }
 }
 
-impl Endpoint {
-    fn address(&self) -> Result<(String, u16), Error> {
-        let uri =
-            self.url.trim().parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https"));
-        let address = uri.and_then(|uri| {
-            Some((uri.host()?.trim_matches(['[', ']']).to_owned(), uri.port_u16().unwrap_or(443)))
-        });
-        address.ok_or_else(|| {
-            Error::BadInput(format!("{:?} is not a URL of the form https://HOST:PORT", self.url))
-        })
-    }
+/// The host and port of an HTTPS address.
+pub(crate) fn address(url: &str) -> Result<(String, u16), Error> {
+    let uri = url.trim().parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https"));
+    let address = uri.and_then(|uri| {
+        Some((uri.host()?.trim_matches(['[', ']']).to_owned(), uri.port_u16().unwrap_or(443)))
+    });
+    address.ok_or_else(|| {
+        Error::BadInput(format!("{url:?} is not a URL of the form https://HOST:PORT"))
+    })
 }
 
 pub(crate) async fn collect(body: Incoming) -> Result<Bytes, Error> {
@@ -261,7 +259,12 @@ fn check_lease(
     }
 }
 
-fn request(method: Method, uri: Uri, mut headers: HeaderMap, body: Bytes) -> Request<Full<Bytes>> {
+pub(crate) fn request(
+    method: Method,
+    uri: Uri,
+    mut headers: HeaderMap,
+    body: Bytes,
+) -> Request<Full<Bytes>> {
     headers.insert(HOST, HeaderValue::from_static("anchorite"));
     let mut request = Request::new(Full::new(body));
     (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);

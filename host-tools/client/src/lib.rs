@@ -8,6 +8,7 @@ mod audit;
 mod cell_file;
 mod channel;
 mod events;
+pub mod login;
 mod objects;
 mod principal;
 pub mod proxy;
@@ -21,7 +22,7 @@ pub use crate::audit::{ExportError, Seen, Trail};
 pub use crate::cell_file::CellFile;
 pub use crate::channel::{Channel, Endpoint};
 pub use crate::objects::Exported;
-pub use crate::principal::{Principal, Waiting};
+pub use crate::principal::{Credentials, Principal, Waiting};
 pub use crate::reply::Called;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,11 +1,13 @@
 //! Acts on the VM for a person: cells, data and approvals.
 
+use anchorite_measurement::pins::Pins;
 use anchorite_wire::fixed::{Digest, Id};
-use anchorite_wire::keys::{PublicKey, SecretKey};
+use anchorite_wire::keys::{PublicKey, SecretKey, Signed};
 use anchorite_wire::owner::{
     self, Approval, CellView, Decision, Intent, Migration, Move, Notes, Relocation, Reply, Request,
     Scope, Terms,
 };
+use anchorite_wire::person::{self, Certificate};
 use anchorite_wire::policy::Tee;
 use anchorite_wire::virtual_key::VirtualKey;
 use hyper::body::Incoming;
@@ -13,11 +15,19 @@ use hyper::header::{AUTHORIZATION, HeaderMap};
 use serde::Serialize;
 
 use crate::channel::{collect, refusal};
+use crate::login::Login;
 use crate::{Channel, Endpoint, Error};
 
 pub struct Principal {
     channel: Channel,
     key: SecretKey,
+    certificate: Option<Signed<Certificate>>,
+}
+
+/// What a principal acts with: a key that the image names, or a key and its certificate.
+pub struct Credentials {
+    pub key: SecretKey,
+    pub certificate: Option<Signed<Certificate>>,
 }
 
 /// An effect that waits for approval, checked against what a decision on it would sign.
@@ -31,18 +41,16 @@ pub struct Waiting {
 }
 
 impl Principal {
-    /// The pins must name an instance. All instances of a release accept the same principals, so
-    /// the host would otherwise choose which of them obeys. A test boot's broker has only one.
-    pub async fn connect(endpoint: &Endpoint, key: SecretKey) -> Result<Self, Error> {
-        if endpoint.pins.tee != Tee::None && endpoint.pins.instance.is_none() {
-            return Err(Error::BadInput(
-                "the pins name no instance, so the host could choose which one gets this command\n  \
-                 help: make pins for one with `anchorite measure --instance NAME --add-to FILE`, or \
-                 add \"instance\": \"NAME\" to a copy of these"
-                    .into(),
-            ));
-        }
-        Ok(Self { channel: Channel::open(endpoint, None).await?, key })
+    /// `with` is a fixed principal's [`SecretKey`], or a person's [`Login`].
+    pub async fn connect(endpoint: &Endpoint, with: impl Into<Credentials>) -> Result<Self, Error> {
+        require_instance(&endpoint.pins)?;
+        let Credentials { key, certificate } = with.into();
+        Ok(Self { channel: Channel::open(endpoint, None).await?, key, certificate })
+    }
+
+    /// Who they are and until when, if they signed in.
+    pub fn certificate(&self) -> Option<&Certificate> {
+        self.certificate.as_ref().map(|signed| &signed.statement)
     }
 
     pub async fn ask(&mut self, request: &Request) -> Result<Reply, Error> {
@@ -139,15 +147,45 @@ impl Principal {
         request: &impl Serialize,
     ) -> Result<Incoming, Error> {
         let login = owner::authorization(&self.key, &self.channel.binding().exporter);
-        let headers = HeaderMap::from_iter([(
+        let mut headers = HeaderMap::from_iter([(
             AUTHORIZATION,
             login.try_into().expect("hex is a valid header"),
         )]);
+        if let Some(certificate) = &self.certificate {
+            let value = certificate.header().try_into().expect("hex is a valid header");
+            headers.insert(person::HEADER, value);
+        }
         let body = anchorite_wire::encode(request).into();
         let response = self.channel.post(path, headers, body).await?;
         let (status, body) = (response.status(), response.into_body());
         if status.is_success() { Ok(body) } else { Err(refusal(status, &collect(body).await?)) }
     }
+}
+
+impl From<SecretKey> for Credentials {
+    fn from(key: SecretKey) -> Self {
+        Self { key, certificate: None }
+    }
+}
+
+impl From<Login> for Credentials {
+    fn from(login: Login) -> Self {
+        Self { key: login.key(), certificate: Some(login.certificate) }
+    }
+}
+
+/// The pins must name an instance. All instances of a release accept the same principals, so
+/// the host would otherwise choose which of them obeys. A test boot's broker has only one.
+pub(crate) fn require_instance(pins: &Pins) -> Result<(), Error> {
+    if pins.tee != Tee::None && pins.instance.is_none() {
+        return Err(Error::BadInput(
+            "the pins name no instance, so the host could choose which one gets this command\n  \
+             help: make pins for one with `anchorite measure --instance NAME --add-to FILE`, or \
+             add \"instance\": \"NAME\" to a copy of these"
+                .into(),
+        ));
+    }
+    Ok(())
 }
 
 impl Error {

@@ -13,11 +13,11 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use crate::{PRIVATE, files, keys};
 
 /// The name of a test boot's instance.
-pub const INSTANCE: &str = "test";
+pub const INSTANCE: &str = anchorite_broker::TEST_INSTANCE;
 /// What to do about test state that cannot be used.
 pub const START_AGAIN: &str = "restore it, or start again with `anchorite run --fresh`";
 /// The principal that a test boot adds, with every right and a clearance for all that the project holds.
-const OWNER: &str = "test-owner";
+pub const OWNER: &str = "test-owner";
 
 pub struct TestState {
     folder: PathBuf,

@@ -22,6 +22,7 @@ mod mutants;
 mod noninterference;
 mod policy;
 mod reboot;
+mod roles;
 mod scans;
 mod servers;
 mod snapshots;

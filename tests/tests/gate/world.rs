@@ -361,7 +361,7 @@ impl Elsewhere {
         Event::Boot { attestation, policy: Digest::default() }
     }
 
-    fn draw(&self) -> Digest {
+    pub fn draw(&self) -> Digest {
         self.draws.update(|draws| draws + 1);
         hash(&[&self.draws.get().to_be_bytes()])
     }

@@ -37,6 +37,7 @@ pub(super) fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
         scheme,
         approval_seconds: policy.approval_seconds,
         principals,
+        broker: policy.broker,
         roles,
         areas,
         templates: policy.templates.clone(),

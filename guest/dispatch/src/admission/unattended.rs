@@ -33,9 +33,9 @@ pub(super) fn check_template(
     } else if !clearance.dominates(label) {
         return Err(TemplateProblem::StartsAboveClearance.into());
     }
-    let mut makers = rules.principals.values().filter(|it| it.templates.contains(name));
-    if let Some(maker) = makers.find(|it| !it.clearance.dominates(clearance)) {
-        return Err(TemplateProblem::AboveMaker { principal: maker.name.clone() }.into());
+    let mut makers = rules.authorities().filter(|(_, it)| it.templates.contains(name));
+    if let Some((principal, _)) = makers.find(|(_, it)| !it.clearance.dominates(clearance)) {
+        return Err(TemplateProblem::AboveMaker { principal }.into());
     }
     if let Some(tool) = terms.tools.iter().flatten().find(|tool| rules.tool(tool).is_none()) {
         return Err(TemplateProblem::UnknownTool(tool.clone()).into());

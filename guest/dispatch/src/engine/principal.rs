@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anchorite_machine::{random, timeout};
 use anchorite_wire::fixed::{Hex, Id};
-use anchorite_wire::keys::PublicKey;
 use anchorite_wire::owner::{Reply, Request, Status};
+use anchorite_wire::person::Revocations;
 
 use super::{Dispatcher, Unavailable};
+use crate::gate::Requester;
 use crate::refusal::Refusal;
 
 /// How long a principal's write waits for calls that it would otherwise make fail. Other principals wait too.
@@ -17,12 +18,13 @@ impl Dispatcher {
     /// Serves a principal, whose key the server has authenticated. It returns once the log is durable.
     pub async fn serve(
         &self,
-        key: &PublicKey,
+        from: impl Into<Requester>,
         request: Request,
     ) -> Result<Result<Reply, Refusal>, Unavailable> {
+        let from = &from.into();
         self.journal.refresh().await?;
         let calls_have_ended = async {
-            while self.gate().would_overtake(key, &request) {
+            while self.gate().would_overtake(from, &request) {
                 self.signals.call_stopped.notified().await;
             }
         };
@@ -30,13 +32,27 @@ impl Dispatcher {
         self.journal.room().await?;
 
         let changes_cells = matches!(request, Request::NewCell { .. } | Request::Control { .. });
-        let reply = self.decide(|gate| gate.serve(key, request, Hex(random(&*self.runtime))));
+        let reply = self.decide(|gate| gate.serve(from, request, Hex(random(&*self.runtime))));
         if changes_cells && reply.is_ok() {
             self.first_results.borrow_mut().divide(&self.gate());
         }
         self.signals.principal_acted.notify_waiters();
         self.journal.flush().await?;
         Ok(reply)
+    }
+
+    /// Takes the broker's list of revoked principals.
+    pub fn set_revocations(&self, revocations: Revocations) {
+        self.decide(|gate| gate.set_revocations(revocations));
+        self.first_results.borrow_mut().divide(&self.gate());
+        self.signals.principal_acted.notify_waiters();
+    }
+
+    /// Finishes once the requester is revoked, or is seen to have expired.
+    pub async fn until_barred(&self, requester: &Requester) {
+        while self.gate().identify(requester).is_ok() {
+            self.signals.principal_acted.notified().await;
+        }
     }
 
     /// The cell's status by the broker's time. When it returns, all that was true of the cell before is durable.

@@ -4,7 +4,9 @@ use anchorite_audit::record::{Event, Rule};
 use anchorite_labels::Integrity;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::Secret;
+use anchorite_wire::limits::NAME_BYTES;
 use anchorite_wire::owner::{Control, Reply, Scope, Status, Terms};
+use anchorite_wire::person::MOST_ROLES;
 use anchorite_wire::policy::Right;
 use anchorite_wire::text::quoted;
 
@@ -76,6 +78,9 @@ impl Gate {
         self.make_room_for_cell(by, self.cell_weight(&terms, &scope))?;
         self.change(Change::Cell { cell, key, secret, terms: terms.clone() });
         self.change(Change::Maker { cell, key: by.key });
+        if let Some(person) = by.person() {
+            self.change(Change::Person { cell, person });
+        }
         self.change(Change::Scope { cell, scope: scope.clone() });
         self.log_for(cell, Event::Cell { cell, key, by: by.name.clone(), terms });
         if scope != Scope::default() {
@@ -180,7 +185,13 @@ impl Gate {
             .chain(grants.keys().chain(grants.values().flatten()));
         let maps = [bindings.len(), grants.len(), self.rules.totals_of_a_cell];
         let may_plan = self.rules.relies_on_trust && *integrity == Integrity::Trusted;
+        // Any cell may have to remember a person, with their name and roles.
+        let person = match self.rules.roles.len().min(MOST_ROLES) {
+            0 => 0,
+            roles => MAP_BYTES + roles * (ENTRY_BYTES + NAME_BYTES),
+        };
         CELL_BYTES
+            + person
             + texts.map(|text| ENTRY_BYTES + text.len()).sum::<usize>()
             + maps.iter().filter(|&&entries| entries > 0).count() * MAP_BYTES
             + self.rules.totals_of_a_cell * 4 * ENTRY_BYTES

@@ -1,7 +1,8 @@
-//! A cell acts on its maker's authority, so it ends when an image takes that authority away.
+//! A cell acts on its maker's authority, so it ends when an image or a revocation takes that away.
 
 use std::collections::BTreeSet;
 
+use anchorite_labels::About;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::owner::Status;
 
@@ -33,14 +34,17 @@ impl Gate {
         }
     }
 
-    /// Revokes the cell unless its maker could make it now. So a change to a template ends its cells.
+    /// Revokes the cell unless its maker could make it now. So a change to a template ends its cells. A
+    /// person's cells outlive their certificate, and are judged by the roles that it gave.
     fn revoke_unless_authorised(&mut self, id: Id) {
         let cell = &self.state.cells[&id];
-        let maker = cell.maker.and_then(|key| self.rules.principals.get(&key));
-        if !maker.is_some_and(|maker| {
-            maker.clearance.dominates(cell.clearance)
-                && self.could_give(maker, cell.terms(), &cell.scope)
-        }) {
+        let maker = cell.maker.and_then(|key| match &cell.person {
+            Some(person) => self.rules.principal_of(person, key),
+            None => self.rules.principals.get(&key).cloned(),
+        });
+        let maker = maker.filter(|it| !self.is_revoked(&it.name, it.signed_in));
+        let maker = maker.map(|it| it.at(cell.clearance.with(About::All)));
+        if !maker.is_some_and(|maker| self.could_give(&maker, cell.terms(), &cell.scope)) {
             self.set_status(id, Status::Revoked, None);
         }
     }

@@ -61,7 +61,7 @@ impl Gate {
             return Err(Refusal::new(Rule::Right, message));
         };
         let areas = self.state.areas.values().map(|area| area.label);
-        let clearances = self.rules.principals.values().map(|principal| principal.clearance);
+        let clearances = self.rules.authorities().map(|(_, it)| it.clearance);
         if !areas.chain(clearances).all(|label| by.clearance.dominates(label)) {
             let message = format!("principal \"{}\" may not sign a migration", by.name);
             return Err(Refusal::new(Rule::ReadUp, message)

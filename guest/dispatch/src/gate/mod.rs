@@ -64,6 +64,7 @@ mod makers;
 mod migration;
 mod moves;
 mod owner;
+mod people;
 mod rights;
 mod rollback;
 mod scopes;
@@ -88,6 +89,7 @@ pub(crate) use self::grants::FIXED_ARGUMENTS_BYTES;
 pub(crate) use self::keys::{KeyUse, no_room_for_key, repeated};
 pub use self::moves::HiddenData;
 pub use self::outbound::{Cleared, Outbound, Recall};
+pub use self::people::{PEOPLE_BYTES, Requester};
 pub use self::plans::PLAN_BYTES;
 pub(crate) use self::scopes::BINDINGS;
 pub use self::starting::{Child, DEPTH, NotStarted, Opened, Started};
@@ -122,6 +124,7 @@ pub struct Gate {
     /// The imports that have begun in this boot, and have not ended.
     imports: BTreeMap<Id, imports::OpenImport>,
     fates: fates::Fates,
+    people: people::People,
     isolation: isolation::Isolation,
     queue: turns::Queue,
 }
@@ -193,6 +196,7 @@ impl Gate {
             intents: BTreeMap::new(),
             imports: BTreeMap::new(),
             fates: fates::Fates::default(),
+            people: people::People::default(),
             isolation: isolation::Isolation::default(),
             queue: turns::Queue::default(),
         }

@@ -7,10 +7,9 @@ use std::rc::Rc;
 
 use anchorite_labels::Label;
 use anchorite_wire::fixed::Id;
-use anchorite_wire::keys::PublicKey;
 use anchorite_wire::owner::Request;
 
-use super::Gate;
+use super::{Gate, Requester};
 use crate::parts::{StorePart, StoreParts};
 use crate::rules::Area;
 
@@ -23,7 +22,7 @@ enum PrincipalWrite<'a> {
 
 impl Gate {
     /// Whether the request would make a call stale that has acted, and that can end without a person.
-    pub fn would_overtake(&self, principal: &PublicKey, request: &Request) -> bool {
+    pub fn would_overtake(&self, principal: &Requester, request: &Request) -> bool {
         let Some(write) = self.write_of(principal, request) else { return false };
         self.parties().filter(|party| party.footprint.is_holding).any(|holder| {
             let label = self.label_of(holder.root);
@@ -35,7 +34,7 @@ impl Gate {
 
     fn write_of<'a>(
         &'a self,
-        principal: &PublicKey,
+        principal: &Requester,
         request: &'a Request,
     ) -> Option<PrincipalWrite<'a>> {
         match request {
@@ -51,8 +50,8 @@ impl Gate {
                 StorePart::Whole,
             )),
             Request::Rollback(rollback) => {
-                let principal = self.rules.principals.get(principal)?;
-                self.find_cell(principal, &rollback.cell).ok().map(PrincipalWrite::RollbackOf)
+                let principal = self.acting_for(principal, request).ok()?;
+                self.find_cell(&principal, &rollback.cell).ok().map(PrincipalWrite::RollbackOf)
             }
             _ => None,
         }

@@ -1,30 +1,30 @@
 //! Checks a principal's right to a request, and routes it.
 
-use anchorite_audit::record::{Event, Rule};
+use anchorite_audit::record::Event;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::owner::{Reply, Request};
 
-use super::Gate;
 use super::data::LabelledRefusal;
 use super::rights::require_for;
+use super::{Gate, Requester};
 use crate::refusal::Refusal;
 use crate::rules::AdmittedPrincipal;
 
 impl Gate {
-    /// Serves a request from the holder of `key`. `fresh` is a random id, for a new cell or import.
+    /// Serves a principal's request. `fresh` is a random id, for a new cell or import.
     pub fn serve(
         &mut self,
-        key: &PublicKey,
+        from: impl Into<Requester>,
         request: Request,
         fresh: Id,
     ) -> Result<Reply, Refusal> {
         self.abandon_lapsed_imports();
         let rules = self.rules.clone();
-        let principal = rules
-            .principals
-            .get(key)
-            .ok_or_else(|| Refusal::new(Rule::Right, "no principal has this key"))?;
+        let from = from.into();
+        let principal = &self.acting_for(&from, &request)?;
+        let key = &principal.key;
+        self.log_sign_in(&from);
         self.route(principal, key, request, fresh).map_err(|LabelledRefusal { refusal, label }| {
             let event = Event::Denied { by: principal.name.clone(), rule: refusal.rule };
             self.log(rules.scheme.banner(*label), event);

@@ -123,6 +123,7 @@ impl SmallWorld {
             scheme,
             approval_seconds: 1,
             principals: [(OWNER, owner)].into(),
+            broker: OWNER,
             roles: BTreeMap::new(),
             areas: areas.into(),
             destinations,

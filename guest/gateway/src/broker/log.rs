@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use anchorite_audit::link::{Notice, Purpose, Welcome};
-use anchorite_dispatch::engine::Journal;
+use anchorite_dispatch::engine::{Dispatcher, Journal};
 use anchorite_machine::{cancel_on, yield_now};
 use anchorite_wire::lease;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt as _};
@@ -19,14 +19,15 @@ use crate::stop::StopReason;
 pub(crate) async fn carry_log(
     broker: &Broker,
     first: BrokerConnection,
-    journal: &Journal,
+    dispatcher: &Dispatcher,
 ) -> StopReason {
     let machine = &broker.dialer.machine;
     let mut first = Some(first);
     loop {
         let attempts = async {
             loop {
-                if let Err(BrokerError::Fatal(reason)) = carry(broker, first.take(), journal).await
+                if let Err(BrokerError::Fatal(reason)) =
+                    carry(broker, first.take(), dispatcher).await
                 {
                     return reason;
                 }
@@ -34,7 +35,7 @@ pub(crate) async fn carry_log(
             }
         };
         // When the journal has waited too long for an acknowledgement, the connection is given up.
-        if let Some(reason) = cancel_on(journal.stall(), attempts).await {
+        if let Some(reason) = cancel_on(dispatcher.journal.stall(), attempts).await {
             return reason;
         }
         machine.say("the broker is not answering; calls fail until it does");
@@ -45,8 +46,9 @@ pub(crate) async fn carry_log(
 async fn carry(
     broker: &Broker,
     connection: Option<BrokerConnection>,
-    journal: &Journal,
+    dispatcher: &Dispatcher,
 ) -> Result<Infallible, BrokerError> {
+    let journal = &*dispatcher.journal;
     let connection = match connection {
         Some(connection) => connection,
         None => resume(broker).await?,
@@ -54,7 +56,7 @@ async fn carry(
     journal.reconnected();
     let (notices, requests) = tokio::io::split(connection);
     let broken = cancel_on(lease_lapses(broker), send_groups(requests, journal));
-    let outcome = cancel_on(broken, take_notices(notices, broker, journal)).await;
+    let outcome = cancel_on(broken, take_notices(notices, broker, dispatcher)).await;
     outcome.unwrap_or_else(|| Err(io::Error::from(io::ErrorKind::BrokenPipe).into()))
 }
 
@@ -80,8 +82,9 @@ async fn send_groups(mut requests: impl AsyncWrite + Unpin, journal: &Journal) {
 async fn take_notices(
     mut notices: impl AsyncRead + Unpin,
     broker: &Broker,
-    journal: &Journal,
+    dispatcher: &Dispatcher,
 ) -> Result<Infallible, BrokerError> {
+    let journal = &*dispatcher.journal;
     loop {
         match receive_frame(&mut notices).await? {
             Notice::Ack(mut ack) => {
@@ -91,6 +94,7 @@ async fn take_notices(
                 journal.acknowledge(ack).map_err(StopReason::BrokerFault)?;
             }
             Notice::Lease(lease) => *broker.lease.borrow_mut() = Some(lease),
+            Notice::Revocations(revocations) => dispatcher.set_revocations(revocations),
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Finds out which cell or principal has sent a request. No body is read before that.
 
 use anchorite_audit::record::Rule;
+use anchorite_dispatch::gate::Requester;
 use anchorite_dispatch::memory::MemoryLease;
 use anchorite_dispatch::refusal::Refusal;
 use anchorite_mcp::Fault;
 use anchorite_wire::fixed::Id;
-use anchorite_wire::keys::PublicKey;
+use anchorite_wire::keys::Signed;
 use anchorite_wire::owner::{self, Status};
+use anchorite_wire::person::{self, Certificate};
 use anchorite_wire::policy::Tee;
 use anchorite_wire::virtual_key::KeyProof;
 use hyper::body::Incoming;
@@ -19,6 +21,8 @@ use crate::http::response::unavailable;
 
 /// The most of a header's value that is kept. No valid value is longer.
 pub(crate) const HEADER_BYTES: usize = 512;
+/// The same for a certificate.
+const CERTIFICATE_BYTES: usize = 3 << 10;
 
 /// The body of an agent's request, and the memory that was reserved for it.
 pub(crate) struct AgentBody {
@@ -26,18 +30,37 @@ pub(crate) struct AgentBody {
     pub lease: Option<MemoryLease>,
 }
 
-/// The key of the principal who has signed this connection.
+/// The principal who has signed this connection. Whether they are still one is checked again when they are
+/// served, after a fresh word from the broker.
 pub(crate) fn authenticate_principal(
     gateway: &Gateway,
     connection: &ClientConnection,
     headers: &HeaderMap,
-) -> Result<PublicKey, Fault> {
-    let is_principal = |key: &_| gateway.dispatcher.rules.principals.contains_key(key);
+) -> Result<Requester, Fault> {
+    let gate = gateway.dispatcher.gate();
+    let rules = &gateway.dispatcher.rules;
+    // An image with no roles spends nothing on a certificate.
+    let certificate = headers.get(person::HEADER).filter(|_| !rules.roles.is_empty());
+    let may_be_principal = |key: &_| certificate.is_some() || rules.principals.contains_key(key);
     let key = header(headers, AUTHORIZATION)
-        .and_then(|shown| owner::authenticate(shown, &connection.exporter.get(), is_principal))
-        .ok_or_else(|| Fault::http(401, "this key is not one of the image's principals"))?;
+        .and_then(|shown| owner::authenticate(shown, &connection.exporter.get(), may_be_principal))
+        .ok_or_else(|| match headers.contains_key(person::HEADER) && rules.roles.is_empty() {
+            true => Fault::http(401, "this image declares no roles, so nobody can sign in to it"),
+            false => Fault::http(401, "this key is not one of the image's principals"),
+        })?;
+    let refused = |refusal: Refusal| Fault::http(401, refusal.message);
+    let requester = match certificate {
+        None => Requester::from(&key),
+        Some(shown) => {
+            let shown = shown.to_str().ok().filter(|shown| shown.len() <= CERTIFICATE_BYTES);
+            let signed = (shown.and_then(Signed::<Certificate>::from_header))
+                .ok_or_else(|| Fault::http(401, "this is not a certificate"))?;
+            gate.certify(key, signed).map_err(refused)?
+        }
+    };
+    gate.identify(&requester).map_err(refused)?;
     connection.set_authenticated();
-    Ok(key)
+    Ok(requester)
 }
 
 /// The cell whose virtual key the request proves. The cell may have ended.

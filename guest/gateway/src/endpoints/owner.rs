@@ -21,12 +21,12 @@ pub(crate) async fn post(
     connection: &ClientConnection,
     request: Request<Incoming>,
 ) -> Result<Response, Fault> {
-    let key = authenticate_principal(gateway, connection, request.headers())?;
+    let from = authenticate_principal(gateway, connection, request.headers())?;
     // This takes the whole pool, so principals are served one at a time.
     let all = gateway.plan.owner();
     let lease = reserve(&*gateway.machine, &gateway.owner_memory, Id::default(), all).await?;
     let request = decode(read_body(connection, request.into_body()).await?)?;
-    let answer = gateway.dispatcher.serve(&key, request).await.map_err(unavailable)?;
+    let answer = gateway.dispatcher.serve(&from, request).await.map_err(unavailable)?;
     let mut answer = anchorite_wire::encode(&answer.map_err(|refusal| refusal.message));
     answer.shrink_to_fit();
     Ok(response(200, BINARY, vec![Chunk::leased(answer, lease)]))

@@ -128,6 +128,8 @@ pub enum Finding {
     MissingReceipts { missing: usize, all: usize, oldest: Digest, reason: WhyMissing },
     #[error("record {index} {mismatch}")]
     Effects { index: u64, mismatch: Mismatch },
+    #[error("record {index} {problem}")]
+    People { index: u64, problem: super::people::BadPerson },
 }
 
 /// Why the log may lack the records of some receipts.
@@ -150,6 +152,7 @@ pub enum Check {
     Earlier,
     Receipts,
     Effects,
+    People,
 }
 
 /// Who signs an export's closing line.
@@ -178,6 +181,7 @@ impl Finding {
             | Self::StartsTooLate { .. } => Check::Earlier,
             Self::MissingReceipts { .. } => Check::Receipts,
             Self::Effects { .. } => Check::Effects,
+            Self::People { .. } => Check::People,
         }
     }
 }

@@ -11,6 +11,7 @@ use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::Signed;
 
 use super::error::{BadBoot, Break, Check, Error, Finding, Signer, Span, WhyMissing};
+use super::people::{BadPerson, People};
 use super::{Booted, Checks, Verified, note};
 use crate::export::{Line, VERSION, WHOLE_LOG_VERSION};
 use crate::matching::Ledger;
@@ -43,6 +44,7 @@ pub(super) struct Log<'a> {
     ledger: Option<Ledger>,
     /// Whether that mismatch came after a hidden record, which may explain it.
     mismatch_follows_gap: bool,
+    people: People,
     proofs: Option<ProofBuilder>,
     /// Indexes into the list of receipts, sorted by the receipts' leaves.
     receipts_by_leaf: Vec<usize>,
@@ -78,6 +80,7 @@ impl<'a> Log<'a> {
             calls: 0,
             ledger: Some(Ledger::default()),
             mismatch_follows_gap: false,
+            people: People::default(),
             proofs: checks.proofs.then(ProofBuilder::default),
             receipts_by_leaf,
             receipt_records: vec![None; checks.receipts.len()],
@@ -207,12 +210,19 @@ impl<'a> Log<'a> {
         }
 
         if let Some(record) = record {
+            let signed = self.people.enter(&record.event, self.checks.broker, &boot.instance);
             if let Some(ledger) = &mut self.ledger
                 && let Err(mismatch) = ledger.enter(index, record, boot)
             {
                 self.ledger = None;
                 self.mismatch_follows_gap = self.first + self.shown < index;
                 self.find(Finding::Effects { index, mismatch });
+            }
+            match signed {
+                // The certificate may be in a record that this export lacks.
+                Err(BadPerson::Signature(_)) if self.shown < index => {}
+                Err(problem) => self.find(Finding::People { index, problem }),
+                Ok(()) => {}
             }
             self.shown += 1;
             self.calls += u64::from(matches!(record.event, Event::Call { .. }));

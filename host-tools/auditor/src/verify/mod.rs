@@ -6,6 +6,7 @@
 mod error;
 mod log;
 mod note;
+mod people;
 
 use std::io::BufRead;
 

@@ -37,6 +37,8 @@ struct Instance {
     registration: Registration,
     #[serde(rename = "floor")]
     watermark: Watermark,
+    #[serde(default)]
+    people: super::People,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,12 +112,13 @@ impl Home {
         let restored = now().max(broker.restored.saturating_add(1));
         let config = Config { storage, restored, ..broker };
         files::create_folder(folder, |draft| {
-            for (name, Instance { registration, watermark }) in instances {
+            for (name, Instance { registration, watermark, people }) in instances {
                 check_name("instance", &name)?;
                 // A VM that still runs has gone on from where this copy of its log ends.
                 let ended_below = if unpacks { restored } else { registration.ended_below };
                 let held = Registration { held: true, rollback: None, ended_below, ..registration };
-                held.create(&draft.join(INSTANCES).join(name), &watermark)?;
+                held.create(&draft.join(INSTANCES).join(&name), &watermark)?;
+                people.write(&draft.join(INSTANCES).join(name), &Default::default())?;
             }
             if unpacks {
                 unpack(&mut input, draft).context("the backup cannot be used")?;
@@ -130,7 +133,8 @@ impl Home {
         let instance = |name: String| {
             let registration = self.registration(&name)?;
             let watermark = self.watermark(&name)?;
-            Ok((name, Instance { registration, watermark }))
+            let people = self.people(&name)?;
+            Ok((name, Instance { registration, watermark, people }))
         };
         Ok(Backup {
             broker: self.config.clone(),

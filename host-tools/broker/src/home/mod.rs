@@ -2,6 +2,7 @@
 
 mod backup;
 mod instances;
+mod people;
 mod registration;
 mod secrets;
 mod state_keys;
@@ -20,6 +21,7 @@ use anyhow::{Context as _, anyhow};
 use serde::{Deserialize, Serialize};
 
 pub use self::instances::{Status, Stored};
+pub use self::people::{MOST_MINUTES, People};
 pub(crate) use self::registration::{Registration, Rollback};
 pub use self::secrets::{Scope, Secrets};
 pub use self::state_keys::StateKeys;

@@ -1,5 +1,6 @@
 //! The broker's own certificate authority, so that Vault can fetch its keys over TLS with no other PKI.
 
+use anchorite_wire::fixed::{Digest, hash};
 use anchorite_wire::keys::{PublicKey, Secret, SecretKey};
 use anyhow::{Context as _, Result, anyhow};
 use ed25519_dalek::pkcs8::spki::der::pem::{self, LineEnding};
@@ -23,7 +24,8 @@ impl Home {
             .map_err(|error| anyhow!("{error}"))
     }
 
-    pub(super) fn https_config(&self, names: Vec<String>) -> Result<ServerConfig> {
+    /// The settings of the HTTPS port, and the hash of its certificate.
+    pub(super) fn https_config(&self, names: Vec<String>) -> Result<(ServerConfig, Digest)> {
         let (authority, authority_key) = self.authority();
         let seed = self.derive("anchorite/https-key/1", "server");
         let mut fields = CertificateParams::new(names).context("a host name is not valid")?;
@@ -36,10 +38,13 @@ impl Home {
         let pair = KeypairBytes { secret_key: seed.0.0, public_key: None };
         let key = pair.to_pkcs8_der().map_err(|error| anyhow!("{error}"))?;
         let key = PrivatePkcs8KeyDer::from(key.as_bytes().to_vec());
-        Ok(ServerConfig::builder_with_provider(rustls_graviola::default_provider().into())
-            .with_protocol_versions(&[&rustls::version::TLS13])?
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key.into())?)
+        let tls_key = hash(&[&certificate]);
+        let config =
+            ServerConfig::builder_with_provider(rustls_graviola::default_provider().into())
+                .with_protocol_versions(&[&rustls::version::TLS13])?
+                .with_no_client_auth()
+                .with_single_cert(vec![certificate], key.into())?;
+        Ok((config, tls_key))
     }
 
     fn authority(&self) -> (CertificateParams, Key) {

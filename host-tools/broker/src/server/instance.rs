@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use anchorite_measurement::pins::Pins;
 use anchorite_wire::fixed::Digest;
+use anchorite_wire::person::Revocations;
 use tokio::sync::{Semaphore, watch};
 
 use super::lock;
@@ -20,6 +21,7 @@ const SESSIONS: usize = 32;
 pub struct Instance {
     pub store: LogStore,
     pub registration: Watched<Registration>,
+    pub revocations: Watched<Revocations>,
     /// A test boot has none.
     pub pins: Option<Watched<Pins>>,
     /// The last guest that was held to the pins and passed, by the hash of its identity, and those pins.
@@ -37,12 +39,14 @@ impl Instance {
     pub fn new(
         store: LogStore,
         registration: Watched<Registration>,
+        revocations: Watched<Revocations>,
         pins: Option<Watched<Pins>>,
         reporter: Reporter,
     ) -> Self {
         Self {
             store,
             registration,
+            revocations,
             pins,
             passed: Mutex::default(),
             sessions: Arc::new(Semaphore::new(SESSIONS)),

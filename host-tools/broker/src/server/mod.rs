@@ -10,6 +10,7 @@ mod instance;
 mod recheck;
 mod reporter;
 mod session;
+mod sign_in;
 mod succession;
 mod watched;
 
@@ -39,7 +40,7 @@ use self::session::Session;
 use self::watched::Watched;
 use crate::home::Registration;
 use crate::tokens::Issuer;
-use crate::{Error, Home, Result, Secrets, random};
+use crate::{Error, Home, People, Result, Secrets, random};
 
 const OTHER_VERSION: &str = "its image was built by another release of Anchorite; build it again with the broker's release, pin it, and launch that";
 
@@ -156,7 +157,10 @@ impl Broker {
         let key = self.home.key().public();
         let pins = pins.map(|path| Watched::new(path, move |path| recheck::read_pins(path, key)));
         let registration = Watched::new(self.home.registration_path(name)?, Registration::read);
-        let new = || Arc::new(Instance::new(store, registration, pins, Reporter::new(self.say)));
+        let revoked =
+            Watched::new(self.home.revocations_path(name)?, People::revocations_for_guest);
+        let reporter = Reporter::new(self.say);
+        let new = || Arc::new(Instance::new(store, registration, revoked, pins, reporter));
         Ok(lock(&self.instances).entry(name.into()).or_insert_with(new).clone())
     }
 }

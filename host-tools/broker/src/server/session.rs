@@ -1,6 +1,7 @@
 //! One connection of an admitted guest, on its own thread: hands it its state, and acknowledges what is durable.
 
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anchorite_audit::link::{
@@ -178,6 +179,7 @@ impl Session<'_> {
     ) -> Result<()> {
         let mut last_flush = Instant::now();
         let mut leased = None::<Instant>;
+        let mut revocations = Arc::default();
         loop {
             let arrived =
                 cancel_on(takeover.changed(), timeout(CHECK_INTERVAL, self.link.fill_buf())).await;
@@ -208,6 +210,10 @@ impl Session<'_> {
             // Only the first lease goes ahead of an acknowledgement.
             if leased.is_none() {
                 leased = Some(self.lease(guest, time).await?);
+            }
+            let told = std::mem::replace(&mut revocations, self.instance.revocations.current()?);
+            if !Arc::ptr_eq(&told, &revocations) && told != revocations {
+                self.queue(Notice::Revocations((*revocations).clone())).await?;
             }
             let grant = self.new_grant(guest)?;
             if requests > 0 || grant.is_some() {

@@ -29,7 +29,7 @@ pub struct Broker {
     /// Where VMs connect; port 0 takes any
     #[arg(long, default_value = "127.0.0.1:7443", value_name = "IP:PORT")]
     listen: SocketAddr,
-    /// Also serve GET /jwks, GET /health and POST /token here
+    /// Also serve sign-ins, GET /jwks, GET /health and POST /token here
     #[arg(long, value_name = "IP:PORT")]
     https: Option<SocketAddr>,
     /// A host name or address by which clients reach --https; may be repeated

@@ -49,8 +49,9 @@ fn pinning_grants(template: &Template, tool: &Tool) -> impl Iterator<Item = Gran
 }
 
 /// The names, or "nobody".
-fn people<'a>(names: impl Iterator<Item = &'a String>) -> String {
-    let mut names = Vec::from_iter(names.map(String::as_str));
+fn people(names: impl Iterator<Item = impl Into<String>>) -> String {
+    let mut names: Vec<String> = names.map(Into::into).collect();
     names.sort_unstable();
+    names.dedup();
     if names.is_empty() { "nobody".into() } else { names.join(", ") }
 }

@@ -18,8 +18,11 @@ mod explain;
 mod firmware;
 mod init;
 mod instance;
+mod key;
 mod launch;
+mod login;
 mod measure;
+mod principal;
 mod published;
 mod reproduce;
 mod run;
@@ -54,6 +57,10 @@ pub enum Command {
     Connect(connect::Connect),
     /// Make one verified call
     Call(call::Call),
+    /// Sign in through your organisation's identity provider
+    Login(login::Login),
+    /// Forget this device's sign-in
+    Logout(login::Logout),
     /// Make, list, pause, resume, revoke and roll back cells
     Cell(cell::Cell),
     /// Read and write collections
@@ -92,6 +99,12 @@ pub enum Command {
     Instance(instance::Instance),
     /// Set, list and remove the broker's secrets
     Secret(secret::Secret),
+    /// Set how people sign in, list them, and revoke them
+    #[command(subcommand)]
+    Principal(principal::Principal),
+    /// Make a private key, or show its public half
+    #[command(subcommand)]
+    Key(key::Key),
     /// Say what this machine lacks
     Doctor(doctor::Doctor),
     /// Print the script with which a shell completes these commands
@@ -130,6 +143,10 @@ impl Command {
             Self::Broker(command) => command.run(output).await,
             Self::Instance(command) => command.run(output).await,
             Self::Secret(command) => command.run(output).await,
+            Self::Login(command) => command.run(output).await,
+            Self::Logout(command) => command.run(output),
+            Self::Principal(command) => command.run(output).await,
+            Self::Key(command) => command.run(output),
             Self::Doctor(command) => command.run(output),
             Self::Completions(command) => command.run(output),
             Self::TestBroker => test_broker::serve().await,

@@ -93,7 +93,7 @@ impl Action {
 }
 
 /// `echo` and editors add white space or a byte-order mark, with which no header could start or end.
-fn read_value() -> Result<Credential> {
+pub(super) fn read_value() -> Result<Credential> {
     let read = Credential(if io::stdin().is_terminal() {
         read_unseen()?
     } else {

@@ -7,11 +7,13 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use anchorite_broker::{Admits, Broker};
-use anchorite_project::files::with_help;
+use anchorite_project::files::{self, with_help};
 use anchorite_project::test_state::{INSTANCE, START_AGAIN, TestState};
 use anchorite_wire::keys::Secret;
 use anyhow::{Context as _, Result, bail};
+use tokio::net::TcpListener;
 
+use crate::logins::TEST_BROKER;
 use crate::output::{Failure, Status};
 
 pub const NAME: &str = "test-broker";
@@ -63,13 +65,23 @@ impl Drop for Process {
 
 pub async fn serve() -> Result<()> {
     let token = Secret(io::stdin().lines().next().context("no token was given")??.parse()?);
-    let home = TestState::of(Path::new("")).home()?;
+    let state = TestState::of(Path::new(""));
+    let home = state.home()?;
     // `run` should say what is wrong now, and not have its guest wait for a repair.
     home.read(INSTANCE).map_err(|error| with_help(error, START_AGAIN))?;
     // Only the owner starts a test boot, so that is leave enough after `instance stop`.
     home.start(INSTANCE)?;
     let broker = Broker::new(home, Admits::TestBoot(token), super::broker::say)?;
-    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    // A team's console is given this address, so it stays the same if it can.
+    let last = files::read_text(&state.path(TEST_BROKER)).unwrap_or_default();
+    let port = last.rsplit_once(':').and_then(|(_, port)| port.parse().ok()).unwrap_or(0);
+    let https = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
+        Ok(listener) => listener,
+        Err(_) => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
+    };
+    files::write_private(&state.path(TEST_BROKER), format!("https://{}", https.local_addr()?))?;
+    tokio::spawn(broker.clone().serve_https(https, vec![Ipv4Addr::LOCALHOST.to_string()])?);
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     writeln!(io::stdout(), "{}", listener.local_addr()?)?;
     match broker.serve(listener).await {}
 }

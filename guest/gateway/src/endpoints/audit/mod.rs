@@ -5,6 +5,7 @@ mod outbox;
 
 use std::rc::Rc;
 
+use anchorite_machine::cancel_on;
 use anchorite_mcp::Fault;
 use anchorite_wire::owner;
 use hyper::Request;
@@ -24,11 +25,11 @@ pub(crate) async fn post(
     connection: &ClientConnection,
     request: Request<Incoming>,
 ) -> Result<Response, Fault> {
-    let key = authenticate_principal(gateway, connection, request.headers())?;
+    let from = authenticate_principal(gateway, connection, request.headers())?;
     // The gate decides who may audit. Asking it also gets the broker's time, and shows that this VM is
     // not fenced.
     let ruling =
-        gateway.dispatcher.serve(&key, owner::Request::Audit).await.map_err(unavailable)?;
+        gateway.dispatcher.serve(&from, owner::Request::Audit).await.map_err(unavailable)?;
     ruling.map_err(|refusal| Fault::http(403, refusal.message))?;
     if most_bytes(request.body())? > SMALL_BODY {
         return Err(malformed());
@@ -39,8 +40,10 @@ pub(crate) async fn post(
     let gateway = gateway.clone();
     let body = outbox::stream(gateway.audit_memory.clone(), move |outbox| {
         Box::pin(async move {
-            if let Some(principal) = gateway.dispatcher.rules.principals.get(&key) {
-                Extraction { gateway: &gateway, principal, outbox }.answer(ask).await;
+            let principal = gateway.dispatcher.gate().acting_for(&from, &owner::Request::Audit);
+            if let Ok(principal) = &principal {
+                let answer = Extraction { gateway: &gateway, principal, outbox }.answer(ask);
+                cancel_on(gateway.dispatcher.until_barred(&from), answer).await;
             }
         })
     });

@@ -49,13 +49,14 @@ impl Reach {
         let Template { terms, scope, binds, seconds, tokens } = template;
         let banner = terms.clearance.as_deref().unwrap_or_default();
         let clearance = rules.scheme.parse(banner).unwrap_or(Label::BOTTOM);
-        let makers = rules.principals.values().filter(|it| it.may_use_template(name));
+        let makers = (rules.authorities())
+            .filter(|(_, it)| it.may.contains(&Right::Cells) || it.templates.contains(name));
         let mut summary = vec![
             format!("cleared for {banner}"),
             format!("lasts {}", humantime::format_duration(Duration::from_secs(*seconds))),
             format!("money {}", terms.money),
             format!("tokens {tokens}"),
-            format!("made by {}", people(makers.map(|it| &it.name))),
+            format!("made by {}", people(makers.map(|(name, _)| name))),
         ];
         summary.extend((!binds.is_empty()).then(|| format!("binds {}", people(binds.iter()))));
         summary
@@ -77,12 +78,12 @@ impl Reach {
 
     /// The most that a cell with no template and no grant can do, if anyone may make one.
     pub fn without_template(rules: &Rules) -> Option<Self> {
-        let makers = || rules.principals.values().filter(|it| it.may.contains(&Right::Cells));
-        let clearance = makers().map(|it| it.clearance).reduce(Label::join)?;
+        let makers = || rules.authorities().filter(|(_, it)| it.may.contains(&Right::Cells));
+        let clearance = makers().map(|(_, it)| it.clearance).reduce(Label::join)?;
         let summary = format!(
             "cleared for at most {}; made by {}, who set its budgets, and give it grants if they may approve",
             rules.scheme.banner(clearance),
-            people(makers().map(|it| &it.name))
+            people(makers().map(|(name, _)| name))
         );
         Some(Self { summary, ..Cells { rules, template: None, clearance }.reach() })
     }

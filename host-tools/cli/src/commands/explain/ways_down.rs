@@ -136,10 +136,10 @@ pub fn all(policy: &Policy, rules: &Rules) -> Vec<WayDown> {
         );
         add(Kind::Shared, &area.pattern, None, text);
     }
-    let declassifiers = rules.principals.values().filter(|it| it.may.contains(&Right::Declassify));
+    let declassifiers = rules.authorities().filter(|(_, it)| it.may.contains(&Right::Declassify));
     let text = format!(
         "declassifiers may approve a write down, pin a grant, and roll back, renew or migrate downwards: {}",
-        people(declassifiers.map(|it| &it.name))
+        people(declassifiers.map(|(name, _)| name))
     );
     add(Kind::Declassifiers, "", None, text);
     ways
