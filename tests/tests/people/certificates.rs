@@ -1,10 +1,14 @@
 //! What the guest makes of certificates that the test signs itself, and of a revoked fixed key.
 
+use std::io::Read as _;
+use std::process::Stdio;
+
 use anchorite_broker::now;
-use anchorite_client::{Credentials, Error, Principal};
+use anchorite_client::{CellFile, Credentials, Error, Principal};
 use anchorite_project::keys;
+use anchorite_tests::assert_has;
 use anchorite_wire::keys::SecretKey;
-use anchorite_wire::owner::Request;
+use anchorite_wire::owner::{Control, Request, Scope, Terms};
 use anchorite_wire::person::{Certificate, Person};
 use serde_json::json;
 
@@ -72,6 +76,8 @@ fn a_fixed_key_holds_a_role_and_is_revoked_and_reinstated_with_no_new_image() {
     project.call("ward", "echo", json!({ "text": "a" })).ok();
 
     project.anchorite(&["principal", "revoke", "nurse", "--test"]).ok();
+    // One call may run before the VM hears, since the word comes with that call's acknowledgement at the latest.
+    project.call("ward", "echo", json!({ "text": "a" }));
     project.call("ward", "echo", json!({ "text": "a" })).fails(1, &["revoked"]);
     nurse(&["cell", "list"]).fails(1, &["\"nurse\" has been revoked"]);
     nurse(&["audit", "export"]).fails(1, &["\"nurse\" has been revoked"]);
@@ -79,4 +85,31 @@ fn a_fixed_key_holds_a_role_and_is_revoked_and_reinstated_with_no_new_image() {
     project.anchorite(&["principal", "reinstate", "nurse", "--test"]).ok();
     project.call("ward", "echo", json!({ "text": "a" })).fails(1, &["revoked"]);
     nurse(&["cell", "list"]).ok();
+}
+
+#[tokio::test]
+async fn a_revocation_cuts_off_an_export_in_progress() {
+    let project = project();
+    let booted = project.boot();
+    let key = keys::read(&project.root.join(".anchorite/keys/owner.key")).unwrap();
+    let mut owner = Principal::connect(&project.endpoint(&booted), key).await.unwrap();
+    // The log must be longer than all the buffers between the VM and its reader, and grants make long records.
+    let grant = json!({ "text": { "const": "x".repeat(3900) } }).to_string();
+    let scope = Scope { grants: [("echo".into(), vec![grant; 32])].into(), ..Scope::default() };
+    for _ in 0..100 {
+        let terms = Terms { name: "long".into(), ..Terms::default() };
+        let file = CellFile::new("long", project.endpoint(&booted)).unwrap();
+        owner.new_cell(terms, scope.clone(), &file.key).await.unwrap();
+        owner.ask(&Request::Control { cell: None, control: Control::Revoke }).await.unwrap();
+    }
+    let mut export = project.command(&["audit", "export", "--key", ".anchorite/keys/owner.key"]);
+    export.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut export = anchorite_launcher::spawn_tied(export).unwrap();
+    export.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+
+    project.anchorite(&["principal", "revoke", "owner", "--test"]).ok();
+    project.anchorite(&["cell", "list"]).ok();
+    let ended = export.wait_with_output().unwrap();
+    assert!(!ended.status.success());
+    assert_has(&String::from_utf8_lossy(&ended.stderr), &["stops before its closing line"]);
 }

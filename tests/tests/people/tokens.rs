@@ -1,7 +1,9 @@
 //! ID tokens that are wrong in one way each, from a provider that gives whatever the test says.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use anchorite_measurement::pins::Pins;
 use anchorite_tests::https::{Authority, Server};
 use anchorite_tests::oidc::{login, parameters, visit};
 use anchorite_tests::{Project, Ran, assert_has};
@@ -21,7 +23,8 @@ struct Provider {
 }
 
 impl Provider {
-    fn serve_for(project: &Project) -> Self {
+    /// `place` is the option that chooses the broker's folder.
+    fn serve_for(project: &Project, place: &str) -> Self {
         let (authority, next_token) = (Authority::default(), Arc::<Mutex<String>>::default());
         let token = next_token.clone();
         let server = Server::start(&authority.issue(), move |request, reply| {
@@ -42,21 +45,30 @@ impl Provider {
         });
         project.write("provider.pem", authority.pem());
         let set = |issuer: &str, more: &[&str]| {
-            let words =
-                ["principal", "provider", "--test", "--client-id", CLIENT, "--issuer", issuer];
+            let words = ["principal", "provider", place, "--client-id", CLIENT, "--issuer", issuer];
             project.anchorite(&[&words, more].concat())
         };
         let trusting = ["--authority", "provider.pem"];
         set(&server.url(""), &[]).fails(3, &["cannot reach the provider", "certificate"]);
         set(&server.url("/"), &trusting).fails(2, &["the provider calls itself"]);
         set(&server.url(""), &trusting).ok();
-        project.anchorite(&["principal", "map", "support", "operator", "--test"]).ok();
+        project.anchorite(&["principal", "map", "support", "operator", place]).ok();
         Self { server, next_token, _authority: authority }
     }
 
     /// Signs in with a good token's claims but for `changes`, in the token that `make` makes of them.
     fn sign_in(&self, project: &Project, changes: Value, make: fn(&Value) -> String) -> Ran {
-        login(project, &["--out", "login.json"], |address| {
+        self.sign_in_with(project, &["--out", "login.json"], changes, make)
+    }
+
+    fn sign_in_with(
+        &self,
+        project: &Project,
+        options: &[&str],
+        changes: Value,
+        make: fn(&Value) -> String,
+    ) -> Ran {
+        login(project, options, |address| {
             let asked = parameters(address);
             let mut claims = json!({
                 "iss": self.server.url(""), "aud": CLIENT, "sub": "1", "nonce": asked["nonce"],
@@ -86,7 +98,7 @@ fn genuine(claims: &Value) -> String {
 #[test]
 fn the_broker_certifies_only_a_genuine_token_for_this_sign_in() {
     let project = project();
-    let provider = Provider::serve_for(&project);
+    let provider = Provider::serve_for(&project, "--test");
     let _booted = project.boot();
     let sign_in = |changes| provider.sign_in(&project, changes, genuine);
 
@@ -143,4 +155,37 @@ fn the_broker_certifies_only_a_genuine_token_for_this_sign_in() {
         |_| panic!(),
     )
     .fails(1, &["is not the pinned broker"]);
+}
+
+#[test]
+fn a_deployed_broker_signs_in_to_the_pinned_instance_and_the_device_remembers_it() {
+    let home = tempfile::tempdir().unwrap();
+    let project = project().with_variable("XDG_CONFIG_HOME", home.path());
+    let key = project.json(&["broker", "init"])["key"].clone();
+    project.anchorite(&["instance", "add", "shop"]).ok();
+    let provider = Provider::serve_for(&project, "--dir=.anchorite/broker");
+    project.anchorite(&["instance", "add", "bare"]).ok();
+    let any = "127.0.0.1:0";
+    let mut broker =
+        project.start(&["broker", "--json", "--pins", "tools", "--listen", any, "--https", any]);
+    let url = broker.next_json()["https"].as_str().unwrap().to_owned();
+    let sign_in = |instance: &str, more: &[&str]| {
+        let pins = Pins::test_boot(serde_json::from_value(key.clone()).unwrap());
+        project.write("pins.json", Pins { instance: Some(instance.into()), ..pins }.to_json());
+        let options = [&["--json", "--pins", "pins.json"], more].concat();
+        provider.sign_in_with(&project, &options, json!({}), genuine)
+    };
+
+    sign_in("bare", &["--broker", &url]).fails(1, &["has no provider"]);
+    sign_in("shop", &[]).fails(2, &["give the broker's address with --broker"]);
+    sign_in("shop", &["--broker", &url, "--out", ".anchorite/keys/owner.key"])
+        .fails(2, &["replaces nothing but another sign-in"]);
+    let first = sign_in("shop", &["--broker", &url]).json();
+    let second = sign_in("shop", &[]).json();
+    assert_eq!((&second["instance"], &second["file"]), (&json!("shop"), &first["file"]));
+    assert_ne!(first["key"], second["key"]);
+    let file = Path::new(first["file"].as_str().unwrap());
+    assert!(file.starts_with(home.path()) && file.exists());
+    project.anchorite(&["logout", "--pins", "pins.json"]).ok();
+    assert!(!file.exists());
 }

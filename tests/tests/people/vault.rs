@@ -23,7 +23,7 @@ fn a_person_signs_in_acts_is_named_in_the_log_and_is_refused_once_revoked() {
         |words: &[&str]| project.json(&[words, &["--key", ".anchorite/test/owner.key"]].concat());
     let status_of = |name: &str| {
         let cells = as_owner(&["cell", "list"])["cells"].as_array().cloned().unwrap();
-        cells.iter().find(|cell| cell["name"] == name).unwrap()["status"].clone()
+        cells.iter().find(|cell| cell["terms"]["name"] == name).unwrap()["status"].clone()
     };
 
     login("eve", &[]).fails(1, &["\"eve@example.com\" is in no group that gives a role", "sales"]);
@@ -49,12 +49,12 @@ fn a_person_signs_in_acts_is_named_in_the_log_and_is_refused_once_revoked() {
     // Her sign-in and her cell outlive a restart.
     booted.stop();
     let booted = project.boot();
-    project.act("anns", "").ok();
+    project.call("anns", "echo", json!({ "text": "a" })).ok();
     project.anchorite(&["cell", "list"]).ok();
 
     project.anchorite(&["principal", "revoke", "Ann@Example.com", "--test"]).ok();
     project.anchorite(&["cell", "list"]).fails(1, &[ANN, "has been revoked"]);
-    project.act("anns", "").fails(1, &["revoked"]);
+    project.call("anns", "echo", json!({ "text": "a" })).fails(1, &["revoked"]);
     project.anchorite(&["approvals", "--key", "bob.json"]).ok();
     login("ann", &[]).fails(1, &[ANN, "has been revoked"]);
     // A new address at the provider is no way round it.
