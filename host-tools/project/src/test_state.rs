@@ -13,11 +13,11 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use crate::{PRIVATE, files, keys};
 
 /// The name of a test boot's instance.
-pub const INSTANCE: &str = "test";
+pub const INSTANCE: &str = anchorite_broker::TEST_INSTANCE;
 /// What to do about test state that cannot be used.
 pub const START_AGAIN: &str = "restore it, or start again with `anchorite run --fresh`";
 /// The principal that a test boot adds, with every right and a clearance for all that the project holds.
-const OWNER: &str = "test-owner";
+pub const OWNER: &str = "test-owner";
 
 pub struct TestState {
     folder: PathBuf,
@@ -100,6 +100,7 @@ impl TestState {
     pub fn policy(&self, mut policy: Policy) -> Result<Policy> {
         let scheme = Scheme::new(&policy.scheme)?;
         let people = policy.principals.values().map(|principal| &principal.clearance);
+        let people = people.chain(policy.roles.values().map(|role| &role.clearance));
         let stored = policy.collections.values().map(|collection| &collection.label);
         let heard = policy.destinations.values().map(|destination| &destination.returns);
         let cells = policy.templates.values().flat_map(|template| &template.terms.clearance);
@@ -113,6 +114,7 @@ impl TestState {
             clearance,
             may: Right::ALL.into(),
             templates: Default::default(),
+            roles: Default::default(),
         };
         policy.principals.insert(OWNER.into(), owner);
         Ok(Policy { tee: Tee::None, broker: self.broker_key()?.public(), ..policy })

@@ -178,9 +178,8 @@ fn a_call_that_outlasts_an_erasure_brings_nothing_back() {
     test_with(erasable(), async |world| {
         world.put("accounts", "leaver", "value-of-leaver").await;
         let ticket = world.ticket("leaver").await;
-        let (own, _) = world
-            .held(ticket, "clerk", script("overwrite accounts leaver of-leaver"))
-            .await;
+        let (own, _) =
+            world.held(ticket, "clerk", script("overwrite accounts leaver of-leaver")).await;
         let office =
             Terms { name: "office".into(), clearance: Some(ALL.into()), ..Terms::default() };
         let office = world.cell_with(office).await;

@@ -23,6 +23,7 @@ mod mutants;
 mod noninterference;
 mod policy;
 mod reboot;
+mod roles;
 mod scans;
 mod servers;
 mod snapshots;

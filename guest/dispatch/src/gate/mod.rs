@@ -66,6 +66,7 @@ mod makers;
 mod migration;
 mod moves;
 mod owner;
+mod people;
 mod rights;
 mod rollback;
 mod scopes;
@@ -90,6 +91,7 @@ pub(crate) use self::grants::FIXED_ARGUMENTS_BYTES;
 pub(crate) use self::keys::{KeyUse, no_room_for_key, repeated};
 pub use self::moves::HiddenData;
 pub use self::outbound::{Cleared, Outbound, Recall};
+pub use self::people::{PEOPLE_BYTES, Requester};
 pub use self::plans::PLAN_BYTES;
 pub use self::retention::{RecordRetention, RetentionStep};
 pub(crate) use self::scopes::BINDINGS;
@@ -125,6 +127,7 @@ pub struct Gate {
     /// The imports that have begun in this boot, and have not ended.
     imports: BTreeMap<Id, imports::OpenImport>,
     fates: fates::Fates,
+    people: people::People,
     isolation: isolation::Isolation,
     queue: turns::Queue,
 }
@@ -198,6 +201,7 @@ impl Gate {
             intents: BTreeMap::new(),
             imports: BTreeMap::new(),
             fates: fates::Fates::default(),
+            people: people::People::default(),
             isolation: isolation::Isolation::default(),
             queue: turns::Queue::default(),
         }

@@ -6,7 +6,7 @@
 
 use anchorite_audit::record::{End, Event};
 use anchorite_audit::retained::{CONTENT_BYTES, Part, Topic};
-use anchorite_labels::{is_about_all_subjects, split_subject};
+use anchorite_labels::{About, is_about_all_subjects, split_subject};
 use anchorite_wire::effect::{Effect, Op};
 use anchorite_wire::fixed::Id;
 
@@ -200,6 +200,9 @@ impl Gate {
         let (call, cell) = self.running(id);
         let mut topics = self.calls[&self.topic_holder(id)].retaining.topics.clone();
         topics.extend(topic_of_label(&cell.banner).filter(|it| !topics.contains(it)));
+        // The agent of such a cell can name any subject in its arguments, before it has read any.
+        let is_for_all = cell.clearance.about() == About::All;
+        topics.extend(is_for_all.then(Topic::any_subject).filter(|it| !topics.contains(it)));
         let may_keep = call.retaining.may_keep(&topics);
         contents.retain(|_| may_keep);
         let original_topics = may_keep.then(|| topics.clone());
