@@ -11,7 +11,7 @@ use crate::recovery::{Keys, Storage};
 /// Customer `leaver` is to be forgotten, and `stayer` is not.
 const CUSTOMERS: [&str; 2] = ["leaver@example.com", "stayer@example.com"];
 
-fn shop() -> Project {
+pub fn shop() -> Project {
     let project = Project::starter();
     project.append(
         "anchorite.toml",
@@ -22,7 +22,7 @@ fn shop() -> Project {
     project
 }
 
-fn broker(project: &Project) -> PathBuf {
+pub fn broker(project: &Project) -> PathBuf {
     project.root.join(".anchorite/test/broker")
 }
 
