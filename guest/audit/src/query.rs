@@ -117,6 +117,7 @@ impl Selection {
             | Event::Rerun { cell, call }
             | Event::Raised { cell, call, .. }
             | Event::NoUndo { cell, call, .. }
+            | Event::Reason { cell, call, .. }
             | Event::Screened { cell, call, .. } => {
                 passes(Some(cell), None) || self.calls.contains(&(*cell, *call))
             }

@@ -10,7 +10,7 @@ use anchorite_wire::fixed::{Digest, Id, Salt};
 use anchorite_wire::keys::{PublicKey, Signed};
 use anchorite_wire::manifest::Level;
 use anchorite_wire::owner::{
-    Decision, Finding, Grants, Migration, Relocation, Scope, Status, Terms, UndoView,
+    Decision, Finding, Grants, Migration, Reason, Relocation, Scope, Status, Terms, UndoView,
 };
 use serde::{Deserialize, Serialize};
 
@@ -323,6 +323,17 @@ pub enum Event {
         cell: Id,
         /// The calls that it means to make.
         plan: Grants,
+    },
+    /// The approver gave a reason for the denial in the record before.
+    Reason {
+        /// The cell's id.
+        cell: Id,
+        /// The call's number in its cell.
+        call: u64,
+        /// The approver's name.
+        by: String,
+        /// The reason, as the approver signed it.
+        reason: Box<Signed<Reason>>,
     },
 }
 

@@ -1,5 +1,6 @@
 //! What principals ask of a running VM at `POST /owner`, and what it answers.
 
+mod approval;
 mod import;
 mod scope;
 
@@ -10,6 +11,7 @@ use anchorite_labels::Integrity;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+pub use self::approval::{BadReason, Progress, REASON_BYTES, Reason};
 pub use self::import::{IMPORT_PART_OBJECTS, Import, ImportMode, Version};
 pub use self::scope::{Bindings, Grants, Otherwise, Scope};
 use crate::Time;
@@ -71,12 +73,14 @@ pub enum Request {
         /// The collection that they write to.
         collection: String,
     },
-    /// Lists the effects that wait for this approver.
+    /// Lists the effects that wait within this approver's clearance, oldest first.
     Approvals,
     /// Gets one of those effects in full.
     Approval(Id),
     /// Approves or denies one of them.
     Decide(Signed<Decision>),
+    /// Denies one of them, and tells the agent why.
+    Deny(Box<Signed<Decision>>, Signed<Reason>),
     /// Lets the next image lower stored labels.
     Migrate(Signed<Migration>),
     /// Only checks the right to read the log.
@@ -187,11 +191,15 @@ pub struct Approval {
     pub payload: ByteBuf,
     /// What else the approver should know.
     pub notes: Notes,
+    /// How far its approval has come.
+    pub progress: Box<Progress>,
 }
 
 /// What became of an approved effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fate {
+    /// It still waits, for this many more approvals.
+    MoreNeeded(u32),
     /// The call has not acted on the approval yet.
     Approved,
     /// The call ended before it acted on the approval.

@@ -3,8 +3,8 @@
 use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::keys::{PublicKey, SecretKey};
 use anchorite_wire::owner::{
-    self, Approval, CellView, Decision, Intent, Migration, Move, Notes, Relocation, Reply, Request,
-    Scope, Terms,
+    self, Approval, CellView, Decision, Intent, Migration, Move, Notes, Progress, Reason,
+    Relocation, Reply, Request, Scope, Terms,
 };
 use anchorite_wire::policy::Tee;
 use anchorite_wire::virtual_key::VirtualKey;
@@ -28,6 +28,7 @@ pub struct Waiting {
     pub notes: Notes,
     /// Whether it is a put or delete whose undo the history has no room to keep.
     pub no_undo: bool,
+    pub progress: Progress,
 }
 
 impl Principal {
@@ -70,6 +71,7 @@ impl Principal {
         self.cells(&request).await?.pop().ok_or_else(Error::unexpected)
     }
 
+    /// Oldest first.
     pub async fn approvals(&mut self) -> Result<Vec<Waiting>, Error> {
         let Reply::Approvals(ids) = self.ask(&Request::Approvals).await? else {
             return Err(Error::unexpected());
@@ -92,7 +94,7 @@ impl Principal {
             Reply::ApprovalWithNoUndo(approval) => (approval, true),
             _ => return Err(Error::unexpected()),
         };
-        let Approval { intent, cell_name, salt, payload, notes } = approval;
+        let Approval { intent, cell_name, salt, payload, notes, progress } = approval;
         let binding = self.channel.binding();
         if (intent.id, intent.boot, &intent.instance, intent.payload)
             != (id, binding.audit_key, &binding.instance, salt.hide(&payload))
@@ -101,7 +103,8 @@ impl Principal {
                 "the effect that it shows is not the one that it asks to have signed".into(),
             ));
         }
-        Ok(Waiting { intent: *intent, cell_name, payload: payload.into_vec(), notes, no_undo })
+        let payload = payload.into_vec();
+        Ok(Waiting { intent: *intent, cell_name, payload, notes, no_undo, progress: *progress })
     }
 
     /// Lets the next image lower stored labels and make these moves, if it has this labelling.
@@ -117,6 +120,15 @@ impl Principal {
 
     pub async fn decide(&mut self, intent: Intent, approve: bool) -> Result<(), Error> {
         self.ask(&Request::Decide(self.key.sign(Decision { intent, approve }))).await.map(|_| ())
+    }
+
+    /// Denies an effect. The agent is given the reason, if there is one.
+    pub async fn deny(&mut self, intent: Intent, reason: Option<&str>) -> Result<(), Error> {
+        let Some(text) = reason else { return self.decide(intent, false).await };
+        let reason = Reason { intent: intent.id, text: text.into() };
+        reason.check().map_err(|bad| Error::BadInput(format!("{bad}\n  help: shorten it")))?;
+        let decision = Box::new(self.key.sign(Decision { intent, approve: false }));
+        self.ask(&Request::Deny(decision, self.key.sign(reason))).await.map(|_| ())
     }
 
     pub fn channel(&self) -> &Channel {

@@ -49,7 +49,7 @@ pub fn quote(text: &str) -> String {
 }
 
 pub(crate) fn describe(waiting: &Waiting) -> Value {
-    let Waiting { intent, cell_name, payload, notes, no_undo } = waiting;
+    let Waiting { intent, cell_name, payload, notes, no_undo, .. } = waiting;
     let Intent { id, call, tool, op, target, key, amount, label, .. } = intent;
     let text = str::from_utf8(payload);
     let shown = text.map_or_else(|_| payload.escape_ascii().to_string(), Into::into);

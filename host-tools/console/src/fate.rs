@@ -34,7 +34,7 @@ impl Sequel {
         let follow = async {
             while let Ok(sequel) = Self::ask(principal, intent).await {
                 latest = sequel;
-                if latest.tone != Tone::Open {
+                if latest.tone != Tone::Open || latest.fate == "more_needed" {
                     break;
                 }
                 sleep(POLL).await;
@@ -54,6 +54,9 @@ impl Sequel {
     pub(crate) fn of(fate: Option<Fate>) -> Self {
         use Tone::{Bad, Good, Open};
         let (fate, tone, text) = match &fate {
+            Some(Fate::MoreNeeded(more)) => {
+                ("more_needed", Open, &*format!("Signed, and waiting for {more} more to approve"))
+            }
             Some(Fate::Approved) => ("pending", Open, "Signed, and not carried out yet"),
             Some(Fate::Sending) => ("sending", Open, "Being sent, with no answer yet"),
             Some(Fate::Done) => ("done", Good, "Carried out"),

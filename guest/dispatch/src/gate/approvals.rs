@@ -5,10 +5,11 @@
 
 use anchorite_audit::record::{Event, Rule, Verdict};
 use anchorite_labels::Label;
+use anchorite_wire::Time;
 use anchorite_wire::effect::{Capability, Effect, Op};
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::{PublicKey, Signed};
-use anchorite_wire::owner::{Approval, Decision, Intent, Reply};
+use anchorite_wire::owner::{Approval, Decision, Intent, Progress, Reason, Reply};
 use anchorite_wire::policy::Right;
 
 use super::effects::QueuedEffect;
@@ -30,6 +31,7 @@ pub(super) struct Pending {
     intent: Intent,
     effect: Effect,
     wait: Wait,
+    since: Time,
     decision: Option<Decided>,
     /// The label under which the approval holds: the intent's, with any rise that the effect itself caused.
     label: Label,
@@ -39,6 +41,7 @@ pub(super) struct Pending {
 struct Decided {
     approver: String,
     approve: bool,
+    reason: Option<String>,
 }
 
 impl Gate {
@@ -120,16 +123,20 @@ impl Gate {
         // A call that waits for a person does not keep others waiting for what it only wants.
         self.queue.wake_those_behind(root);
         let label = self.label_of(id);
-        self.intents
-            .insert(waiting, Pending { call: id, intent, effect, wait, decision: None, label });
+        let since = self.clock.estimate;
+        self.intents.insert(
+            waiting,
+            Pending { call: id, intent, effect, wait, since, decision: None, label },
+        );
         Ok(Ruling::Wait(waiting))
     }
 
     /// The ids of the effects that wait for this approver.
     pub(super) fn approvals(&self, approver: &AdmittedPrincipal) -> Reply {
-        Reply::Approvals(
-            self.intents.keys().copied().filter(|&id| self.waiting(approver, id).is_ok()).collect(),
-        )
+        let mut all =
+            Vec::from_iter(self.intents.keys().flat_map(|&id| self.waiting(approver, id)));
+        all.sort_by_key(|pending| (pending.since, pending.call));
+        Reply::Approvals(all.iter().map(|pending| pending.intent.id).collect())
     }
 
     /// One waiting effect in full.
@@ -143,6 +150,15 @@ impl Gate {
             salt: call.salts.effects,
             payload: pending.effect.payload.clone().into(),
             notes: self.notes(pending.call, &pending.effect, &pending.wait),
+            progress: Box::new(Progress {
+                since: pending.since,
+                deadline: pending.since + Time::from(self.rules.approval_seconds) * 1000,
+                needed: 1,
+                cannot_approve: (require(approver, Right::Declassify).err())
+                    .filter(|_| pending.wait.declassifies)
+                    .map(|refusal| refusal.message),
+                ..Progress::default()
+            }),
         }))
     }
 
@@ -152,6 +168,7 @@ impl Gate {
         approver: &AdmittedPrincipal,
         key: &PublicKey,
         signed: Signed<Decision>,
+        reason: Option<Signed<Reason>>,
     ) -> Result<Reply, Refusal> {
         let unsigned =
             || Refusal::new(Rule::Right, "the decision is not signed with this principal's key");
@@ -162,6 +179,11 @@ impl Gate {
                 Rule::Right,
                 format!("the decision is for another effect than {}", intent.id),
             ));
+        }
+        if let Some(reason) = &reason {
+            let is_for_it = |reason: &&Reason| !approve && reason.intent == intent.id;
+            let reason = reason.by(key).filter(is_for_it).ok_or_else(unsigned)?;
+            reason.check().map_err(|bad| Refusal::new(Rule::Arguments, bad.to_string()))?;
         }
         if approve && pending.wait.declassifies {
             require(approver, Right::Declassify)?;
@@ -174,12 +196,21 @@ impl Gate {
             intent.cell,
             Event::Decision { by: approver.name.clone(), decision: Box::new(signed) },
         );
+        if let Some(reason) = reason {
+            if let Some(Pending { decision: Some(decided), .. }) = self.intents.get_mut(&intent.id)
+            {
+                decided.reason = Some(reason.statement.text.clone());
+            }
+            let Intent { cell, call, .. } = intent;
+            let by = approver.name.clone();
+            self.log_for(cell, Event::Reason { cell, call, by, reason: Box::new(reason) });
+        }
         Ok(Reply::Done)
     }
 
     pub(crate) fn note_decision(&mut self, intent: Id, approver: &str, approve: bool) {
         if let Some(pending) = self.intents.get_mut(&intent) {
-            pending.decision = Some(Decided { approver: approver.into(), approve });
+            pending.decision = Some(Decided { approver: approver.into(), approve, reason: None });
         }
     }
 
@@ -199,7 +230,7 @@ impl Gate {
     /// Checks the effect again, and that it was approved under the label that its cell still has.
     fn check_approved(
         &mut self,
-        Pending { call, intent, effect, wait, decision, label }: &Pending,
+        Pending { call, intent, effect, wait, decision, label, .. }: &Pending,
     ) -> Result<(), Refusal> {
         self.check_effect(*call, effect)?;
         let (rule, reason) = match decision {
@@ -207,8 +238,11 @@ impl Gate {
                 Rule::TimedOut,
                 format!("no approver answered within {} seconds", self.rules.approval_seconds),
             ),
-            Some(Decided { approver, approve: false }) => {
+            Some(Decided { approver, approve: false, reason: None }) => {
                 (Rule::Denied, format!("{approver} denied it"))
+            }
+            Some(Decided { approver, approve: false, reason: Some(reason) }) => {
+                (Rule::Denied, format!("{approver} denied it: {reason}"))
             }
             Some(_) if self.label_of(*call) != *label => (
                 Rule::LabelRose,

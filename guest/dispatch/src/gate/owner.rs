@@ -61,7 +61,8 @@ impl Gate {
             Request::Approvals => Ok(self.approvals(by)),
             Request::Approval(id) => self.approval(by, id),
             Request::Fate(id) => Ok(self.fate(by, id)),
-            Request::Decide(signed) => self.record_decision(by, key, signed),
+            Request::Decide(signed) => self.record_decision(by, key, signed, None),
+            Request::Deny(signed, reason) => self.record_decision(by, key, *signed, Some(reason)),
             // The gateway serves the log itself, and asks only whether the principal has the right.
             Request::Audit => Ok(Reply::Done),
             Request::Tokens { cell, budget } => self.set_budget(by, &cell, budget),

@@ -50,9 +50,11 @@ fn right_for(request: &Request) -> Right {
         | Request::FinishImport(_)
         | Request::Settle { .. }
         | Request::Renew { .. } => Right::Data,
-        Request::Approvals | Request::Approval(_) | Request::Decide(_) | Request::Fate(_) => {
-            Right::Approve
-        }
+        Request::Approvals
+        | Request::Approval(_)
+        | Request::Decide(_)
+        | Request::Deny(..)
+        | Request::Fate(_) => Right::Approve,
         Request::Audit => Right::Audit,
         Request::Migrate(_) | Request::Relocate(_) => Right::Declassify,
     }

@@ -53,7 +53,7 @@ impl Decide {
 }
 
 fn fields(waiting: &Waiting) -> Value {
-    let Waiting { intent, cell_name, payload, notes, no_undo } = waiting;
+    let Waiting { intent, cell_name, payload, notes, no_undo, .. } = waiting;
     let Intent { id, call, tool, op, target, key, amount, label, .. } = intent;
     let mut fields = json!({
         "id": id, "cell": cell_name, "label": label, "call": call, "tool": tool,
@@ -68,7 +68,7 @@ fn fields(waiting: &Waiting) -> Value {
 
 /// Key and payload are the tool's own words. They are quoted whole, with everything invisible spelt out.
 fn describe(waiting: &Waiting) -> String {
-    let Waiting { intent, cell_name, payload, notes, no_undo } = waiting;
+    let Waiting { intent, cell_name, payload, notes, no_undo, .. } = waiting;
     let Intent { id, call, tool, op, target, key, amount, label, .. } = intent;
     let mut text =
         format!("{id}: {tool} uses {} ({}) on \"{target}\"", op.import(), op.capability());
