@@ -118,6 +118,8 @@ impl Selection {
             | Event::Raised { cell, call, .. }
             | Event::NoUndo { cell, call, .. }
             | Event::Reason { cell, call, .. }
+            | Event::Quorum { cell, call, .. }
+            | Event::Dropped { cell, call, .. }
             | Event::Screened { cell, call, .. } => {
                 passes(Some(cell), None) || self.calls.contains(&(*cell, *call))
             }

@@ -243,7 +243,7 @@ pub enum Event {
         /// What screening found.
         findings: Vec<Finding>,
     },
-    /// A call that had done nothing met a conflict. What it had staged is dropped, and it starts again.
+    /// A call that had done nothing met a conflict or a restart. What it had staged is dropped, and it starts again.
     Rerun {
         /// The cell's id.
         cell: Id,
@@ -335,6 +335,26 @@ pub enum Event {
         /// The reason, as the approver signed it.
         reason: Box<Signed<Reason>>,
     },
+    /// The effect that has just begun to wait is under the project's rules on approvals.
+    Quorum {
+        /// The cell's id.
+        cell: Id,
+        /// The call's number in its cell.
+        call: u64,
+        /// The id of the effect.
+        intent: Id,
+        /// The least number of people who must approve it.
+        people: u32,
+    },
+    /// An effect that waited when the VM restarted waits no longer, and was not carried out.
+    Dropped {
+        /// The cell's id.
+        cell: Id,
+        /// The call's number in its cell.
+        call: u64,
+        /// The id of the effect.
+        intent: Id,
+    },
 }
 
 /// What a call's arguments fit.
@@ -361,6 +381,8 @@ pub enum End {
     Refused(Rule),
     /// The client went away, and was not answered.
     Cancelled,
+    /// The client was told that a call of its cell goes on. That call's own record comes when it ends.
+    Pending,
 }
 
 /// The gate's ruling on an effect.
@@ -429,6 +451,10 @@ pub enum Rule {
     LabelRose,
     /// The arguments fit none of the tool's grants, or a cell that may not make a plan tried to.
     Grant,
+    /// The VM restarted, and the call could not be run again.
+    Restarted,
+    /// The pending call that it asks after was withdrawn.
+    Withdrawn,
 }
 
 /// Whether an admitted effect with this operation is a request, which an [`Event::Outcome`] later settles.

@@ -11,9 +11,10 @@ use anchorite_wire::effect::Capability;
 use anchorite_wire::fixed::Digest;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::manifest::{Level, Manifest};
+pub use anchorite_wire::name::RESULT_TOOL;
 use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{
-    Permission, Preapproval, Route, Service, Template, Upstream, matches,
+    ApprovalRule, Permission, Preapproval, Route, Service, Template, Upstream, matches,
 };
 use serde_json::Value;
 
@@ -33,6 +34,12 @@ pub struct Rules {
     pub labelling: Digest,
     /// How long an effect waits for an approver before silence denies it.
     pub approval_seconds: u32,
+    /// How long an agent's call waits for an approver before it is pending, if calls can be.
+    pub pending_seconds: Option<u32>,
+    /// Who must approve what.
+    pub approval_rules: Vec<ApprovalRule>,
+    /// The hash of those rules, the principals and the roles.
+    pub approvers: Digest,
     /// The principals that the image names, by their keys.
     pub principals: BTreeMap<PublicKey, AdmittedPrincipal>,
     /// What each role gives, by its name.

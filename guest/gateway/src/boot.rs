@@ -146,6 +146,7 @@ async fn serve(
     while dispatcher.journal.flush().await.is_err() {
         machine.sleep(RETRY_PAUSE).await;
     }
+    dispatcher.let_calls_resume().await;
     machine.say(SERVING);
     let snapshots =
         broker::send_snapshots(broker, dispatcher, snapshot_memory, last_snapshot_bytes);

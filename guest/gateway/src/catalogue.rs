@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anchorite_dispatch::rules::{PLAN_TOOL, Rules, STATUS_TOOL};
+use anchorite_dispatch::rules::{PLAN_TOOL, RESULT_TOOL, Rules, STATUS_TOOL};
 use anchorite_wire::effect::Capability;
 use anchorite_wire::manifest::{Annotations, Manifest, Presentation};
 use anchorite_wire::policy::Service;
@@ -45,7 +45,9 @@ impl Catalogue {
             tools.extend(json.map(|json| DescribedTool { name: name.clone(), json }));
         }
         let plan = rules.relies_on_trust.then(describe_plan_tool);
-        let built_in = Vec::from_iter(plan.into_iter().chain([describe_local(&status)])).join(",");
+        let result = rules.pending_seconds.map(|_| describe_result_tool());
+        let built_in = [plan, Some(describe_local(&status)), result];
+        let built_in = Vec::from_iter(built_in.into_iter().flatten()).join(",");
         Self { tools, built_in }
     }
 
@@ -77,6 +79,24 @@ fn describe_plan_tool() -> String {
         name: PLAN_TOOL.into(),
         description: description.into(),
         schema: schema.to_string(),
+        ..Manifest::default()
+    })
+}
+
+fn describe_result_tool() -> String {
+    let description = "Gives the result of a call that was answered PENDING, since it waits for a person. If \
+        that call has not ended, this waits a little and answers PENDING again: ask again later.";
+    let properties = json!({
+        "handle": { "type": "string", "description": "The handle in the PENDING answer." },
+        "withdraw": { "type": "boolean", "description": "True takes the call back, if it still waits." },
+    });
+    let schema = json!({ "type": "object", "properties": properties, "required": ["handle"] });
+    let annotations = Annotations { read_only_hint: Some(false), ..Annotations::default() };
+    describe_local(&Manifest {
+        name: RESULT_TOOL.into(),
+        description: description.into(),
+        schema: schema.to_string(),
+        presentation: Presentation { annotations, ..Presentation::default() },
         ..Manifest::default()
     })
 }

@@ -14,7 +14,7 @@ mod upstream;
 
 pub use fault::{BODY_BYTES, Fault};
 pub use json::{ObjectError, is_true, object};
-pub use message::{BadRequest, Meta, Params, RpcBody, RpcRequest};
+pub use message::{BadRequest, HANDLE_HEADER, HANDLE_KEY, Meta, Params, RpcBody, RpcRequest};
 pub use revision::{
     HANDSHAKE_REVISIONS, Lifecycle, METHOD_HEADER, MIRROR_HEADERS, MirrorHeaders, NAME_HEADER,
     REVISION_HEADER, REVISIONS, SESSION_HEADER, STATELESS_REVISION, encode_header, negotiate,

@@ -3,12 +3,18 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
+use anchorite_wire::fixed::Id;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::fault::Fault;
 use crate::json::object;
+
+/// The key in `_meta` for the handle of a pending call.
+pub const HANDLE_KEY: &str = "anchorite/handle";
+/// The header with that handle, on the response to a call that has begun to wait.
+pub const HANDLE_HEADER: &str = "anchorite-handle";
 
 /// The most requests in a batch.
 const BATCH: usize = 32;
@@ -75,6 +81,12 @@ pub struct Meta<'a> {
     /// The key by which a repeated call is recognised.
     #[serde(rename = "anchorite/idempotencyKey")]
     pub idempotency_key: Option<String>,
+    /// Whether the client waits for the call's end, and is never told that it is pending.
+    #[serde(borrow, rename = "anchorite/wait")]
+    pub waits: Option<&'a RawValue>,
+    /// The pending call that this request repeats.
+    #[serde(rename = "anchorite/handle")]
+    pub handle: Option<Id>,
 }
 
 impl<'a> RpcBody<'a> {

@@ -4,6 +4,9 @@
 use crate::limits::NAME_BYTES;
 use crate::text::quoted;
 
+/// The built-in tool with which an agent collects the result of a pending call.
+pub const RESULT_TOOL: &str = "anchorite_result";
+
 /// A name that breaks the rule.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(

@@ -1,5 +1,6 @@
 //! Everything that decides the guest's behaviour. It is built into the boot file, and so measured.
 
+mod approval;
 mod claims;
 mod route;
 mod signer;
@@ -12,6 +13,7 @@ use std::fmt;
 use anchorite_labels::{Integrity, SchemeSpec};
 use serde::{Deserialize, Serialize};
 
+pub use self::approval::ApprovalRule;
 pub use self::claims::Claims;
 pub use self::route::{
     Api, Destination, Endpoint, Login, Model, Root, Route, Service, Upstream, UpstreamTool,
@@ -45,6 +47,11 @@ pub struct Policy {
     pub scheme: SchemeSpec,
     /// How long an effect waits for an approver before silence denies it.
     pub approval_seconds: u32,
+    /// How long an agent's call waits for an approver before its client is told that it is pending.
+    /// Without it, a call ends with its client or its boot.
+    pub pending_seconds: Option<u32>,
+    /// Who must approve what.
+    pub approval_rules: Vec<ApprovalRule>,
     /// The people who may act on the running VM, by name.
     pub principals: BTreeMap<String, Principal>,
     /// The roles, by name. With any, the broker is trusted to say who holds them.
@@ -201,6 +208,11 @@ impl Policy {
     /// Leaves out every rule that names a tool for which `is_kept` is false.
     pub fn retain_rules_on(&mut self, is_kept: impl Fn(&str) -> bool) {
         self.preapprovals.retain(|rule| is_kept(&rule.tool));
+        let Self { approval_rules, destinations, collections, .. } = self;
+        let places = || destinations.keys().chain(collections.keys());
+        approval_rules.retain(|ApprovalRule { target, .. }| {
+            is_kept(target) || places().any(|it| matches(target, it) || matches(it, target))
+        });
         self.fixed_lists.retain(|tool, _| is_kept(tool));
         self.templates.retain(|_, it| it.terms.tools.iter().flatten().all(|tool| is_kept(tool)));
     }

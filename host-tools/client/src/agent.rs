@@ -4,6 +4,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anchorite_audit::receipt::Receipt;
+use anchorite_mcp::HANDLE_KEY;
+use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::limits::PAYLOAD_BYTES;
 use anchorite_wire::virtual_key::VirtualKey;
@@ -18,12 +20,14 @@ use crate::channel::{collect, refusal};
 use crate::events::Messages;
 use crate::receipts::ReceiptFile;
 use crate::reply::{Called, Reply};
-use crate::{Channel, Endpoint, Error};
+use crate::{Channel, Endpoint, Error, pending};
 
 pub(crate) const ACCEPTED: HeaderValue =
     HeaderValue::from_static("application/json, text/event-stream");
 
 const RETRY: Duration = Duration::from_millis(200);
+/// How long a call that waits for a person looks for a VM that it has lost.
+const RESTART_PATIENCE: Duration = Duration::from_secs(120);
 
 /// It opens, and verifies, as many connections as there are requests at once.
 pub struct Agent {
@@ -32,6 +36,13 @@ pub struct Agent {
     channels: Mutex<Vec<(Channel, HeaderValue)>>,
     patience: Duration,
     receipts: Option<ReceiptFile>,
+}
+
+#[derive(Clone, Copy)]
+struct ToolCall<'a> {
+    tool: &'a str,
+    arguments: &'a RawValue,
+    idempotency_key: Option<&'a str>,
 }
 
 impl Agent {
@@ -62,6 +73,8 @@ impl Agent {
     }
 
     /// `arguments` is JSON text. `progress` hears what the VM says while the call waits.
+    ///
+    /// It returns when the call has ended, and follows one that waits for a person across a restart.
     pub async fn call(
         &self,
         tool: &str,
@@ -76,14 +89,44 @@ impl Agent {
         }
         let arguments: &RawValue = serde_json::from_str(arguments)
             .map_err(|error| Error::BadInput(format!("the arguments are not JSON: {error}")))?;
-        let (name, meta) = (
-            json!(tool),
-            json!({ "progressToken": 1, "anchorite/idempotencyKey": idempotency_key }),
-        );
+        let call = ToolCall { tool, arguments, idempotency_key };
+        let mut handle = None;
+        let mut called = self.ask(call, &mut handle, &mut progress).await;
+        // With its handle, the request only asks after the call, so it is safe to send it again.
+        let mut last_heard = Instant::now();
+        while let (Err(Error::Unreachable(_)), Some(_)) = (&called, handle) {
+            if last_heard.elapsed() > RESTART_PATIENCE {
+                return Err(pending::lost_while_waiting(handle));
+            }
+            tokio::time::sleep(RETRY).await;
+            let mut progress = |message: &str| {
+                last_heard = Instant::now();
+                progress(message);
+            };
+            called = self.ask(call, &mut handle, &mut progress).await;
+        }
+        called
+    }
+
+    /// Sends a call once, or with a `handle` asks after it. That is set as soon as the VM keeps the call.
+    async fn ask(
+        &self,
+        ToolCall { tool, arguments, idempotency_key }: ToolCall<'_>,
+        handle: &mut Option<Id>,
+        progress: &mut impl FnMut(&str),
+    ) -> Result<Called, Error> {
+        let name = json!(tool);
+        let meta = json!({
+            "progressToken": 1,
+            "anchorite/idempotencyKey": idempotency_key,
+            "anchorite/wait": true,
+            HANDLE_KEY: handle,
+        });
         let params = format!(r#"{{"name":{name},"arguments":{arguments},"_meta":{meta}}}"#);
         let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
         let (response, audit_key) =
             self.post(HeaderMap::from_iter([(ACCEPT, ACCEPTED)]), body.into()).await?;
+        *handle = handle.or(pending::handle(response.headers()));
 
         let (status, mut messages) = (response.status(), Messages::new(response));
         // The VM reads `null` as no arguments.

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use anchorite_mcp::BODY_BYTES;
 use anchorite_mcp::sse::{SseItem, SseReader, is_event_stream};
+use anchorite_wire::fixed::Id;
 use http_body_util::BodyExt as _;
 use hyper::Response;
 use hyper::body::{Body as _, Incoming};
@@ -13,6 +14,7 @@ use hyper::header::{CONTENT_TYPE, HeaderMap};
 
 use crate::Error;
 use crate::channel::lost;
+use crate::pending::{self, lost_while_waiting};
 
 /// The JSON-RPC messages in a response.
 pub enum Messages {
@@ -27,6 +29,16 @@ pub struct EventStream {
     body: Incoming,
     reader: SseReader,
     unread: VecDeque<SseItem>,
+    cause: StreamCause,
+}
+
+/// Why a response is a stream.
+#[derive(Clone, Copy)]
+pub enum StreamCause {
+    /// A model's reply is passed on as it comes.
+    Completion,
+    /// An MCP call has begun to wait for an approver. The VM keeps it under this handle, if it does.
+    Approval(Option<Id>),
 }
 
 /// Whether a response with these headers is a stream of events.
@@ -37,7 +49,8 @@ pub fn is_stream(headers: &HeaderMap) -> bool {
 impl Messages {
     pub fn new(response: Response<Incoming>) -> Self {
         if is_stream(response.headers()) {
-            Self::Stream(EventStream::new(response.into_body()))
+            let cause = StreamCause::Approval(pending::handle(response.headers()));
+            Self::Stream(EventStream::new(response.into_body(), cause))
         } else {
             Self::Whole(Some(response.into_body()))
         }
@@ -63,15 +76,19 @@ impl Messages {
 
 impl EventStream {
     /// The VM has proved what it is, and bounds its own replies, so events have no limit here.
-    pub fn new(body: Incoming) -> Self {
-        Self { body, reader: SseReader::new(usize::MAX), unread: VecDeque::new() }
+    pub fn new(body: Incoming, cause: StreamCause) -> Self {
+        Self { body, reader: SseReader::new(usize::MAX), unread: VecDeque::new(), cause }
     }
 
     /// The next event or comment, or `None` at the end of the body.
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<SseItem>, Error>> {
         while self.unread.is_empty() {
             let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-            let Some(frame) = frame.transpose().map_err(lost)? else { break };
+            let frame = frame.transpose().map_err(|error| match self.cause {
+                StreamCause::Completion => lost(error),
+                StreamCause::Approval(handle) => lost_while_waiting(handle),
+            });
+            let Some(frame) = frame? else { break };
             let chunk = frame.into_data().unwrap_or_default();
             let fed = self.reader.feed(&chunk, |item| self.unread.push_back(item));
             fed.map_err(|_| Error::unexpected())?;

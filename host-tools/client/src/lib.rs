@@ -9,6 +9,7 @@ mod cell_file;
 mod channel;
 mod events;
 mod objects;
+mod pending;
 mod principal;
 pub mod proxy;
 pub mod receipts;

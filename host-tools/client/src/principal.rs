@@ -126,7 +126,9 @@ impl Principal {
     pub async fn deny(&mut self, intent: Intent, reason: Option<&str>) -> Result<(), Error> {
         let Some(text) = reason else { return self.decide(intent, false).await };
         let reason = Reason { intent: intent.id, text: text.into() };
-        reason.check().map_err(|bad| Error::BadInput(format!("{bad}\n  help: shorten it")))?;
+        reason.check().map_err(|bad| {
+            Error::BadInput(format!("{bad}\n  help: say it in one short sentence"))
+        })?;
         let decision = Box::new(self.key.sign(Decision { intent, approve: false }));
         self.ask(&Request::Deny(decision, self.key.sign(reason))).await.map(|_| ())
     }

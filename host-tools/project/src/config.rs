@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anchorite_wire::Time;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::manifest::Level;
-use anchorite_wire::policy::{Flavour, Preapproval, Right, Tee};
+use anchorite_wire::policy::{ApprovalRule, Flavour, Preapproval, Right, Tee};
 use anyhow::{Context as _, Result};
 use serde::de::IntoDeserializer as _;
 use serde::{Deserialize, Deserializer};
@@ -34,8 +34,10 @@ pub struct Config {
     #[serde(default)]
     pub tools: Vec<String>,
     pub broker: PublicKey,
-    #[serde(default = "default_approval_seconds")]
-    pub approval_seconds: NonZeroU32,
+    approval_seconds: Option<NonZeroU32>,
+    pub pending_seconds: Option<NonZeroU32>,
+    #[serde(default)]
+    pub approval: BTreeSet<ApprovalRule>,
     pub memory_mib: Option<u32>,
     #[serde(default)]
     pub principals: BTreeMap<String, Principal>,
@@ -130,6 +132,14 @@ impl<'de> Deserialize<'de> for May {
     }
 }
 
+impl Config {
+    /// By default, the wait is long only if no client has to sit it out.
+    pub fn approval_seconds(&self) -> u32 {
+        let default = if self.pending_seconds.is_some() { 12 * 60 * 60 } else { 300 };
+        self.approval_seconds.map_or(default, NonZeroU32::get)
+    }
+}
+
 impl Signer {
     pub fn expires(&self) -> Result<Option<Time>> {
         let text =
@@ -149,10 +159,6 @@ pub fn parse_time(text: &str) -> Result<Time> {
         )
     })?;
     Ok(time.duration_since(SystemTime::UNIX_EPOCH)?.as_millis().try_into()?)
-}
-
-fn default_approval_seconds() -> NonZeroU32 {
-    const { NonZeroU32::new(300).unwrap() }
 }
 
 fn default_level() -> Level {

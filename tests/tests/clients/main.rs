@@ -2,6 +2,7 @@
 
 mod conformance;
 mod official;
+mod tasks;
 
 use std::process::Command;
 

@@ -55,7 +55,8 @@ fn works(client: impl Fn() -> Command, modes: &[(&str, &str)]) {
             let case = format!("{mode} {server:?}");
 
             assert_eq!(seen["revision"], revision, "{case}");
-            let tools = json!(["echo", "post_note", "read_record", "anchorite_status"]);
+            let tools =
+                json!(["echo", "post_note", "read_record", "anchorite_status", "anchorite_result"]);
             assert_eq!(seen["tools"], tools, "{case}");
             assert_eq!(seen["errors"][0], Value::Null, "{case}");
             let results = seen["results"].as_array().unwrap();

@@ -12,6 +12,7 @@ use anchorite_audit::record::{End, Event, Rule};
 use anchorite_machine::yield_now;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::owner::{ImportMode, Reply, Request, Rollback, Terms, UndoView, Undone};
+use anchorite_wire::policy::Policy;
 use serde_json::json;
 use tokio::task::spawn_local;
 
@@ -95,6 +96,7 @@ struct History {
 /// What the clients of one history share.
 struct Clients {
     dice: Dice,
+    pending_seconds: Option<u32>,
     cells: Vec<Id>,
     clock: Cell<u64>,
     /// The requests of this round.
@@ -136,7 +138,9 @@ fn show(round: &Round) -> String {
 
 impl History {
     fn generate(seed: u64) -> Self {
-        test_with(policy(), async |mut world| {
+        // In a quarter of them, a restart runs the calls that waited for an approver again.
+        let policy = Policy { pending_seconds: (seed % 4 == 3).then_some(1000), ..policy() };
+        test_with(policy, async |mut world| {
             let clients = Rc::new(Clients::new(&world, seed).await);
             world.call(clients.cells[0], "trusted", &format!("create {MEMBER}")).await.ok();
             let mut rounds = Vec::new();
@@ -229,6 +233,7 @@ impl Clients {
         }
         Self {
             dice: Dice(fastrand::Rng::with_seed(seed).into()),
+            pending_seconds: world.dispatcher.rules.pending_seconds,
             cells,
             clock: Cell::default(),
             requests: RefCell::default(),
@@ -259,7 +264,8 @@ impl Clients {
             self.dice.dawdle().await;
             tokio::time::sleep(Duration::from_millis(self.dice.below(8) as u64)).await;
             requests.iter().for_each(|request| request.abort());
-            *world = world.reboot(&policy()).unwrap();
+            let pending_seconds = self.pending_seconds;
+            *world = world.reboot(&Policy { pending_seconds, ..policy() }).unwrap();
         } else {
             for request in requests {
                 request.await.unwrap();
@@ -311,7 +317,8 @@ impl Clients {
         }
         let cell = self.dice.below(CELLS);
         let tool = if self.dice.one_in(3) { "puppet" } else { "trusted" };
-        let key = self.dice.one_in(3).then_some(keyed.len());
+        // The checker takes every result to be lost at a restart, and a kept call's is not.
+        let key = (self.dice.one_in(3) && self.pending_seconds.is_none()).then_some(keyed.len());
         let call = Call { cell, tool, script: self.dice.script(cell == READER), key };
         keyed.extend(key.map(|_| call.clone()));
         call

@@ -56,6 +56,7 @@ fn a_call_that_is_cancelled_while_it_waits_for_room_in_the_log_commits_nothing()
             waiting: &|_| (),
             cancel: &cancel,
             endpoint: CallEndpoint::Tools,
+            following: Default::default(),
         });
         let meanwhile = async {
             let script = "put public big @600000;put internal big @600000";

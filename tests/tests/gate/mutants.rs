@@ -68,8 +68,8 @@ const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         file: "approvals.rs",
-        original: "approve: false }) =>",
-        mutated: "approve: false }) if false =>",
+        original: "let checked = self.check_approved(&pending).and(ready);",
+        mutated: "let checked = self.check_effect(id, &pending.effect).and(ready);",
         test: ONE_CALL,
         finding: "an irreversible effect went ahead unapproved",
     },

@@ -88,6 +88,8 @@ pub fn policy() -> Policy {
         broker: key(BROKER).public(),
         scheme,
         approval_seconds: 300,
+        pending_seconds: None,
+        approval_rules: Vec::new(),
         principals: BTreeMap::from([
             principal("owner", OWNER, TOP, &Right::ALL),
             principal("clerk", CLERK, "INTERNAL", &[Right::Approve, Right::Cells, Right::Data]),

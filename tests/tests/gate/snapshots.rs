@@ -103,6 +103,12 @@ pub async fn take(world: &World) -> Vec<u8> {
 
 /// The gate of a boot of `world`'s image from a snapshot.
 pub fn load(World { dispatcher, .. }: &World, taken: &[u8]) -> Gate {
+    let boot = BootId { instance: "memory".into(), audit_key: key(BROKER).public() };
+    Gate::boot(dispatcher.rules.clone(), state_in(taken), boot, dispatcher.journal.clock(), None)
+        .unwrap()
+}
+
+pub fn state_in(taken: &[u8]) -> State {
     let (snapshot, parts): (_, Vec<_>) = anchorite_wire::decode(taken).unwrap();
     let mut loader = Loader::new(&Secret(STATE_KEY), snapshot).unwrap();
     let mut state = State::default();
@@ -113,6 +119,5 @@ pub fn load(World { dispatcher, .. }: &World, taken: &[u8]) -> Gate {
         };
         loader.read(part, replay).unwrap();
     }
-    let boot = BootId { instance: "memory".into(), audit_key: key(BROKER).public() };
-    Gate::boot(dispatcher.rules.clone(), state, boot, dispatcher.journal.clock(), None).unwrap()
+    state
 }

@@ -62,6 +62,8 @@ pub struct Elsewhere {
     pub cells_bytes: Cell<Option<usize>>,
     /// What the next boot finds after the log's own changes, as an earlier release would have stored it.
     pub inherited: RefCell<Vec<Change>>,
+    /// The state that the next boot starts from, in place of the log's.
+    pub snapshot: RefCell<Option<State>>,
     /// The heap for calls.
     memory: usize,
     epoch: Cell<u64>,
@@ -125,6 +127,7 @@ impl World {
                 })
                 .unwrap();
         }
+        let mut state = outside.snapshot.take().unwrap_or(state);
         for change in outside.inherited.take() {
             state.replay(&anchorite_wire::encode(&change)).unwrap();
         }
@@ -252,6 +255,7 @@ impl World {
             waiting: &|_| (),
             cancel: &tokio::sync::Notify::new(),
             endpoint: CallEndpoint::Tools,
+            following: engine::Following::default(),
         };
         self.dispatcher.call(request).await
     }

@@ -86,6 +86,8 @@ fn requests_arguments_and_output_reach_their_limits_and_go_no_further() {
 fn a_full_collection_a_full_queue_of_approvals_and_a_full_table_of_cells_refuse_and_serve_on() {
     let project = project(200_000_000);
     project.edit("anchorite.toml", "scheme =", "memory_mib = 1536\nscheme =");
+    // However slow the machine is, the clients that go must take their calls with them.
+    project.edit("anchorite.toml", "pending_seconds = 30", "pending_seconds = 3000");
     let (_booted, cell) = (project.boot(), project.new_cell("agent"));
     block_on(async {
         let mut raw = Raw::for_cell(&cell).await;

@@ -7,6 +7,7 @@ mod data;
 mod durability;
 mod governing;
 mod makers;
+mod pending;
 mod projects;
 mod protocol;
 mod secret_files;

@@ -10,7 +10,7 @@ use anchorite_wire::name::check_name;
 
 use super::output::{OutputRule, is_for_objects};
 use super::rejection::ToolProblem;
-use crate::rules::{PLAN_TOOL, STATUS_TOOL};
+use crate::rules::{PLAN_TOOL, RESULT_TOOL, STATUS_TOOL};
 
 const DESCRIPTION_BYTES: usize = 8 << 10;
 
@@ -56,7 +56,7 @@ pub(super) fn check_description(
     schema: &str,
 ) -> Result<(), ToolProblem> {
     check_name("tool", name)?;
-    if [STATUS_TOOL, PLAN_TOOL].contains(&name) {
+    if [STATUS_TOOL, PLAN_TOOL, RESULT_TOOL].contains(&name) {
         Err(ToolProblem::BuiltInName)
     } else if description.len() > DESCRIPTION_BYTES {
         Err(ToolProblem::LongDescription { limit: DESCRIPTION_BYTES })

@@ -4,6 +4,7 @@
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::unwrap_used, clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+mod approval;
 pub mod cases;
 mod code;
 mod declassifying;
@@ -28,8 +29,8 @@ use anchorite_wire::policy::{Permission, Policy, matches};
 pub use self::code::{Code, check_unsigned};
 pub use self::output::{OutputProblem, OutputRule};
 pub use self::rejection::{
-    AdmissionProblem, BundleProblem, CaseFailure, DestinationProblem, ListsProblem,
-    PreapprovalProblem, Rejection, SignatureProblem, TemplateProblem, ToolProblem,
+    AdmissionProblem, ApprovalProblem, BundleProblem, CaseFailure, DestinationProblem,
+    ListsProblem, PreapprovalProblem, Rejection, SignatureProblem, TemplateProblem, ToolProblem,
 };
 use crate::rules::{Rules, Tool};
 
@@ -90,6 +91,7 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
         let tool = rules.tool_index(&rule.tool).and_then(|index| rules.tools.get(index));
         preapproval::check(tool, rule)?;
     }
+    policy.approval_rules.iter().try_for_each(|rule| approval::check(&rules, rule))?;
     for (name, lists) in &policy.fixed_lists {
         let reject = |problem| Rejection::named("the way down for", name, problem);
         let tool = rules.tool(name).ok_or_else(|| reject(ListsProblem::UnknownTool))?;

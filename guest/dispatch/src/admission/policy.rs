@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anchorite_labels::{About, Label, Scheme, Subject};
 use anchorite_screen::Screen;
 use anchorite_wire::effect::Capability;
+use anchorite_wire::encode;
+use anchorite_wire::fixed::hash;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::name::{check_name, matches};
 use anchorite_wire::policy::{Collection, Destination, Policy, Principal, Role, Route};
@@ -36,6 +38,9 @@ pub(super) fn rules_without_tools(policy: &Policy) -> Result<Rules, Rejection> {
         labelling: policy.labelling(),
         scheme,
         approval_seconds: policy.approval_seconds,
+        pending_seconds: policy.pending_seconds,
+        approval_rules: policy.approval_rules.clone(),
+        approvers: hash(&[&encode(&(&policy.approval_rules, &policy.principals, &policy.roles))]),
         principals,
         roles,
         areas,

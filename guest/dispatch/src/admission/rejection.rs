@@ -52,6 +52,8 @@ pub enum AdmissionProblem {
     Template(#[from] TemplateProblem),
     #[error(transparent)]
     Lists(#[from] ListsProblem),
+    #[error(transparent)]
+    Approval(#[from] ApprovalProblem),
     #[error("only a cell's label can name one subject; for a collection or an upstream, use `per`")]
     OneSubject,
     #[error("a family of collections cannot have `per`")]
@@ -66,6 +68,26 @@ pub enum AdmissionProblem {
     CollectionsOverlap { other: String },
     #[error("size_mib must be from 1 to 4096")]
     CollectionSize,
+}
+
+/// What is wrong with a rule on approvals.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApprovalProblem {
+    #[error("the project has no such destination, collection or tool")]
+    UnknownTarget,
+    #[error("`above` is for payments, and that target neither takes nor makes any")]
+    AboveWithoutPay,
+    #[error("`people` must be from 1 to {most}")]
+    People { most: u32 },
+    #[error("the project has no role {}\n  help: declare it under [roles]", quoted(.0))]
+    UnknownRole(String),
+    #[error("the role {0} may not approve\n  help: add \"approve\" to its `may`")]
+    RoleMayNotApprove(String),
+    #[error(
+        "it needs {people} to approve, and only {eligible} could\n  \
+         help: let more principals, or a role, \"approve\""
+    )]
+    TooFewPeople { people: u32, eligible: usize },
 }
 
 /// What is wrong with a tool's manifest, module or cases.

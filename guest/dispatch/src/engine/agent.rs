@@ -9,6 +9,7 @@ use anchorite_machine::{cancel_on, random};
 use anchorite_wire::fixed::Hex;
 use anchorite_wire::text::quoted;
 
+use super::background::Served;
 use super::call::{Call, Cancelled, ClientLink, Finished, Requester};
 use super::{CallEndpoint, CallReply, CallRequest, Dispatcher, Unavailable};
 use crate::gate::{NoResult, NotStarted, Opened};
@@ -25,7 +26,8 @@ enum Prepared {
 }
 
 impl Dispatcher {
-    /// Serves a call, and returns its reply once its record is durable. Dropping the future cancels the call.
+    /// Serves a call, and returns its reply once its record is durable. Dropping the future cancels the call,
+    /// unless it has become pending.
     ///
     /// A [`Refusal`] means that the call was turned away with no record, and so has no receipt.
     pub async fn call(
@@ -37,24 +39,29 @@ impl Dispatcher {
         if self.depends_on_time(&request) {
             self.journal.refresh().await?;
         }
-        self.journal.room().await?;
-
-        let salt = || Hex(random(&*self.runtime));
-        let salts = Salts { arguments: salt(), result: salt(), effects: salt() };
-        let arguments = request.arguments.as_bytes();
-        let opened =
-            match self.decide(|gate| gate.open(request.cell, request.tool, arguments, salts)) {
-                Ok(opened) => opened,
-                Err(refusal) => {
-                    // The refusal tells of the cell's status, which must be durable before anyone hears of it.
-                    self.journal.flush().await?;
-                    return Ok(Err(refusal));
-                }
-            };
-
-        let mut call = Call::new(self.clone(), opened.id(), request.cell);
-        let finished = call.serve(opened, &request, cancelled).await?;
+        let (opened, mut salts) = match self.open(&request).await? {
+            Ok(opened) => opened,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let call = Call::new(self.clone(), opened.id(), request.cell);
+        let (call, finished) = match call.serve(opened, &request, cancelled).await? {
+            Served::Ended(ended) => *ended,
+            // The call goes on, so this answer needs a record of its own.
+            Served::Pending(handle) => {
+                let opened;
+                (opened, salts) = match self.open(&request).await? {
+                    Ok(opened) => opened,
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+                let mut answer = Call::new(self.clone(), opened.id(), request.cell);
+                answer.asks_after = Some(handle);
+                let pending = Err(self.still_pending(request.cell, handle));
+                let finished = answer.end_with(|gate| gate.end_unstarted(opened, pending)).await?;
+                (answer, finished)
+            }
+        };
         self.keep_first_result(&request, &finished);
+        let handle = call.asks_after;
         let mut lease = call.into_lease();
 
         let Finished { mut ended, form, record } = finished;
@@ -67,7 +74,23 @@ impl Dispatcher {
         if let Some(call) = ended.keyed {
             self.decide(|gate| gate.date_key(request.cell, call));
         }
-        Ok(Ok(CallReply { end: ended.end, text: ended.text, form, receipt, lease }))
+        Ok(Ok(CallReply { end: ended.end, text: ended.text, form, handle, receipt, lease }))
+    }
+
+    async fn open(
+        &self,
+        request: &CallRequest<'_>,
+    ) -> Result<Result<(Opened, Salts), Refusal>, Unavailable> {
+        self.journal.room().await?;
+        let salt = || Hex(random(&*self.runtime));
+        let salts = Salts { arguments: salt(), result: salt(), effects: salt() };
+        let arguments = request.arguments.as_bytes();
+        let opened = self.decide(|gate| gate.open(request.cell, request.tool, arguments, salts));
+        if opened.is_err() {
+            // The refusal tells of the cell's status, which must be durable before anyone hears of it.
+            self.journal.flush().await?;
+        }
+        Ok(opened.map(|opened| (opened, salts)))
     }
 
     fn depends_on_time(&self, request: &CallRequest<'_>) -> bool {
@@ -78,27 +101,34 @@ impl Dispatcher {
 }
 
 impl Call {
-    /// Takes an agent's call from being opened to its end.
+    /// Takes an agent's call from being opened to its end, or until it is pending.
     async fn serve(
-        &mut self,
+        mut self,
         opened: Opened,
         request: &CallRequest<'_>,
         mut cancelled: Cancelled<'_>,
-    ) -> Result<Finished, Unavailable> {
+    ) -> Result<Served, Unavailable> {
         let prepared = cancel_on(&mut cancelled, self.prepare(&opened, request)).await;
+        let can_be_pending = self.dispatcher.rules.pending_seconds.is_some()
+            && matches!(request.endpoint, CallEndpoint::Tools);
         let (opened, result) = match prepared.unwrap_or(Err(NoResult::Cancelled)) {
             Ok(Prepared::ToRun) => match self.dispatcher.decide(|gate| gate.start(opened)) {
+                Ok(started) if can_be_pending => {
+                    return self.run_or_detach(started, request, cancelled).await;
+                }
                 Ok(started) => {
                     let client = ClientLink { waiting: request.waiting, relay: request.relay() };
                     let arguments = request.arguments.into();
-                    return self.run_to_end(started, arguments, client, cancelled).await;
+                    let finished = self.run_to_end(started, arguments, client, cancelled).await?;
+                    return Ok(Served::Ended(Box::new((self, finished))));
                 }
                 Err(NotStarted { call, refusal }) => (call, Err(refusal.into())),
             },
             Ok(Prepared::Answered(text)) => (opened, Ok(text)),
             Err(stop) => (opened, Err(stop)),
         };
-        self.end_with(|gate| gate.end_unstarted(opened, result)).await
+        let finished = self.end_with(|gate| gate.end_unstarted(opened, result)).await?;
+        Ok(Served::Ended(Box::new((self, finished))))
     }
 
     /// Does all that comes before the call's start, and so uses none of the cell's budget.
@@ -121,6 +151,9 @@ impl Call {
         if request.tool == PLAN_TOOL && rules.relies_on_trust {
             let planned = self.dispatcher.decide(|gate| gate.plan(opened, request.arguments));
             return Ok(Prepared::Answered(planned?));
+        }
+        if let Some(text) = self.answer_if_kept(opened, request).await? {
+            return Ok(Prepared::Answered(text));
         }
         if let Some(key) = request.idempotency_key
             && let Some(text) = Box::pin(self.answer_if_repeated(opened, request, key)).await?

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anchorite_audit::record::{End, Rule};
 use anchorite_machine::{cancel_on, timeout};
 use anchorite_wire::fixed::Id;
+use tokio::sync::Notify;
 
 use super::journal::Appended;
 use super::{Dispatcher, Relay, Unavailable};
@@ -24,13 +25,17 @@ pub(super) const MEMORY_WAIT: Duration = Duration::from_secs(30);
 /// call is logged as cancelled.
 pub(super) struct Call {
     pub(super) dispatcher: Rc<Dispatcher>,
-    id: CallId,
+    pub(super) id: CallId,
     pub(super) cell: Id,
     pub(super) memory: CallMemory,
     /// How long it has waited for other calls, in all.
     pub(super) time_queued: Cell<Duration>,
     /// What kind of text its result is.
     pub(super) form: Cell<ResultForm>,
+    /// The handle of the kept call that it asks after.
+    pub(super) asks_after: Option<Id>,
+    /// It, or a call that it invoked, has waited long for a person. They share this signal.
+    pub(super) waits_long: Rc<Notify>,
 }
 
 /// Whom a running call keeps informed.
@@ -70,6 +75,8 @@ impl Call {
             memory: CallMemory::default(),
             time_queued: Cell::default(),
             form: Cell::default(),
+            asks_after: None,
+            waits_long: Rc::default(),
         }
     }
 
@@ -131,7 +138,11 @@ impl Call {
                 result = Err(NoResult::Cancelled);
                 journal.room().await?;
             }
-            match self.dispatcher.decide_with_record(|gate| gate.finish(started, result)) {
+            let finish = |gate: &mut Gate| {
+                gate.note_form(&started, self.form.get());
+                gate.finish(started, result)
+            };
+            match self.dispatcher.decide_with_record(finish) {
                 (Finish::Ended(ended), record) => return Ok(self.finished(ended, record)),
                 (Finish::Queued(queued, output), _) => {
                     started = queued;
@@ -180,7 +191,7 @@ impl Call {
         let has_effects = !code.program.operations().is_empty();
         let input = if has_effects { arguments.clone() } else { std::mem::take(arguments) };
         self.memory.keeps_arguments(arguments);
-        self.run_in_sandbox(call, code, input, client).await
+        self.run_in_sandbox(call, code, input, arguments, client).await
     }
 
     async fn rerun(

@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::pin::pin;
+use std::time::Duration;
 
 use anchorite_audit::record::{End, Rule};
 use anchorite_wire::effect::{Answer, Effect, Op};
@@ -108,7 +109,9 @@ impl Call {
         // The client hears of the intent only once the log has it.
         journal.flush().await?;
         (client.waiting)(intent);
-        self.wait_for_a_person(|gate| gate.is_decided(intent)).await;
+        let time_left = self.dispatcher.decide(|gate| gate.time_to_decide(intent));
+        let time_left = Duration::from_millis(time_left);
+        self.wait_for_a_person(time_left, |gate| gate.is_decided(intent)).await;
         let ready = self.resume(call).await;
         journal.room().await?;
         Ok(self.dispatcher.decide(|gate| gate.resolve(intent, ready))?)
@@ -153,6 +156,7 @@ impl Call {
         let Child { call: started, arguments } = child;
         self.release_unused_memory(call, Awaiting::Child);
         let mut child = Self::new(self.dispatcher.clone(), started.id(), self.cell);
+        child.waits_long = self.waits_long.clone();
         let finished = match child.reserve_as_child(&started, &arguments).await {
             Ok(()) => {
                 let client = ClientLink { relay: None, ..client };

@@ -2,10 +2,14 @@
 //! cannot, and holds each reply until the log is durable.
 //!
 //! To follow a call, read `agent` (from request to reply), `call` (from start to end), `sandboxed` (the
-//! tool's slices of fuel) and `effects` (each ruling of the gate), in that order.
+//! tool's slices of fuel) and `effects` (each ruling of the gate), in that order. `background` and
+//! `collecting` deal with calls that outlive their client.
 
 mod agent;
+mod answers;
+mod background;
 mod call;
+mod collecting;
 mod effects;
 mod exchange;
 mod journal;
@@ -21,13 +25,16 @@ mod status;
 mod waits;
 
 use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anchorite_machine::{Runtime, Task};
+use anchorite_wire::fixed::Id;
 
 pub use self::journal::{AcknowledgedTooMuch, Appended, Journal, Unavailable};
 pub use self::relay::Relay;
-pub use self::request::{CallEndpoint, CallReply, CallRequest};
+pub use self::request::{CallEndpoint, CallReply, CallRequest, Following};
 use self::results::FirstResults;
 use self::signals::Signals;
 pub use self::snapshot::SnapshotInProgress;
@@ -52,6 +59,8 @@ pub struct Dispatcher {
     outside: Box<dyn Outside>,
     signals: Signals,
     first_results: RefCell<FirstResults>,
+    /// By cell and handle, the latest results of kept calls that were too long for the state.
+    long_results: RefCell<BTreeMap<(Id, Id), String>>,
 }
 
 /// Carries requests to destinations.
@@ -71,7 +80,7 @@ impl Dispatcher {
         outside: Box<dyn Outside>,
     ) -> Rc<Self> {
         journal.append(gate.take());
-        Rc::new(Self {
+        let dispatcher = Rc::new(Self {
             rules,
             journal,
             memory: MemoryPool::new(memory),
@@ -81,7 +90,10 @@ impl Dispatcher {
             outside,
             signals: Signals::default(),
             first_results: RefCell::default(),
-        })
+            long_results: RefCell::default(),
+        });
+        dispatcher.resume_kept_calls();
+        dispatcher
     }
 
     /// The state as it is now. It may not be durable yet, so flush the journal before revealing any of it.
@@ -109,6 +121,12 @@ impl Dispatcher {
             }
         });
         (ruling, self.journal.append(entries))
+    }
+
+    /// How long a client waits before it is told that a call is pending. An image with no such limit can still
+    /// have calls that an earlier one kept.
+    fn pending_wait(&self) -> Duration {
+        Duration::from_secs(self.rules.pending_seconds.unwrap_or(30).into())
     }
 
     /// Whether starting this tool depends on the time, since its signer's key expires.

@@ -11,7 +11,6 @@ use super::{CallRequest, Dispatcher};
 use crate::gate::{KeyUse, NoResult, Opened, no_room_for_key, repeated};
 use crate::memory::CallMemory;
 use crate::memory::bounds::reply_bytes;
-use crate::refusal::Refusal;
 
 impl Call {
     /// If an earlier call has spent the key, ends as that one did, or refuses if that is no longer known or
@@ -37,11 +36,7 @@ impl Call {
         let FirstResult { end, text, form, .. } = first.ok_or_else(refusal)?;
 
         self.form.set(form);
-        match end {
-            End::Succeeded => Ok(Some(text)),
-            End::Refused(rule) => Err(Refusal::new(rule, text).into()),
-            End::Failed | End::Cancelled => Err(NoResult::Failed(text)),
-        }
+        NoResult::repeating(end, text).map(Some)
     }
 
     /// Takes the key, or returns the number of the call that has spent it, once that call has ended.

@@ -27,6 +27,17 @@ pub struct CallRequest<'a> {
     pub cancel: &'a Notify,
     /// Where the call came in.
     pub endpoint: CallEndpoint<'a>,
+    /// How its client follows a call that waits for a person.
+    pub following: Following,
+}
+
+/// What a client asks for besides the call. By default, it is told when its call has become pending.
+#[derive(Clone, Copy, Default)]
+pub struct Following {
+    /// Whether it waits for the call's end, however long that takes.
+    pub waits: bool,
+    /// The kept call that the request repeats. It is then never run as a new one.
+    pub handle: Option<Id>,
 }
 
 /// The endpoint that a call came to.
@@ -46,6 +57,8 @@ pub struct CallReply {
     pub text: String,
     /// What kind of text that is.
     pub form: ResultForm,
+    /// The handle of the kept call that it tells of: that it is pending, or how it ended.
+    pub handle: Option<Id>,
     /// The proof that the call is in the log.
     pub receipt: Receipt,
     /// The memory for the text and its JSON form. Keep it until they have been sent.

@@ -19,12 +19,19 @@ pub(super) struct Signals {
     pub(super) call_stopped: Notify,
     /// Each call that has been queued has a signal of its own, so that a turn wakes only the call that gets it.
     turns: RefCell<BTreeMap<CallId, Rc<Notify>>>,
+    /// Each call that can outlive its client has a signal that ends it early.
+    withdrawals: RefCell<BTreeMap<CallId, Rc<Notify>>>,
 }
 
 impl Signals {
     /// The signal that the call is no longer queued.
     pub(super) fn turn_of(&self, call: CallId) -> Rc<Notify> {
         self.turns.borrow_mut().entry(call).or_default().clone()
+    }
+
+    /// The signal that the call is withdrawn.
+    pub(super) fn withdrawal_of(&self, call: CallId) -> Rc<Notify> {
+        self.withdrawals.borrow_mut().entry(call).or_default().clone()
     }
 
     pub(super) fn give_turn(&self, call: CallId) {
@@ -35,6 +42,7 @@ impl Signals {
 
     pub(super) fn call_ended(&self, call: CallId) {
         self.turns.borrow_mut().remove(&call);
+        self.withdrawals.borrow_mut().remove(&call);
         self.call_stopped.notify_waiters();
     }
 }

@@ -1,5 +1,6 @@
 //! The waits of a running call: for other calls, for memory, and for people.
 
+use std::future::pending;
 use std::time::Duration;
 
 use anchorite_audit::record::Rule;
@@ -69,18 +70,32 @@ impl Call {
 
     /// Waits while the cell is paused, and refuses unless it is then active.
     pub(super) async fn wait_while_paused(&self, call: &Started) -> Result<(), Refusal> {
-        self.wait_for_a_person(|gate| self.status(gate) != Some(Status::Paused)).await;
+        let is_not_paused = |gate: &Gate| self.status(gate) != Some(Status::Paused);
+        self.wait_for_a_person(self.approval_wait(), is_not_paused).await;
         self.dispatcher.decide(|gate| gate.check_may_go_on(call))
     }
 
-    /// Waits until principals have made `done` true, but no longer than an approval may take.
-    pub(super) async fn wait_for_a_person(&self, done: impl Fn(&Gate) -> bool) {
+    /// Waits until principals have made `done` true, but no longer than `limit`.
+    pub(super) async fn wait_for_a_person(&self, limit: Duration, done: impl Fn(&Gate) -> bool) {
         let wait = async {
             while !done(&self.dispatcher.gate()) {
                 self.dispatcher.signals.principal_acted.notified().await;
             }
         };
-        timeout(&*self.dispatcher.runtime, self.approval_wait(), wait).await;
+        timeout(&*self.dispatcher.runtime, limit, cancel_on(self.step_aside(), wait)).await;
+    }
+
+    /// Once a wait for a person is long, stops holding up other calls, and has the sandbox given up. It never ends.
+    async fn step_aside(&self) {
+        let dispatcher = &self.dispatcher;
+        if dispatcher.rules.pending_seconds.is_some() {
+            if !dispatcher.gate().steps_aside(self.id) {
+                dispatcher.runtime.sleep(dispatcher.pending_wait()).await;
+            }
+            dispatcher.decide(|gate| gate.step_aside(self.id));
+            self.waits_long.notify_waiters();
+        }
+        pending().await
     }
 
     fn approval_wait(&self) -> Duration {

@@ -66,6 +66,8 @@ impl Gate {
             // that it needed, and they must not be able to get this cell paused. The call waited
             // before it was refused, which bounds the rate of such records.
             (BudgetUse::Unstarted, End::Refused(Rule::Limit)) => {}
+            // An agent may have to ask after a pending call for hours, and each answer has waited too.
+            (_, End::Pending) => {}
             (BudgetUse::Unstarted | BudgetUse::Repeat, _)
             | (BudgetUse::Nothing, End::Refused(_) | End::Cancelled) => self.use_allowance(cell),
             (BudgetUse::Nothing, _) => {}

@@ -1,59 +1,70 @@
-//! Effects that wait for a person, and that person's signed decision.
+//! Effects that wait for people, and their signed decisions.
 //!
-//! The approver signs an [`Intent`], which names the boot, the cell, its label and the exact effect. So a
-//! decision serves for that one effect, once.
+//! An approver signs an [`Intent`], which names the boot, the cell, its label and the exact effect. So a
+//! decision serves for that one effect, once. [`quorum`](super::quorum) says how many it needs, and whose.
 
 use anchorite_audit::record::{Event, Rule, Verdict};
 use anchorite_labels::Label;
 use anchorite_wire::Time;
 use anchorite_wire::effect::{Capability, Effect, Op};
-use anchorite_wire::fixed::Id;
+use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::keys::{PublicKey, Signed};
 use anchorite_wire::owner::{Approval, Decision, Intent, Progress, Reason, Reply};
-use anchorite_wire::policy::Right;
 
 use super::effects::QueuedEffect;
 use super::permission::Wait;
-use super::rights::require;
 use super::{CallId, Gate, Queued, Ruling};
 use crate::refusal::Refusal;
 use crate::rules::AdmittedPrincipal;
+use crate::state::{Ballot, Change, Consent};
 
 /// The most effects that one cell may have waiting.
 const WAITING: usize = 16;
 /// The heap for an intent, and for what an approver is told beside it.
 const INTENT_BYTES: usize = 64 << 10;
 
-/// An effect that waits for an approver, or for its turn after an approval.
+/// An effect that waits for approvers, or for its turn after their approval.
 #[derive(Clone)]
 pub(super) struct Pending {
-    call: CallId,
-    intent: Intent,
+    pub(super) call: CallId,
+    pub(super) intent: Intent,
     effect: Effect,
-    wait: Wait,
-    since: Time,
-    decision: Option<Decided>,
+    pub(super) wait: Wait,
+    /// The places of the rules on approvals that it must meet.
+    pub(super) rules: Vec<u32>,
+    pub(super) ballot: Ballot,
     /// The label under which the approval holds: the intent's, with any rise that the effect itself caused.
     label: Label,
 }
 
-#[derive(Clone)]
-struct Decided {
-    approver: String,
-    approve: bool,
-    reason: Option<String>,
+/// What one approver has decided.
+pub(crate) enum Vote<'a> {
+    /// It counts towards the rules in these places.
+    Approve(Vec<u32>),
+    /// Perhaps with a reason.
+    Deny(Option<&'a str>),
 }
 
 impl Gate {
-    /// Whether there is nothing more to wait for: an approver has decided, or the cell has ended.
+    /// Whether there is nothing more to wait for: approvers have decided, or the deadline has passed, or the
+    /// cell has ended.
     pub fn is_decided(&self, intent: Id) -> bool {
         self.intents.get(&intent).is_none_or(|pending| {
             let (_, cell) = self.running(pending.call);
-            pending.decision.is_some() || cell.status.has_ended()
+            pending.ballot.denial.is_some()
+                || self.approvals_missing(pending) == 0
+                || self.clock.has_passed(Some(pending.ballot.deadline))
+                || cell.status.has_ended()
         })
     }
 
-    /// Ends a wait for an approver, which uses up the decision. Without one, the effect is refused. `ready`
+    /// How many milliseconds are left until silence denies the effect.
+    pub(crate) fn time_to_decide(&self, intent: Id) -> Time {
+        let pending = self.intents.get(&intent);
+        pending.map_or(0, |it| it.ballot.deadline.saturating_sub(self.clock.estimate))
+    }
+
+    /// Ends a wait for approvers, which uses up their decisions. Without enough, the effect is refused. `ready`
     /// is the engine's refusal, if the call cannot go on.
     pub fn resolve(&mut self, intent: Id, ready: Result<(), Refusal>) -> Result<Ruling, Refusal> {
         let mut pending = self.intents.remove(&intent).ok_or_else(|| not_waiting(intent))?;
@@ -70,36 +81,35 @@ impl Gate {
         self.admit(id, pending.effect, Some(intent))
     }
 
-    /// Ends the call's wait for an approver, if it has one.
+    /// Ends the call's wait for approvers, if it has one.
     pub(super) fn withdraw_from_approval(&mut self, id: CallId) {
         let call = self.call_mut(id);
-        let root = call.root;
+        let (cell, root) = (call.cell, call.root);
         call.waiting_bytes = 0;
         if let Some(intent) = self.calls.get_mut(&root).and_then(|root| root.intent.take()) {
             self.intents.remove(&intent);
+            self.change(Change::Waiting { cell, intent, call: None });
+            self.update_stage(id);
         }
     }
 
-    /// Makes a checked effect wait for an approver.
+    /// Makes a checked effect wait for approvers.
     pub(super) fn ask_approver(
         &mut self,
         id: CallId,
         effect: Effect,
         wait: Wait,
     ) -> Result<Ruling, Refusal> {
-        // Nobody is asked about what could not be done.
-        if effect.op.capability() != Capability::Read && effect.op != Op::Start {
-            self.check_fresh(id).map_err(|refusal| self.log_refusal(id, &effect, None, refusal))?;
-        }
+        let checked = self.check_may_wait(id, &effect);
+        checked.map_err(|refusal| self.log_refusal(id, &effect, None, refusal))?;
+        let fingerprint = self.fingerprint(id, &effect, &wait);
+        let earlier = self.take_earlier_ballot(id, fingerprint);
+        let ballot = earlier.unwrap_or_else(|| self.new_ballot(id, fingerprint));
+        let waiting = ballot.id;
         let (call, cell) = self.running(id);
-        let of_cell = self.intents.values().filter(|pending| pending.intent.cell == call.cell);
-        if of_cell.count() >= WAITING {
-            let message = format!("a cell may have {WAITING} effects waiting for approval");
-            let refusal = Refusal::new(Rule::Limit, message);
-            return Err(self.log_refusal(id, &effect, None, refusal));
-        }
+        let clearance = cell.clearance;
         let intent = Intent {
-            id: self.intent_id(id),
+            id: waiting,
             instance: self.boot.instance.clone(),
             boot: self.boot.audit_key,
             cell: call.cell,
@@ -112,10 +122,19 @@ impl Gate {
             amount: effect.amount,
             label: cell.banner.to_string(),
         };
-        let waiting = intent.id;
+        let Intent { cell, call, .. } = intent;
+        self.change(Change::Waiting { cell, intent: waiting, call: Some(call) });
         self.log_effect(id, &effect, Some(waiting), Verdict::Waiting);
+        let rules = self.approval_rules_for(id, &effect);
+        if let Some(people) = self.approval_rules_at(&rules).map(|(_, rule)| rule.people).max() {
+            self.log_for(cell, Event::Quorum { cell, call, intent: waiting, people });
+        }
+        if !ballot.consents.is_empty() {
+            self.fates.approved(waiting, clearance);
+        }
         let call = self.call_mut(id);
         call.waiting_bytes = effect.payload.capacity() + INTENT_BYTES;
+        call.waited_as = Some(waiting);
         let root = call.root;
         let outermost = self.call_mut(root);
         outermost.intent = Some(waiting);
@@ -123,19 +142,17 @@ impl Gate {
         // A call that waits for a person does not keep others waiting for what it only wants.
         self.queue.wake_those_behind(root);
         let label = self.label_of(id);
-        let since = self.clock.estimate;
-        self.intents.insert(
-            waiting,
-            Pending { call: id, intent, effect, wait, since, decision: None, label },
-        );
+        self.intents
+            .insert(waiting, Pending { call: id, intent, effect, wait, rules, ballot, label });
+        self.keep(id, waiting);
         Ok(Ruling::Wait(waiting))
     }
 
-    /// The ids of the effects that wait for this approver.
+    /// The ids of the effects that wait within this approver's clearance, oldest first.
     pub(super) fn approvals(&self, approver: &AdmittedPrincipal) -> Reply {
         let mut all =
             Vec::from_iter(self.intents.keys().flat_map(|&id| self.waiting(approver, id)));
-        all.sort_by_key(|pending| (pending.since, pending.call));
+        all.sort_by_key(|pending| (pending.ballot.since, pending.call));
         Reply::Approvals(all.iter().map(|pending| pending.intent.id).collect())
     }
 
@@ -143,6 +160,16 @@ impl Gate {
     pub(super) fn approval(&self, approver: &AdmittedPrincipal, id: Id) -> Result<Reply, Refusal> {
         let pending = self.waiting(approver, id)?;
         let (call, cell) = self.running(pending.call);
+        let Ballot { since, deadline, ref consents, .. } = pending.ballot;
+        let progress = Progress {
+            since,
+            deadline,
+            needed: consents.iter().fold(self.approvals_missing(pending), |all, _| all + 1),
+            approved_by: consents.iter().map(|consent| consent.by.clone()).collect(),
+            rules: self.approval_rules_at(&pending.rules).map(|(_, it)| it.to_string()).collect(),
+            cannot_approve: self.check_may_approve(approver, pending).err(),
+            cannot_deny: self.check_may_deny(approver, pending).err(),
+        };
         let reply = if call.waives_undo { Reply::ApprovalWithNoUndo } else { Reply::Approval };
         Ok(reply(Approval {
             intent: Box::new(pending.intent.clone()),
@@ -150,19 +177,11 @@ impl Gate {
             salt: call.salts.effects,
             payload: pending.effect.payload.clone().into(),
             notes: self.notes(pending.call, &pending.effect, &pending.wait),
-            progress: Box::new(Progress {
-                since: pending.since,
-                deadline: pending.since + Time::from(self.rules.approval_seconds) * 1000,
-                needed: 1,
-                cannot_approve: (require(approver, Right::Declassify).err())
-                    .filter(|_| pending.wait.declassifies)
-                    .map(|refusal| refusal.message),
-                ..Progress::default()
-            }),
+            progress: Box::new(progress),
         }))
     }
 
-    /// Takes an approver's decision, if it is signed and for exactly the effect that waits.
+    /// Takes an approver's decision, if it is signed, is for exactly the effect that waits, and is theirs to make.
     pub(super) fn record_decision(
         &mut self,
         approver: &AdmittedPrincipal,
@@ -185,37 +204,44 @@ impl Gate {
             let reason = reason.by(key).filter(is_for_it).ok_or_else(unsigned)?;
             reason.check().map_err(|bad| Refusal::new(Rule::Arguments, bad.to_string()))?;
         }
-        if approve && pending.wait.declassifies {
-            require(approver, Right::Declassify)?;
-        }
+        let vote = if approve {
+            self.check_may_approve(approver, pending).map(Vote::Approve)
+        } else {
+            let text = reason.as_ref().map(|reason| reason.statement.text.as_str());
+            self.check_may_deny(approver, pending).map(|()| Vote::Deny(text))
+        };
+        let vote = vote.map_err(|why| Refusal::new(Rule::Right, why))?;
+
+        let Intent { id, cell, call, .. } = intent;
         if approve {
-            self.fates.approved(intent.id, self.state.cells[&intent.cell].clearance);
+            self.fates.approved(id, self.state.cells[&cell].clearance);
         }
-        self.note_decision(intent.id, &approver.name, approve);
-        self.log_for(
-            intent.cell,
-            Event::Decision { by: approver.name.clone(), decision: Box::new(signed) },
-        );
+        self.note_decision(id, &approver.name, vote);
+        let by = approver.name.clone();
+        self.log_for(cell, Event::Decision { by: by.clone(), decision: Box::new(signed) });
         if let Some(reason) = reason {
-            if let Some(Pending { decision: Some(decided), .. }) = self.intents.get_mut(&intent.id)
-            {
-                decided.reason = Some(reason.statement.text.clone());
-            }
-            let Intent { cell, call, .. } = intent;
-            let by = approver.name.clone();
             self.log_for(cell, Event::Reason { cell, call, by, reason: Box::new(reason) });
         }
         Ok(Reply::Done)
     }
 
-    pub(crate) fn note_decision(&mut self, intent: Id, approver: &str, approve: bool) {
-        if let Some(pending) = self.intents.get_mut(&intent) {
-            pending.decision = Some(Decided { approver: approver.into(), approve, reason: None });
+    pub(crate) fn note_decision(&mut self, intent: Id, approver: &str, vote: Vote<'_>) {
+        let Some(Pending { call, ballot, .. }) = self.intents.get_mut(&intent) else { return };
+        match vote {
+            Vote::Approve(rules) => ballot.consents.push(Consent { by: approver.into(), rules }),
+            Vote::Deny(None) => ballot.denial = Some(format!("{approver} denied it")),
+            Vote::Deny(Some(why)) => ballot.denial = Some(format!("{approver} denied it: {why}")),
         }
+        let call = *call;
+        self.update_stage(call);
     }
 
     /// To an approver whose clearance does not cover its cell, an intent does not exist.
-    fn waiting(&self, approver: &AdmittedPrincipal, id: Id) -> Result<&Pending, Refusal> {
+    pub(super) fn waiting(
+        &self,
+        approver: &AdmittedPrincipal,
+        id: Id,
+    ) -> Result<&Pending, Refusal> {
         let covered = |pending: &&Pending| {
             let (_, cell) = self.running(pending.call);
             approver.clearance.dominates(cell.clearance)
@@ -227,31 +253,46 @@ impl Gate {
             .ok_or_else(|| not_waiting(id))
     }
 
+    fn check_may_wait(&self, id: CallId, effect: &Effect) -> Result<(), Refusal> {
+        // Nobody is asked about what could not be done.
+        if effect.op.capability() != Capability::Read && effect.op != Op::Start {
+            self.check_fresh(id)?;
+        }
+        let cell = self.calls[&id].cell;
+        if self.intents.values().filter(|pending| pending.intent.cell == cell).count() >= WAITING {
+            let message = format!("a cell may have {WAITING} effects waiting for approval");
+            return Err(Refusal::new(Rule::Limit, message));
+        }
+        self.check_room_to_keep(id)
+    }
+
+    fn new_ballot(&self, id: CallId, fingerprint: Digest) -> Ballot {
+        let (_, cell) = self.running(id);
+        let since = self.clock.estimate;
+        let deadline = since.saturating_add(Time::from(self.rules.approval_seconds) * 1000);
+        // Nothing can be approved for a cell that has expired.
+        let deadline = cell.terms().expires.map_or(deadline, |expiry| expiry.min(deadline));
+        let id = self.intent_id(id);
+        Ballot { id, since, deadline, fingerprint, consents: Vec::new(), denial: None }
+    }
+
     /// Checks the effect again, and that it was approved under the label that its cell still has.
-    fn check_approved(
-        &mut self,
-        Pending { call, intent, effect, wait, decision, label, .. }: &Pending,
-    ) -> Result<(), Refusal> {
+    fn check_approved(&mut self, pending: &Pending) -> Result<(), Refusal> {
+        let Pending { call, intent, effect, wait, ballot, label, .. } = pending;
         self.check_effect(*call, effect)?;
-        let (rule, reason) = match decision {
-            None => (
-                Rule::TimedOut,
-                format!("no approver answered within {} seconds", self.rules.approval_seconds),
-            ),
-            Some(Decided { approver, approve: false, reason: None }) => {
-                (Rule::Denied, format!("{approver} denied it"))
-            }
-            Some(Decided { approver, approve: false, reason: Some(reason) }) => {
-                (Rule::Denied, format!("{approver} denied it: {reason}"))
-            }
-            Some(_) if self.label_of(*call) != *label => (
-                Rule::LabelRose,
-                format!(
-                    "it was approved for a cell labelled {}, and the label has risen since",
-                    intent.label
-                ),
-            ),
-            Some(_) => return Ok(()),
+        let (rule, reason) = if let Some(denial) = &ballot.denial {
+            (Rule::Denied, denial.clone())
+        } else if self.approvals_missing(pending) > 0 {
+            let seconds = ballot.deadline.saturating_sub(ballot.since).div_ceil(1000);
+            let who = if ballot.consents.is_empty() { "no approver" } else { "too few approvers" };
+            (Rule::TimedOut, format!("{who} answered within {seconds} seconds"))
+        } else if self.label_of(*call) != *label {
+            let was = &intent.label;
+            let reason =
+                format!("it was approved for a cell labelled {was}, and the label has risen since");
+            (Rule::LabelRose, reason)
+        } else {
+            return Ok(());
         };
         let message =
             format!("{} may not use {} on \"{}\"", intent.tool, effect.op.import(), effect.target);

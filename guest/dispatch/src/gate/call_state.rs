@@ -8,6 +8,7 @@ use anchorite_labels::Label;
 use anchorite_wire::fixed::{Digest, Id};
 
 use super::grants::{Fit, Standing};
+use super::keeping::Keeping;
 use super::lasting::LastingEffects;
 use crate::compose::Draft;
 use crate::idempotency::Key;
@@ -45,6 +46,8 @@ pub(crate) struct CallState {
     pub(super) callers_fits: Vec<Fit>,
     /// What its own arguments entitle it to.
     pub(super) standing: Standing,
+    /// Whether a person has approved it as a whole, or a call that led to it.
+    pub(super) start_was_approved: bool,
     /// Whether it was spawned, so that no call waits for it.
     pub(super) background: bool,
     /// How many calls the present run has started.
@@ -66,6 +69,8 @@ pub(crate) struct CallState {
     pub(super) draft: Draft,
     /// Whether that effect is a write that counts as irreversible, since its undo cannot be kept.
     pub(super) waives_undo: bool,
+    /// The id under which that effect has waited for an approver.
+    pub(super) waited_as: Option<Id>,
     /// The heap that that effect takes while it waits.
     pub(super) waiting_bytes: usize,
     /// Whether the reply to its request is passed to the client as it comes.
@@ -77,6 +82,10 @@ pub(crate) struct CallState {
     pub(super) intent: Option<Id>,
     /// For a root: whether any of its runs has had such an effect.
     pub(super) has_asked_approver: bool,
+    /// For a root: whether it has waited so long for a person that no call waits for it while it does.
+    pub(super) steps_aside: bool,
+    /// For an agent's call that is to outlive its client if it waits.
+    pub(super) keeping: Option<Box<Keeping>>,
     /// For a root: the conflict with which a call that it invoked has ended in the present run.
     pub(super) child_conflict: Option<Refusal>,
 }
@@ -108,6 +117,7 @@ impl CallState {
             chain: Rc::new([]),
             callers_fits: Vec::new(),
             standing: Standing::default(),
+            start_was_approved: false,
             background: false,
             children: 0,
             reruns: 0,
@@ -118,11 +128,14 @@ impl CallState {
             lasting: LastingEffects::default(),
             draft: Draft::default(),
             waives_undo: false,
+            waited_as: None,
             waiting_bytes: 0,
             streams: false,
             outbound: None,
             intent: None,
             has_asked_approver: false,
+            steps_aside: false,
+            keeping: None,
             child_conflict: None,
         }
     }

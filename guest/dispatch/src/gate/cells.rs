@@ -87,6 +87,7 @@ impl Gate {
             self.give_tokens(by, cell, tokens);
         }
         self.count_sharers();
+        self.fit_all_kept();
         Ok(self.views(vec![cell]))
     }
 

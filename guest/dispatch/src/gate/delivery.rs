@@ -3,6 +3,7 @@
 use anchorite_audit::record::{Outcome, Rule};
 use anchorite_screen::Finding;
 use anchorite_wire::effect::Answer;
+use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
 
@@ -22,8 +23,8 @@ pub struct Delivery {
     pub findings: Vec<Finding>,
 }
 
-/// What kind of text an answer is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What kind of text an answer is. It is stored, so variants are only added at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ResultForm {
     /// Plain text.
     #[default]

@@ -55,6 +55,7 @@ impl Gate {
         let call = self.call_mut(id);
         call.effects += 1;
         call.draft = Draft::default();
+        call.waited_as = None;
         let checked = (self.check_effect(id, &effect))
             .and_then(|()| self.compose(id, &mut effect))
             .and_then(|()| self.judge_redacted(id, &effect));
@@ -126,8 +127,10 @@ impl Gate {
         match effect.op {
             Op::Start => {
                 self.log_effect(id, &effect, approved, Verdict::Admitted);
-                let standing = &mut self.call_mut(id).standing;
-                standing.fit = standing.once_approved.clone();
+                let call = self.call_mut(id);
+                call.standing.fit = call.standing.once_approved.clone();
+                call.start_was_approved = true;
+                self.update_stage(id);
                 Ok(Ruling::Answer(Answer::Done(Vec::new())))
             }
             Op::Invoke | Op::Spawn => {
@@ -153,6 +156,7 @@ impl Gate {
                 let is_staged = matches!(effect.op, Op::Put | Op::Delete);
                 let verdict = if is_staged { Verdict::Staged } else { Verdict::Admitted };
                 self.log_effect(id, &effect, approved, verdict);
+                self.note_answer(id, &answer);
                 Ok(Ruling::Answer(answer))
             }
         }
@@ -198,8 +202,12 @@ impl Gate {
 
     /// The id by which the log, an approver and a destination know the effect that the call is asking for now.
     pub(super) fn intent_id(&self, id: CallId) -> Id {
-        let CallState { salts, reruns, effects, .. } = &self.calls[&id];
-        hash(&[b"intent", &salts.effects.0, &reruns.to_be_bytes(), &effects.to_be_bytes()]).id()
+        let CallState { salts, reruns, effects, waited_as, .. } = &self.calls[&id];
+        // A kept call has the same salts in the next boot, where another effect must not get this one's id.
+        let (boot, run) = (&self.boot.audit_key.0.0, reruns.to_be_bytes());
+        waited_as.unwrap_or_else(|| {
+            hash(&[b"intent", boot, &salts.effects.0, &run, &effects.to_be_bytes()]).id()
+        })
     }
 
     /// A write whose undo cannot be kept is logged, and counts as irreversible.

@@ -15,6 +15,8 @@ pub enum NoResult {
     Failed(String),
     /// The client took the call back, or went away.
     Cancelled,
+    /// It asks after a kept call that has not ended. The text says what the agent is to do.
+    Pending(String),
 }
 
 /// What the gate makes of a call whose tool has stopped running.
@@ -82,7 +84,7 @@ impl Gate {
         }
     }
 
-    fn end(&mut self, id: CallId, result: Result<String, NoResult>) -> Ended {
+    pub(super) fn end(&mut self, id: CallId, result: Result<String, NoResult>) -> Ended {
         self.withdraw_from_approval(id);
         self.abandon_outbound(id);
         let (end, text) = match result {
@@ -90,6 +92,7 @@ impl Gate {
             Err(NoResult::Refused(refusal)) => (End::Refused(refusal.rule), refusal.message),
             Err(NoResult::Failed(text)) => (End::Failed, text),
             Err(NoResult::Cancelled) => (End::Cancelled, String::new()),
+            Err(NoResult::Pending(text)) => (End::Pending, text),
         };
         let call = &self.calls[&id];
         // A call that has acted spent its key then, but may have run for so long that it was forgotten.
@@ -101,6 +104,7 @@ impl Gate {
         self.queue.remove(id);
         self.take_footprint(id);
         let text = self.with_lasting_effects(id, end, text);
+        self.keep_end(id, end, &text);
         let budget_use = self.budget_use(id);
 
         let CallState { cell, number, parent, tool, arguments, salts, fuel, key, .. } =
@@ -132,6 +136,17 @@ impl Gate {
     /// Whether the call's tool is an upstream tool or a model, which runs outside the VM.
     pub(super) fn is_remote(&self, id: CallId) -> bool {
         self.calls[&id].own_tool().is_some_and(|tool| self.rules.tools[tool].remote.is_some())
+    }
+}
+
+impl NoResult {
+    /// The result with which a call ends as an earlier one did.
+    pub(crate) fn repeating(end: End, text: String) -> Result<String, Self> {
+        match end {
+            End::Succeeded => Ok(text),
+            End::Refused(rule) => Err(Refusal::new(rule, text).into()),
+            End::Failed | End::Cancelled | End::Pending => Err(Self::Failed(text)),
+        }
     }
 }
 

@@ -34,6 +34,7 @@ struct ApprovedEffect {
 impl Fates {
     /// Begins to follow an effect of a cell with this `clearance`.
     pub(super) fn approved(&mut self, intent: Id, clearance: Label) {
+        self.effects.retain(|effect| effect.intent != intent);
         if self.effects.len() == KEPT {
             self.effects.pop_front();
         }
@@ -76,6 +77,11 @@ impl Fates {
 impl Gate {
     /// What became of an effect. To an approver whose clearance does not cover its cell, it does not exist.
     pub(super) fn fate(&self, approver: &AdmittedPrincipal, intent: Id) -> Reply {
+        if let Ok(pending) = self.waiting(approver, intent)
+            && !pending.ballot.consents.is_empty()
+        {
+            return Reply::Fate(Some(Fate::MoreNeeded(self.approvals_missing(pending))));
+        }
         let mut effects = self.fates.effects.iter();
         let found =
             effects.find(|it| it.intent == intent && approver.clearance.dominates(it.clearance));

@@ -13,7 +13,7 @@ use anchorite_wire::fixed::{Id, hash};
 use anchorite_wire::text::quoted;
 
 use super::{CallId, Gate, Opened};
-use crate::idempotency::OWN_KEYS;
+use crate::idempotency::{Key, OWN_KEYS};
 use crate::refusal::Refusal;
 use crate::state::{Cell, Change};
 
@@ -44,7 +44,7 @@ impl Gate {
     pub(crate) fn take_key(&mut self, call: &Opened, key: &str) -> Result<KeyUse, Refusal> {
         let id = call.id;
         self.check_active(id)?;
-        let key = hash(&[key.as_bytes()]).prefix();
+        let key = hash_of_key(key);
         let cell = self.calls[&id].cell;
         if self.calls.values().any(|other| other.key == Some(key) && other.cell == cell) {
             return Ok(KeyUse::Running);
@@ -120,6 +120,10 @@ impl Gate {
         let is_old = self.clock.has_passed(keys.oldest_spent_by().checked_add(SAFE_MILLIS));
         keys.len() > OWN_KEYS && (keys.len() > SAFE_KEYS || self.is_over(cell) || is_old)
     }
+}
+
+pub(super) fn hash_of_key(key: &str) -> Key {
+    hash(&[key.as_bytes()]).prefix()
 }
 
 /// The refusal of a repeated key whose first result cannot be given.

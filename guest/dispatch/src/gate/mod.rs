@@ -17,8 +17,8 @@
 //!
 //! The two rules on labels are in [`flow`], and [`objects`], [`outbound`] and [`commit`] apply them. Labels also
 //! decide what a cell may learn of free room ([`room`]), who waits for whom ([`precedence`]), and whether an
-//! approval still holds ([`approvals`]). [`permission`] says what needs a person. The rules on concurrent calls
-//! start in [`isolation`].
+//! approval still holds ([`approvals`]). [`permission`] says what needs a person, and [`quorum`] whom. The rules
+//! on concurrent calls start in [`isolation`], and those on calls that outlive their client in [`keeping`].
 
 // A call's life.
 mod allowance;
@@ -41,11 +41,17 @@ mod lasting;
 mod objects;
 mod outbound;
 mod permission;
+mod quorum;
 mod reads;
 mod room;
 mod screening;
 mod subjects;
 mod tokens;
+
+// Calls that outlive their client.
+mod collecting;
+mod keeping;
+mod resuming;
 
 // Concurrent calls.
 mod callers;
@@ -77,10 +83,13 @@ use anchorite_wire::Time;
 use anchorite_wire::fixed::{Id, Salt};
 use anchorite_wire::keys::PublicKey;
 
+#[cfg(any(test, feature = "model-check"))]
+pub(crate) use self::approvals::Vote;
 pub use self::boot::BootError;
 pub use self::call_state::CallId;
 use self::call_state::CallState;
 pub use self::cells::CELLS_BYTES;
+pub(crate) use self::collecting::{Collected, Earlier};
 pub use self::delivery::{Delivery, ResultForm};
 pub use self::effects::{Queued, Ruling};
 pub use self::ending::{Ended, Finish, NoResult};
@@ -89,6 +98,7 @@ pub(crate) use self::keys::{KeyUse, no_room_for_key, repeated};
 pub use self::moves::HiddenData;
 pub use self::outbound::{Cleared, Outbound, Recall};
 pub use self::plans::PLAN_BYTES;
+pub(crate) use self::resuming::Resumed;
 pub(crate) use self::scopes::BINDINGS;
 pub use self::starting::{Child, DEPTH, NotStarted, Opened, Started};
 use crate::rules::{self, Rules};

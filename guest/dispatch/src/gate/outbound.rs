@@ -160,6 +160,7 @@ impl Gate {
         let label = self.label_of(id);
         self.call_mut(id).outbound =
             Some(Unsettled { intent, amount: effect.amount, label, is_cleared: false });
+        self.update_stage(id);
         Outbound { effect }
     }
 
@@ -212,6 +213,7 @@ impl Gate {
         }
         self.charge_tokens(id, intent, if outcome == Outcome::NotSent { Some(0) } else { tokens });
         self.change(Change::Settled { intent });
+        self.update_stage(id);
         self.log_for(self.calls[&id].cell, Event::Outcome { intent, outcome });
     }
 

@@ -47,7 +47,18 @@ impl Gate {
         if let Fit::Outside(why) = &call.standing.fit {
             return Ok(Some(Wait::because(why.to_string())));
         }
-        let of_tool = |(tool, fit)| self.why_tool_waits(cell, tool, fit, effect, capability);
+        let rules = self.approval_rules_for(id, effect);
+        if let Some(rule) = self.rule_that_insists(id, effect, capability, &rules) {
+            return Ok(Some(Wait::because(rule.to_string())));
+        }
+        // A grant that is in no template is one principal's word, which meets no rule on approvals.
+        let grants_count = rules.is_empty() || cell.scope.template.is_some();
+        let of_tool = |(tool, fit): (&Tool, &Fit)| match fit {
+            Fit::Within(Basis::Grant(_)) if !grants_count => {
+                self.why_tool_waits(cell, tool, &Fit::Unlimited, effect, capability)
+            }
+            fit => self.why_tool_waits(cell, tool, fit, effect, capability),
+        };
         Ok((self.why_it_could_mislead(cell, effect).map(Wait::because))
             .or_else(|| self.answerable(id).find_map(of_tool))
             .or_else(|| call.draft.must_wait().then(Wait::default)))

@@ -6,6 +6,7 @@
 //!   it, so that it does not starve.
 //! - A call waits only for one whose label its own dominates, since a wait for a higher call would be a
 //!   signal down. It goes ahead instead, and the higher call goes stale.
+//! - Nor does it wait for one that *steps aside*, as a call does that has waited long for a person.
 
 use anchorite_wire::effect::Capability;
 use anchorite_wire::owner::Status;
@@ -45,11 +46,27 @@ impl Gate {
     /// The calls that `root` could have to wait for, oldest first.
     pub(super) fn rivals(&self, root: CallId) -> impl DoubleEndedIterator<Item = Party<'_>> {
         self.parties().filter(move |them| {
-            let is_older_and_wants = them.root < root && !them.footprint.wanted.is_empty();
+            let is_older_and_wants = them.root < root
+                && !them.footprint.wanted.is_empty()
+                && !(self.steps_aside(them.root) && self.waits_for_a_person(them.root));
             them.root != root
                 && (them.footprint.is_holding || is_older_and_wants)
                 && self.label_of(root).dominates(self.label_of(them.root))
         })
+    }
+
+    /// Whether other calls go ahead of this one whenever it waits for a person.
+    pub(crate) fn steps_aside(&self, id: CallId) -> bool {
+        self.calls[&self.calls[&id].root].steps_aside
+    }
+
+    /// Lets them, and gives up what it holds. Before it acts again it must get that back, as any call must
+    /// before it first acts. Otherwise two calls could both act on what only one of them may change.
+    pub(crate) fn step_aside(&mut self, id: CallId) {
+        let root = self.calls[&id].root;
+        self.call_mut(root).steps_aside = true;
+        self.isolation.footprints.entry(root).and_modify(|footprint| footprint.is_holding = false);
+        self.queue.wake_those_behind(root);
     }
 
     /// Whether `us` must wait for the rival `them` before it makes the access.

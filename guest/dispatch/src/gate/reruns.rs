@@ -61,6 +61,11 @@ impl Gate {
         call.effects = 0;
         call.children = 0;
         call.earlier_fuel = call.fuel;
+        if let Some(keeping) = &mut call.keeping {
+            // Only with the same time and seed can it come back to the effect that it waited with.
+            keeping.environment = keeping.environment.filter(|_| keeping.earlier.is_some());
+            keeping.told = keeping.told.map(|_| Default::default());
+        }
         let cell = call.cell;
         let event = Event::Rerun { cell, call: call.number };
         self.footprint_mut(id).wanted = wanted;
@@ -74,5 +79,6 @@ impl Gate {
         self.start_holding(id);
         self.spend_key(id);
         self.call_mut(id).lasting.add(effect);
+        self.update_stage(id);
     }
 }

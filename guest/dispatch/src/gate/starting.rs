@@ -31,7 +31,7 @@ pub struct Opened {
 #[cfg_attr(any(test, feature = "model-check"), derive(Clone))]
 pub struct Started {
     pub(super) id: CallId,
-    tool: usize,
+    pub(super) tool: usize,
 }
 
 /// A call that [`Gate::start`] refused. It has still to be ended.
@@ -82,8 +82,7 @@ impl Gate {
         let found = self.cell(cell).ok_or_else(gone)?;
         self.check_allowance(cell)?;
         let standing = self.standing_of(found, tool, arguments);
-        let id = CallId(self.calls_opened);
-        self.calls_opened += 1;
+        let id = self.next_call_id();
         self.calls
             .insert(id, CallState { standing, ..CallState::new(id, cell, tool, arguments, salts) });
         Ok(Opened { id })
@@ -128,11 +127,19 @@ impl Gate {
         self.check_active(call.id)
     }
 
-    /// The heap that the gate holds for a call: its transaction, its footprint, and an effect that waits.
+    /// The heap that the gate holds for a call: its transaction, its footprint, an effect that waits, and
+    /// arguments that it may have to keep.
     pub fn bytes_held_for(&self, call: &Started) -> usize {
         let footprint = self.footprint(call.id).map_or(0, |it| it.bytes() + it.wanted.bytes());
         let call = &self.calls[&call.id];
-        call.transaction.bytes() + footprint + call.waiting_bytes
+        let to_keep =
+            call.keeping.as_ref().and_then(|it| it.arguments.as_ref()).map_or(0, String::len);
+        call.transaction.bytes() + footprint + call.waiting_bytes + to_keep
+    }
+
+    pub(super) fn next_call_id(&mut self) -> CallId {
+        self.calls_opened += 1;
+        CallId(self.calls_opened - 1)
     }
 
     pub(super) fn check_active(&mut self, id: CallId) -> Result<(), Refusal> {
@@ -178,7 +185,7 @@ impl Gate {
         let index = self.check_child(parent, tool, background)?;
         let parent = self.call_mut(parent);
         parent.children += 1;
-        let CallState { cell, number, root, .. } = *parent;
+        let CallState { cell, number, root, start_was_approved, .. } = *parent;
         let chain = parent.chain.iter().copied().chain([index]).collect();
         let fits = parent.callers_fits.iter().chain([&parent.standing.fit]).cloned().collect();
         let salts = salts_of_latest_child(parent);
@@ -187,6 +194,7 @@ impl Gate {
         let child = self.call_mut(opened.id);
         child.parent = Some(number);
         child.callers_fits = fits;
+        child.start_was_approved = start_was_approved;
         child.background = background;
         if !background {
             child.root = root;
@@ -194,8 +202,8 @@ impl Gate {
         Ok(Child { call: self.count_call(opened, index, chain), arguments })
     }
 
-    /// The index of the tool, if the cell may start it now.
-    fn check_tool(&self, cell: &Cell, name: &str) -> Result<usize, Refusal> {
+    /// The index of the tool, if the cell may use it now, whatever its budgets.
+    pub(super) fn check_may_use(&self, cell: &Cell, name: &str) -> Result<usize, Refusal> {
         // A tool outside the cell's list looks like one that does not exist.
         let Some(index) = self.rules.tool_index(name).filter(|_| cell.allows(name)) else {
             let message = format!("cell \"{}\" has no tool {}", cell.terms().name, quoted(name));
@@ -207,7 +215,12 @@ impl Gate {
             return Err(Refusal::new(Rule::Status, message)
                 .help("the owner must sign it with a current key and start a new image"));
         }
-        self.check_tool_clearance(cell, tool)?;
+        self.check_tool_clearance(cell, tool).map(|()| index)
+    }
+
+    /// The index of the tool, if the cell may start it now.
+    fn check_tool(&self, cell: &Cell, name: &str) -> Result<usize, Refusal> {
+        let index = self.check_may_use(cell, name)?;
         let terms = cell.terms();
         match (terms.calls, terms.fuel) {
             (Some(budget), _) if cell.used.calls >= budget => Err(spent(cell, budget, "calls")),

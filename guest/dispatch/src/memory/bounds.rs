@@ -15,6 +15,13 @@ pub const ESCAPING_BYTES: usize = 15 * PIECE_BYTES;
 /// How far a client may fall behind a stream whose provider does not wait for it.
 pub(crate) const STREAM_BACKLOG_BYTES: usize = 512 << 10;
 
+/// The longest arguments that are kept for a call that waits, so that a boot can run it again.
+pub(crate) const KEPT_ARGUMENTS_BYTES: usize = 64 << 10;
+/// The most that is remembered of a run's answers, so that it can give up its sandbox while it waits.
+pub(crate) const ANSWERS_BYTES: usize = 256 << 10;
+/// A call in progress as a snapshot has it, its arguments aside.
+const KEPT_CALL_BYTES: usize = 2048;
+
 /// Whatever is allocated and freed again without waiting: checking arguments, screening, parsing a
 /// reply, copying a buffer that has grown, and encoding or decoding a group. There is one thread, so
 /// all of these share it.
@@ -56,22 +63,26 @@ pub(crate) fn call_bytes(
     arguments: usize,
     streams: bool,
 ) -> usize {
+    let (kept, answers) = match rules.pending_seconds {
+        Some(_) => (arguments.min(KEPT_ARGUMENTS_BYTES), ANSWERS_BYTES),
+        None => (0, 0),
+    };
     let ToolBody::Local(code) = body else {
         let reply = if streams { STREAM_BYTES } else { EXCHANGE_BYTES };
-        return remote_arguments_bytes(arguments) + reply;
+        return remote_arguments_bytes(arguments) + reply + kept;
     };
     // A tool with effects can be run again, so a second copy of its arguments is kept.
     let transaction = if code.program.operations().is_empty() {
         0
     } else {
-        TRANSACTION_BYTES + WANTED_BYTES + arguments
+        TRANSACTION_BYTES + WANTED_BYTES + arguments + answers
     };
     let mut targets = tool.manifest.capabilities.values().flatten();
     let exchange =
         if targets.any(|name| rules.server(name).is_some()) { EXCHANGE_BYTES } else { 0 };
     let sandbox = code.program.reservation();
     let sandbox = sandbox.held + sandbox.passing.saturating_sub(SCRATCH_BYTES);
-    (sandbox + arguments + exchange).max(reply_bytes(PAYLOAD_BYTES)) + transaction
+    (sandbox + arguments + exchange).max(reply_bytes(PAYLOAD_BYTES)) + transaction + kept
 }
 
 /// A reply's text and its JSON form, in which a control character takes six bytes. A long text is copied
@@ -85,6 +96,16 @@ pub(crate) fn results_bytes(cells: usize) -> usize {
     cells / 4
 }
 
+/// The arguments and results of kept calls, given the limit on the weight of cells.
+pub(crate) fn kept_bytes(cells: usize) -> usize {
+    cells / 2
+}
+
+/// How many kept calls can be in progress, given that limit.
+pub(crate) fn kept_calls(cells: usize) -> usize {
+    kept_bytes(cells) / KEPT_CALL_BYTES
+}
+
 /// What a snapshot may set aside before it is given up. The largest value always fits.
 pub(crate) fn aside_bytes(cells: usize) -> usize {
     cells + PAYLOAD_BYTES
@@ -95,14 +116,15 @@ pub(super) fn remote_arguments_bytes(arguments: usize) -> usize {
     4 * arguments
 }
 
-/// Cells that weigh `cells` in all, with their labels, idempotency keys and first results.
+/// Cells that weigh `cells` in all, with their labels, idempotency keys, first results and kept calls.
 pub(super) fn cells_bytes(cells: usize) -> usize {
-    2 * cells + results_bytes(cells)
+    2 * cells + results_bytes(cells) + kept_bytes(cells)
 }
 
-/// A snapshot in progress: a copy of the cells, what is set aside, and one part with its frame.
+/// A snapshot in progress: a copy of the cells and their kept calls, what is set aside, and one part with its frame.
 pub(super) fn snapshot_bytes(cells: usize) -> usize {
-    cells + aside_bytes(cells) + 2 * (PAYLOAD_BYTES + (128 << 10))
+    let kept = kept_bytes(cells) + kept_calls(cells) * KEPT_CALL_BYTES;
+    cells + kept + aside_bytes(cells) + 2 * (PAYLOAD_BYTES + (128 << 10))
 }
 
 /// A heap for calls in which one cell can run the hungriest tool while 16 of its small calls wait.

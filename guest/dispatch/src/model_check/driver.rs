@@ -9,7 +9,7 @@ use anchorite_wire::owner::{Request, Scope, Terms};
 
 use super::state::AbstractWrite;
 use super::world::{self, Clearance, MONEY, OUTSIDE, OWNER, SUBJECT, SmallWorld};
-use crate::gate::{BootId, Clock, Delivery, Entry, Finish, Gate, NoResult, Ruling, Started};
+use crate::gate::{BootId, Clock, Delivery, Entry, Finish, Gate, NoResult, Ruling, Started, Vote};
 use crate::refusal::Refusal;
 use crate::state::State;
 
@@ -145,6 +145,7 @@ pub(super) fn ask(
 /// Has the approver answer, if the ruling is to wait for one.
 fn decide(gate: &mut Gate, ruling: Ruling, approve: bool) -> Result<Ruling, Refusal> {
     let Ruling::Wait(intent) = ruling else { return Ok(ruling) };
-    gate.note_decision(intent, "owner", approve);
+    let vote = if approve { Vote::Approve(Vec::new()) } else { Vote::Deny(None) };
+    gate.note_decision(intent, "owner", vote);
     gate.resolve(intent, Ok(()))
 }

@@ -13,7 +13,7 @@ use anchorite_wire::owner::Request;
 
 use super::driver::{CELL, begin, boot};
 use super::world::{self, Clearance, OWNER, SmallWorld};
-use crate::gate::{Delivery, Finish, Gate, NoResult, Queued, Ruling, Started};
+use crate::gate::{Delivery, Finish, Gate, NoResult, Queued, Ruling, Started, Vote};
 use crate::refusal::Refusal;
 
 const EFFECTS: usize = 4;
@@ -137,7 +137,7 @@ impl TwoCalls {
             Ruling::Answer(answer) => done.push((effect, answer)),
             Ruling::Queue(waiting) => *queued = Some(QueuedWith::Effect(effect, waiting)),
             Ruling::Wait(intent) => {
-                self.gate.note_decision(intent, "owner", true);
+                self.gate.note_decision(intent, "owner", Vote::Approve(Vec::new()));
                 let ruling = self.gate.resolve(intent, Ok(()));
                 return self.follow(who, effect, ruling);
             }

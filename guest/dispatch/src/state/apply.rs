@@ -86,6 +86,19 @@ impl State {
             }
             Change::ForgetKey { cell } => self.change_keys(cell, Keys::forget_oldest)?,
 
+            // Calls that wait for a person.
+            Change::Waiting { cell, intent, call } => self.cell(cell)?.set_waiting(*intent, *call),
+            Change::Keep { cell, facts, arguments, stage } => {
+                self.cell(cell)?.keep(facts, arguments.as_deref(), stage)
+            }
+            Change::Stage { cell, handle, stage } => {
+                self.cell(cell)?.kept_mut(*handle).ok_or(Missing)?.set_stage(stage)
+            }
+            Change::Collected { cell, handle } => {
+                self.cell(cell)?.kept_mut(*handle).ok_or(Missing)?.is_collected = true
+            }
+            Change::Unkeep { cell, handle } => self.cell(cell)?.forget_kept(*handle),
+
             // What the areas hold.
             Change::Create { area, collection } => self.area(area)?.create_collection(collection),
             Change::Drop { area, collection } => self.area(area)?.drop_collection(collection),
@@ -176,6 +189,8 @@ impl State {
             warnings: Vec::new(),
             status: Status::Active,
             idempotency: Keys::default(),
+            waiting: Vec::new(),
+            kept: Vec::new(),
         };
         self.cells_made += 1;
         self.cells.insert(id, cell);
@@ -186,6 +201,7 @@ impl State {
     fn set_status(&mut self, id: &Id, status: Status) -> Result<(), StateError> {
         self.cell(id)?.status = status;
         if status.has_ended() {
+            self.cell(id)?.kept = Vec::new();
             self.change_keys(id, |keys| *keys = Keys::default())?;
         }
         Ok(())

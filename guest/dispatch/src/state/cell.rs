@@ -9,6 +9,7 @@ use anchorite_wire::keys::{PublicKey, Secret};
 use anchorite_wire::owner::{CellView, Grants, Scope, Status, Terms, Tokens, Usage, Warning};
 use anchorite_wire::person::Person;
 
+use super::KeptCall;
 use crate::idempotency::Keys;
 
 /// How many of the reads that raised its label a cell remembers.
@@ -51,6 +52,10 @@ pub struct Cell {
     /// Whether it is active, is paused or has ended.
     pub status: Status,
     pub(crate) idempotency: Keys,
+    /// The id of each of its effects that wait for an approver, with the number of its call.
+    pub(crate) waiting: Vec<(Id, u64)>,
+    /// Its calls that outlast a client and a boot, oldest first.
+    pub(crate) kept: Vec<KeptCall>,
 }
 
 /// What a cell was made with.

@@ -8,6 +8,7 @@ use anchorite_wire::person::Person;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::{CallFacts, Stage};
 use crate::store::{AreaItem, CommittedWrite, Undo};
 
 /// One change to the state.
@@ -44,7 +45,7 @@ pub enum Change {
         /// The cell.
         cell: Id,
     },
-    /// Pauses, resumes or ends a cell. One that ends loses its idempotency keys.
+    /// Pauses, resumes or ends a cell. One that ends loses its idempotency keys and its kept calls.
     Status {
         /// The cell.
         cell: Id,
@@ -302,6 +303,49 @@ pub enum Change {
         cell: Id,
         /// Who they are, and the roles that they had.
         person: Person,
+    },
+    /// An effect begins or ceases to wait for an approver. The next boot accounts for each that still does.
+    Waiting {
+        /// The cell.
+        cell: Id,
+        /// The id of the effect.
+        intent: Id,
+        /// The number of its call, or none if it no longer waits.
+        call: Option<u64>,
+    },
+    /// Keeps a call, so that it outlasts its client and this boot.
+    Keep {
+        /// The cell.
+        cell: Id,
+        /// What never changes about the call.
+        facts: Box<CallFacts>,
+        /// Its arguments, if it could be run again.
+        arguments: Option<String>,
+        /// What a boot is to make of it.
+        stage: Stage,
+    },
+    /// Sets what a boot is to make of a kept call.
+    Stage {
+        /// The cell.
+        cell: Id,
+        /// The call's handle.
+        handle: Id,
+        /// Its new stage.
+        stage: Stage,
+    },
+    /// A client has been given the end of a kept call.
+    Collected {
+        /// The cell.
+        cell: Id,
+        /// The call's handle.
+        handle: Id,
+    },
+    /// Makes room by removing a kept call that has ended.
+    Unkeep {
+        /// The cell.
+        cell: Id,
+        /// The call's handle.
+        handle: Id,
     },
 }
 

@@ -7,6 +7,7 @@
 mod apply;
 mod cell;
 mod change;
+mod kept;
 mod outline;
 mod renaming;
 mod restoring;
@@ -21,6 +22,8 @@ use anchorite_wire::owner::Move;
 pub use self::apply::StateError;
 pub use self::cell::{Cell, CellGrant};
 pub use self::change::{Change, InvokedCommits, StoredCause};
+pub(crate) use self::kept::KeptCall;
+pub use self::kept::{Ballot, CallFacts, Consent, Stage};
 pub use self::renaming::RenameError;
 pub(crate) use self::renaming::new_names;
 pub use self::restoring::Restoring;

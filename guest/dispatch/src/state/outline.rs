@@ -7,7 +7,7 @@ use anchorite_wire::fixed::Id;
 
 use super::cell::{Cell, CellGrant};
 use super::change::{Change, StoredCause};
-use super::{DayTotal, State};
+use super::{DayTotal, KeptCall, State};
 
 impl State {
     /// Hands out the changes that give an empty state this one's scheme, cells and empty areas.
@@ -78,6 +78,8 @@ impl Cell {
             warnings,
             status,
             idempotency,
+            waiting,
+            kept,
         } = self;
         let CellGrant { terms, key, secret, order: _ } = &**grant;
         let causes = causes.iter().map(|(label, cause)| StoredCause {
@@ -100,6 +102,17 @@ impl Cell {
         out(Change::Status { cell, status: *status });
         for (key, call) in idempotency.iter() {
             out(Change::SpentKey { cell, key, call });
+        }
+        for &(intent, call) in waiting {
+            out(Change::Waiting { cell, intent, call: Some(call) });
+        }
+        for KeptCall { facts, arguments, stage, is_collected } in kept {
+            let (handle, facts) = (facts.handle, Box::new((**facts).clone()));
+            let arguments = arguments.as_deref().map(Into::into);
+            out(Change::Keep { cell, facts, arguments, stage: (**stage).clone() });
+            if *is_collected {
+                out(Change::Collected { cell, handle });
+            }
         }
     }
 }

@@ -20,6 +20,8 @@ pub struct Progress {
     pub needed: u32,
     /// The names of those who have, in order.
     pub approved_by: Vec<String>,
+    /// The project's rules that it must meet, in words.
+    pub rules: Vec<String>,
     /// Why this approver may not approve it, if they may not.
     pub cannot_approve: Option<String>,
     /// Why this approver may not deny it, if they may not.

@@ -37,6 +37,14 @@ pub enum Mismatch {
     DecisionOnOtherEffect,
     #[error("decides on an effect a second time")]
     DecisionRepeated,
+    #[error("asks for a quorum on an effect that is not waiting")]
+    QuorumWithoutWait,
+    #[error("changes the quorum of an effect that waits")]
+    QuorumChanged,
+    #[error("drops an effect that did not wait when a boot ended")]
+    DroppedWithoutWait,
+    #[error("ends a call, and says nothing of the effect with which it waited when a boot ended")]
+    EndBeforeDrop,
     #[error("is the outcome of no admitted request")]
     OutcomeWithoutRequest,
     #[error("knows the outcome of an earlier boot's request")]

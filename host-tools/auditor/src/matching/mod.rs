@@ -1,17 +1,19 @@
 //! Matches effects with their admissions, one to one. It keeps only what is still open.
 
 mod mismatch;
+mod waiting;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anchorite_audit::record::{End, Event, Outcome, Record, Verdict, leaves_the_vm};
 use anchorite_wire::attestation::Boot;
 use anchorite_wire::effect::Op;
-use anchorite_wire::fixed::{Digest, Id};
+use anchorite_wire::fixed::Id;
 use anchorite_wire::owner::{Decision, Intent, Status};
 use serde::Serialize;
 
 pub use self::mismatch::Mismatch;
+use self::waiting::Waiting;
 
 /// A cell, and a call's number in it.
 type CallName = (Id, u64);
@@ -28,6 +30,10 @@ pub struct Ledger {
     sent: HashMap<Id, Sent>,
     /// How many calls each call has been allowed to start, by tool, that have not ended.
     started: HashMap<(CallName, String), u64>,
+    /// The effects that waited when an earlier boot ended, until they wait again or are dropped.
+    waited_before: HashMap<CallName, Waiting>,
+    /// The calls that had acted when an earlier boot ended, and so may do nothing more.
+    acted_before: HashSet<CallName>,
     /// Whether `sent` may still hold requests of the boot before.
     booting: bool,
     tally: Tally,
@@ -64,15 +70,6 @@ struct Running {
 }
 
 #[derive(Clone, Debug)]
-struct Waiting {
-    /// What an approver must sign.
-    intent: Intent,
-    /// The payload's hash. The log has none for an empty payload.
-    payload: Option<Digest>,
-    approved: Option<bool>,
-}
-
-#[derive(Clone, Debug)]
 struct Sent {
     index: u64,
     /// The call that sent the request, until the boot that sent it is over.
@@ -98,10 +95,7 @@ impl Ledger {
         }
         match &record.event {
             Event::Boot { .. } => {
-                self.running.clear();
-                self.started.clear();
-                self.sent.values_mut().for_each(|sent| sent.call = None);
-                self.booting = true;
+                self.restart();
                 Ok(())
             }
             Event::Cell { cell, .. } => {
@@ -112,7 +106,11 @@ impl Ledger {
                 Mismatch::StatusOfNoCell,
             ),
             Event::Effect { .. } => self.effect(index, record, boot),
-            Event::Decision { decision, .. } => self.decision(&decision.statement),
+            Event::Decision { by, decision } => self.decision(by, &decision.statement),
+            Event::Quorum { cell, call, intent, people } => {
+                self.quorum((*cell, *call), *intent, *people)
+            }
+            Event::Dropped { cell, call, intent } => self.dropped((*cell, *call), *intent),
             Event::Outcome { intent, outcome } => self.outcome(*intent, *outcome),
             Event::Commit { cell, call, writes } => self.commit((*cell, *call), *writes),
             Event::Rerun { cell, call } => self.rerun((*cell, *call)),
@@ -131,8 +129,9 @@ impl Ledger {
 
     pub fn tally(&self) -> Tally {
         let waiting = self.running.values().filter(|running| running.waiting.is_some()).count();
+        let resumed = self.waited_before.values().filter(|waiting| waiting.is_resumed).count();
         Tally {
-            open: (self.sent.len() + waiting) as u64 + self.started.values().sum::<u64>(),
+            open: (self.sent.len() + waiting + resumed) as u64 + self.started.values().sum::<u64>(),
             ..self.tally
         }
     }
@@ -156,6 +155,7 @@ impl Ledger {
         let name = (cell, call);
         let refused = matches!(verdict, Verdict::Refused(_));
         require(!self.has_ended(name), Mismatch::EffectAfterEnd)?;
+        require(!self.acted_before.contains(&name), Mismatch::RerunAfterActing)?;
         require(refused || self.is_active(cell), Mismatch::InactiveCell)?;
         let running = self.running.entry(name).or_default();
         require(running.sending.is_none(), Mismatch::EffectBeforeOutcome)?;
@@ -178,11 +178,14 @@ impl Ledger {
                 let same =
                     intent.is_some_and(|id| as_intent(id, &waiting.intent.label) == waiting.intent);
                 require(same && verdict != Verdict::Waiting, Mismatch::OtherEffectThanWaited)?;
-                require(refused || waiting.approved == Some(true), Mismatch::NotApproved)?;
+                require(refused || waiting.is_approved(), Mismatch::NotApproved)?;
             }
             (None, Some(id)) if verdict == Verdict::Waiting => {
-                running.waiting =
-                    Some(Waiting { intent: as_intent(id, &record.label), payload, approved: None });
+                let intent = as_intent(id, &record.label);
+                running.waiting = Some(match self.waited_before.remove(&name) {
+                    Some(earlier) => earlier.resume(intent)?,
+                    None => Waiting::new(intent, payload),
+                });
             }
             (None, intent) => require(
                 refused
@@ -238,18 +241,47 @@ impl Ledger {
         Ok(())
     }
 
-    fn decision(&mut self, Decision { intent, approve }: &Decision) -> Result<(), Mismatch> {
-        let waiting = (self.running.get_mut(&(intent.cell, intent.call)))
-            .and_then(|running| running.waiting.as_mut())
-            .ok_or(Mismatch::DecisionWithoutWait)?;
-        let payload = waiting.payload.unwrap_or(intent.payload);
-        require(
-            *intent == Intent { payload, ..waiting.intent.clone() },
-            Mismatch::DecisionOnOtherEffect,
-        )?;
-        require(waiting.approved.replace(*approve).is_none(), Mismatch::DecisionRepeated)?;
-        self.tally.approved += u64::from(*approve);
+    /// Sets aside what the next boot may take up again.
+    fn restart(&mut self) {
+        for (name, mut running) in self.running.drain() {
+            // The log cannot say whether the call that it invoked had done anything. That one is cut off too.
+            running.irreversible -= u64::from(running.is_invoking);
+            if running.has_acted() {
+                self.acted_before.insert(name);
+            }
+            self.waited_before.extend(running.waiting.map(|waiting| (name, waiting)));
+        }
+        self.waited_before.values_mut().for_each(|waiting| waiting.is_resumed = false);
+        self.started.clear();
+        self.sent.values_mut().for_each(|sent| sent.call = None);
+        self.booting = true;
+    }
+
+    fn waiting(&mut self, name: CallName) -> Option<&mut Waiting> {
+        self.running.get_mut(&name)?.waiting.as_mut()
+    }
+
+    fn decision(&mut self, by: &str, decision: &Decision) -> Result<(), Mismatch> {
+        let name = (decision.intent.cell, decision.intent.call);
+        let waiting = self.waiting(name).ok_or(Mismatch::DecisionWithoutWait)?;
+        let was_approved = waiting.is_approved();
+        waiting.decide(by, decision)?;
+        let is_approved = waiting.is_approved();
+        self.tally.approved =
+            self.tally.approved + u64::from(is_approved) - u64::from(was_approved);
         Ok(())
+    }
+
+    fn quorum(&mut self, name: CallName, intent: Id, people: u32) -> Result<(), Mismatch> {
+        let waiting = self.waiting(name).filter(|waiting| waiting.intent.id == intent);
+        let quorum = &mut waiting.ok_or(Mismatch::QuorumWithoutWait)?.quorum;
+        require(*quorum.get_or_insert(people) == people, Mismatch::QuorumChanged)
+    }
+
+    fn dropped(&mut self, name: CallName, intent: Id) -> Result<(), Mismatch> {
+        self.tally.refused += 1;
+        let waited = self.waited_before.remove(&name);
+        require(waited.is_some_and(|it| it.intent.id == intent), Mismatch::DroppedWithoutWait)
     }
 
     fn outcome(&mut self, intent: Id, outcome: Outcome) -> Result<(), Mismatch> {
@@ -292,7 +324,9 @@ impl Ledger {
     fn rerun(&mut self, name: CallName) -> Result<(), Mismatch> {
         require(!self.has_ended(name), Mismatch::RerunAfterEnd)?;
         let running = self.running.remove(&name).unwrap_or_default();
-        require(!running.has_acted(), Mismatch::RerunAfterActing)?;
+        let has_acted = running.has_acted() || self.acted_before.contains(&name);
+        require(!has_acted, Mismatch::RerunAfterActing)?;
+        self.waited_before.entry(name).and_modify(|waiting| waiting.is_resumed = true);
         require(running.waiting.is_none(), Mismatch::RerunWhileWaiting)
     }
 
@@ -305,6 +339,9 @@ impl Ledger {
     ) -> Result<(), Mismatch> {
         let (cell, number) = name;
         require(self.cells.contains_key(&cell), Mismatch::CallOfNoCell)?;
+        require(!self.waited_before.contains_key(&name), Mismatch::EndBeforeDrop)?;
+        let was_cut_off = self.acted_before.remove(&name);
+        require(!was_cut_off || end != End::Succeeded, Mismatch::RerunAfterActing)?;
         if let Some(parent) = parent {
             let key = ((cell, parent), tool.to_owned());
             let allowed = self.started.remove(&key).ok_or(Mismatch::CallNotStarted)?;

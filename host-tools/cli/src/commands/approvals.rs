@@ -1,10 +1,13 @@
 //! `approvals`, `approve` and `deny`: the person in the loop.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use anchorite_client::Waiting;
 use anchorite_console::{Remark, Sequel, quote, remarks};
+use anchorite_wire::Time;
 use anchorite_wire::effect::Op;
 use anchorite_wire::fixed::Id;
-use anchorite_wire::owner::Intent;
+use anchorite_wire::owner::{Intent, Progress};
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -18,9 +21,20 @@ pub struct List {
 }
 
 #[derive(clap::Args)]
-pub struct Decide {
+pub struct Approve {
     /// As `anchorite approvals` shows it
     id: Id,
+    #[command(flatten)]
+    principal: AsPrincipal,
+}
+
+#[derive(clap::Args)]
+pub struct Deny {
+    /// As `anchorite approvals` shows it
+    id: Id,
+    /// Why, in one line. The agent reads it, so put nothing in it above the cell's label
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     #[command(flatten)]
     principal: AsPrincipal,
 }
@@ -31,35 +45,62 @@ impl List {
         let text = if all.is_empty() {
             "Nothing is waiting within your clearance.".into()
         } else {
-            all.iter().map(describe).collect::<Vec<_>>().join("\n\n")
+            Vec::from_iter(all.iter().map(|it| describe(it) + &describe_progress(&it.progress)))
+                .join("\n\n")
         };
         output.report(json!({ "approvals": all.iter().map(fields).collect::<Vec<_>>() }), text)
     }
 }
 
-impl Decide {
-    pub async fn run(self, output: Output, approve: bool) -> Result<()> {
+impl Approve {
+    pub async fn run(self, output: Output) -> Result<()> {
         let mut principal = self.principal.connect().await?;
         let waiting = principal.approval(self.id).await?;
-        principal.decide(waiting.intent.clone(), approve).await?;
-        let mut fields = json!({ "approved": approve, "effect": fields(&waiting) });
-        if !approve {
-            return output.report(fields, format!("Denied {}", describe(&waiting)));
-        }
+        principal.decide(waiting.intent.clone(), true).await?;
         let Sequel { fate, text, .. } = Sequel::wait_for(&mut principal, self.id).await;
-        (fields["fate"], fields["detail"]) = (fate.into(), text.as_str().into());
+        let fields =
+            json!({ "approved": true, "effect": fields(&waiting), "fate": fate, "detail": text });
         output.report(fields, format!("{text}\n\nYou approved {}", describe(&waiting)))
     }
 }
 
+impl Deny {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let mut principal = self.principal.connect().await?;
+        let waiting = principal.approval(self.id).await?;
+        principal.deny(waiting.intent.clone(), self.reason.as_deref()).await?;
+        let fields = json!({ "approved": false, "effect": fields(&waiting) });
+        output.report(fields, format!("Denied {}", describe(&waiting)))
+    }
+}
+
+/// How far the approval has come, as further lines of [`describe`].
+fn describe_progress(progress: &Progress) -> String {
+    let Progress { since, deadline, needed, approved_by, rules, cannot_approve, .. } = progress;
+    let time = |time: &Time| {
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(*time)).to_string()
+    };
+    let mut text = format!("\n  waits    from {} until {}", time(since), time(deadline));
+    text.extend(rules.iter().map(|rule| format!("\n  rule     {rule}")));
+    if !approved_by.is_empty() {
+        let names = approved_by.join(", ");
+        text += &format!("\n  so far   {} of {needed}: {names}", approved_by.len());
+    }
+    text.extend(cannot_approve.iter().map(|why| format!("\n  not you  {why}")));
+    text
+}
+
 fn fields(waiting: &Waiting) -> Value {
-    let Waiting { intent, cell_name, payload, notes, no_undo, .. } = waiting;
+    let Waiting { intent, cell_name, payload, notes, no_undo, progress } = waiting;
     let Intent { id, call, tool, op, target, key, amount, label, .. } = intent;
     let mut fields = json!({
         "id": id, "cell": cell_name, "label": label, "call": call, "tool": tool,
         "capability": op.capability(), "op": op, "target": target, "key": key, "amount": amount,
         "address": notes.address, "findings": remarks(waiting), "no_undo": no_undo,
         "reason": notes.reason, "declassifies": notes.declassifies,
+        "since": progress.since, "deadline": progress.deadline, "needed": progress.needed,
+        "approved_by": progress.approved_by, "rules": progress.rules,
+        "cannot_approve": progress.cannot_approve, "cannot_deny": progress.cannot_deny,
     });
     let (name, payload) = bytes_field("payload", payload);
     fields[name] = payload;

@@ -1,5 +1,6 @@
 //! `explain`: what a project lets cells do with no person, for a security reviewer.
 
+mod approvals;
 mod reach;
 mod ways_down;
 
@@ -33,9 +34,16 @@ impl Explain {
         }
         let ways = ways_down::all(&policy, &rules);
         let mut text = String::from_iter(cells.iter().map(|it| format!("{it}\n")));
+        let approvals = approvals::all(&rules);
+        if !approvals.is_empty() {
+            text += "Rules on approvals";
+            text.extend(approvals.iter().map(|rule| format!("\n  {}", rule.text)));
+            text += "\n\n";
+        }
         text += "Ways down";
         text.extend(ways.iter().map(|way| format!("\n  {}", way.text)));
-        output.report(json!({ "cells": cells, "ways_down": ways }), text)
+        output
+            .report(json!({ "cells": cells, "approval_rules": approvals, "ways_down": ways }), text)
     }
 }
 

@@ -61,9 +61,9 @@ pub enum Command {
     /// Show the effects that wait for approval
     Approvals(approvals::List),
     /// Let a waiting effect go ahead
-    Approve(approvals::Decide),
+    Approve(approvals::Approve),
     /// Refuse a waiting effect
-    Deny(approvals::Decide),
+    Deny(approvals::Deny),
     /// Serve a page on loopback for approvers
     Console(console::Console),
     /// Review and pin the tools of an upstream MCP server
@@ -114,8 +114,8 @@ impl Command {
             Self::Cell(command) => command.run(output).await,
             Self::Data(command) => command.run(output).await,
             Self::Approvals(command) => command.run(output).await,
-            Self::Approve(command) => command.run(output, true).await,
-            Self::Deny(command) => command.run(output, false).await,
+            Self::Approve(command) => command.run(output).await,
+            Self::Deny(command) => command.run(output).await,
             Self::Audit(command) => command.run(output).await,
             Self::Firmware(command) => command.run(output),
             Self::Engine(command) => command.run(output),

@@ -5,11 +5,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anchorite_mcp::sse::SseItem;
-use anchorite_mcp::{BODY_BYTES, Fault, MIRROR_HEADERS, SESSION_HEADER};
+use anchorite_mcp::{
+    BODY_BYTES, Fault, METHOD_HEADER, MIRROR_HEADERS, NAME_HEADER, SESSION_HEADER,
+};
+use anchorite_wire::name::RESULT_TOOL;
 use bytes::Bytes;
 use http_body_util::{BodyExt as _, Either, Full, Limited};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderName, TRANSFER_ENCODING};
+use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use hyper::{Method, Request, Response};
 
 use super::awaited::Awaited;
@@ -17,8 +20,10 @@ use super::completions::Completion;
 use super::fault::fault;
 use super::loopback::Loopback;
 use super::relayed::Relayed;
+use super::tasks::Translation;
 use crate::channel::collect;
-use crate::{Agent, Error, events};
+use crate::events::{EventStream, StreamCause};
+use crate::{Agent, Error, events, pending};
 
 const MCP: &str = "/mcp";
 const COMPLETIONS: &str = "/v1/chat/completions";
@@ -81,9 +86,14 @@ async fn forward(
     agent: Arc<Agent>,
     method: Method,
     path: &'static str,
-    headers: HeaderMap,
-    request: Bytes,
+    mut headers: HeaderMap,
+    mut request: Bytes,
 ) -> Result<Answer, Error> {
+    let translation = if path == MCP { Translation::of(&mut request) } else { Translation::None };
+    if translation.replaces_request() {
+        headers.insert(METHOD_HEADER, HeaderValue::from_static("tools/call"));
+        headers.insert(NAME_HEADER, HeaderValue::from_static(RESULT_TOOL));
+    }
     // Yielding lets the request leave first, so that it is parsed here while the VM works on it.
     let read = async {
         tokio::task::yield_now().await;
@@ -94,9 +104,13 @@ async fn forward(
     let (mut head, body) = response.into_parts();
     head.headers.remove(TRANSFER_ENCODING);
     if !events::is_stream(&head.headers) {
-        let body = collect(body).await?;
+        let mut body = collect(body).await?;
         if let Some(mut awaited) = awaited.filter(|_| !body.is_empty()) {
             awaited.check(&agent, &audit_key, &body)?;
+            if let Some(translated) = translation.reply(&body) {
+                head.headers.remove(CONTENT_LENGTH);
+                body = translated.into();
+            }
         } else if path == COMPLETIONS {
             Completion::of(request, audit_key).check_whole(&agent, &head, &body)?;
         }
@@ -106,13 +120,19 @@ async fn forward(
     head.headers.remove(CONTENT_LENGTH);
     let relayed = if let Some(mut awaited) = awaited {
         let id = awaited.id().map(ToOwned::to_owned);
-        Relayed::new(body, id, move |item| match item {
-            SseItem::Data(message) => awaited.check(&agent, &audit_key, message),
-            SseItem::Comment(_) => Ok(()),
+        let events = EventStream::new(body, StreamCause::Approval(pending::handle(&head.headers)));
+        Relayed::new(events, id, move |item| {
+            let SseItem::Data(message) = item else { return Ok(()) };
+            awaited.check(&agent, &audit_key, message)?;
+            if let Some(translated) = translation.reply(message) {
+                *message = translated;
+            }
+            Ok(())
         })
     } else {
         let mut completion = Completion::of(request, audit_key);
-        Relayed::new(body, None, move |item| completion.check_item(&agent, item))
+        let events = EventStream::new(body, StreamCause::Completion);
+        Relayed::new(events, None, move |item| completion.check_item(&agent, item))
     };
     Ok(Response::from_parts(head, Either::Right(relayed)))
 }

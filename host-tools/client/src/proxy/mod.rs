@@ -8,6 +8,7 @@ mod input;
 mod loopback;
 mod relayed;
 mod stdio;
+mod tasks;
 
 pub use self::http::HttpProxy;
 pub use self::loopback::Loopback;

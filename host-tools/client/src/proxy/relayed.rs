@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use anchorite_mcp::sse::{SseItem, write_comment, write_event};
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Frame};
 use serde_json::value::RawValue;
 
 use super::fault::fault;
@@ -24,15 +24,15 @@ pub struct Relayed {
     check: Box<Check>,
 }
 
-type Check = dyn FnMut(&SseItem) -> Result<(), Error> + Send;
+type Check = dyn FnMut(&mut SseItem) -> Result<(), Error> + Send;
 
 impl Relayed {
     pub fn new(
-        body: Incoming,
+        events: EventStream,
         id: Option<Box<RawValue>>,
-        check: impl FnMut(&SseItem) -> Result<(), Error> + Send + 'static,
+        check: impl FnMut(&mut SseItem) -> Result<(), Error> + Send + 'static,
     ) -> Self {
-        Self { events: Some(EventStream::new(body)), id, check: Box::new(check) }
+        Self { events: Some(events), id, check: Box::new(check) }
     }
 }
 
@@ -49,7 +49,7 @@ impl Body for Relayed {
             return Poll::Ready(None);
         };
         let mut bytes = Vec::new();
-        match item.and_then(|item| (self.check)(&item).map(|()| item)) {
+        match item.and_then(|mut item| (self.check)(&mut item).map(|()| item)) {
             Ok(SseItem::Data(data)) => write_event(&data, &mut bytes),
             Ok(SseItem::Comment(text)) => write_comment(&text, &mut bytes),
             Err(error) => {

@@ -13,6 +13,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::awaited::Awaited;
 use super::fault::fault;
 use super::input::Input;
+use super::tasks::Translation;
 use crate::agent::ACCEPTED;
 use crate::events::Messages;
 use crate::{Agent, Error};
@@ -33,7 +34,8 @@ pub async fn serve_stdio(agent: Agent) -> io::Result<()> {
             continue;
         }
         // What does not parse goes to the VM all the same, which says what is wrong with it.
-        let line = Bytes::from(line);
+        let mut line = Bytes::from(line);
+        let translation = Translation::of(&mut line);
         let mut kind = LineKind::Request;
         let mut headers = HeaderMap::new();
         let awaited = Awaited::showing(&line, |message| {
@@ -69,7 +71,7 @@ pub async fn serve_stdio(agent: Agent) -> io::Result<()> {
                 _ = agent.post(headers, line).await;
                 return Ok(());
             }
-            match relay(&agent, &owed, awaited, headers, line).await {
+            match relay(&agent, &owed, awaited, translation, headers, line).await {
                 Ok(written) => written,
                 Err(error) => emit(owed.refusal(|id| fault(&error).to_json(id))),
             }
@@ -124,6 +126,7 @@ async fn relay(
     agent: &Agent,
     owed: &OwedIds,
     mut awaited: Awaited,
+    translation: Translation,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<io::Result<()>, Error> {
@@ -132,6 +135,7 @@ async fn relay(
     let mut messages = Messages::new(response);
     while let Some(mut message) = messages.next().await? {
         awaited.check(agent, &audit_key, &message)?;
+        message = translation.reply(&message).unwrap_or(message);
         // The VM refuses some requests without reading their ids, which a client on stdio needs.
         if !succeeded && let Ok(error) = serde_json::from_slice::<Value>(&message) {
             message = owed.refusal(|id| Fault::response(id, &error["error"]));

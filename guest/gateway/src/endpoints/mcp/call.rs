@@ -2,8 +2,9 @@
 
 use anchorite_audit::receipt::META_KEY;
 use anchorite_audit::record::{End, Rule};
-use anchorite_dispatch::engine::{CallEndpoint, CallRequest};
-use anchorite_mcp::{Fault, Lifecycle, Params};
+use anchorite_dispatch::engine::{CallEndpoint, CallRequest, Following};
+use anchorite_dispatch::rules::RESULT_TOOL;
+use anchorite_mcp::{Fault, Lifecycle, Params, is_true};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -12,7 +13,7 @@ use super::result::write_result;
 use crate::endpoints::auth::not_opened;
 use crate::http::response::unavailable;
 
-/// Returns once the call has ended, and its record is durable.
+/// Returns once the call has ended or is pending, and its record is durable.
 pub(crate) async fn call_tool(
     exchange: &McpExchange,
     id: &RawValue,
@@ -27,6 +28,7 @@ pub(crate) async fn call_tool(
         if batching == Batching::Alone && exchange.headers.accepts_events {
             let progress_token = params.meta.progress_token.map(ToOwned::to_owned);
             exchange.approval.replace(Some(AwaitedApproval { intent, progress_token }));
+            exchange.first_intent.get_or_init(|| intent);
             exchange.began_to_wait.notify_one();
         }
     };
@@ -38,6 +40,7 @@ pub(crate) async fn call_tool(
         waiting: &report_approval,
         cancel: &exchange.connection.cancel,
         endpoint: CallEndpoint::Tools,
+        following: Following { waits: is_true(params.meta.waits), handle: params.meta.handle },
     };
     exchange.connection.name_call(&exchange.call_name(id));
     let reply = exchange.gateway.dispatcher.call(request).await.map_err(unavailable)?;
@@ -47,10 +50,12 @@ pub(crate) async fn call_tool(
         End::Cancelled => Err(Fault::new(200, Fault::CANCELLED, "the client cancelled the call")),
         // MCP makes an unknown tool an error of the protocol. The same rule also refuses a known tool
         // that names an unknown collection, and that is a result.
-        End::Refused(Rule::Unknown) if !has_tool(exchange, tool) => Err(Fault {
-            data: Some(json!({ META_KEY: reply.receipt })),
-            ..bad_params(lifecycle, reply.text)
-        }),
+        End::Refused(Rule::Unknown) if tool != RESULT_TOOL && !has_tool(exchange, tool) => {
+            Err(Fault {
+                data: Some(json!({ META_KEY: reply.receipt })),
+                ..bad_params(lifecycle, reply.text)
+            })
+        }
         // Every other refusal is the tool's result, so that the model gets to read it.
         _ => write_result(id, reply, lifecycle)
             .map(McpAnswer::ok)

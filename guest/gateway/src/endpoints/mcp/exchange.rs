@@ -1,6 +1,6 @@
 //! One HTTP request to the MCP endpoint, and the answer to it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use anchorite_mcp::sse::EVENT_STREAM;
@@ -27,6 +27,8 @@ pub(crate) struct McpExchange {
     pub body: AgentBody,
     /// The approval that its call has waited for most recently.
     pub approval: RefCell<Option<AwaitedApproval>>,
+    /// The first that it waited for. If calls are kept, that is its handle.
+    pub first_intent: OnceCell<Id>,
     /// Notified when `approval` is set, at which the response becomes a stream.
     pub began_to_wait: Notify,
 }

@@ -1,6 +1,6 @@
 //! Finds the caller's cell, reads the body, and answers the request or the batch in it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use anchorite_machine::{cancel_on, random, spawn_cancellable};
@@ -38,6 +38,7 @@ pub(crate) async fn post(
         headers,
         body,
         approval: RefCell::default(),
+        first_intent: OnceCell::new(),
         began_to_wait: Notify::new(),
     });
 

@@ -5,7 +5,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use anchorite_machine::Task;
+use anchorite_mcp::HANDLE_HEADER;
 use anchorite_mcp::sse::{EVENT_STREAM, write_comment, write_event};
+use hyper::header::HeaderValue;
 
 use super::exchange::{AwaitedApproval, McpAnswer, McpExchange};
 use crate::http::outgoing::{Chunk, ChunkSource, OutgoingBody};
@@ -16,8 +18,12 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 /// This is well inside the time after which clients give up on a silent request.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Reports progress until `answering` finishes. Closing the stream drops that, which withdraws the call.
+/// Reports progress until `answering` finishes. Closing the stream drops that, which withdraws the call
+/// unless it has become pending.
 pub(crate) fn stream(exchange: Rc<McpExchange>, answering: Task<'static, McpAnswer>) -> Response {
+    // With this, a client that loses the stream can still find its call.
+    let is_kept = exchange.gateway.dispatcher.rules.pending_seconds.is_some();
+    let handle = exchange.first_intent.get().filter(|_| is_kept).map(ToString::to_string);
     let events = ProgressEvents {
         exchange,
         answering: Some(answering),
@@ -25,7 +31,11 @@ pub(crate) fn stream(exchange: Rc<McpExchange>, answering: Task<'static, McpAnsw
         interval: FIRST_INTERVAL,
         sent: 0,
     };
-    response(200, EVENT_STREAM, OutgoingBody::stream(events))
+    let mut response = response(200, EVENT_STREAM, OutgoingBody::stream(events));
+    if let Some(handle) = handle.and_then(|handle| HeaderValue::try_from(handle).ok()) {
+        response.headers_mut().insert(HANDLE_HEADER, handle);
+    }
+    response
 }
 
 struct ProgressEvents {

@@ -8,7 +8,7 @@ use anchorite_audit::record::End;
 use anchorite_dispatch::engine::CallReply;
 use anchorite_dispatch::gate::ResultForm;
 use anchorite_dispatch::memory::bounds::{ESCAPING_BYTES, PIECE_BYTES};
-use anchorite_mcp::{Lifecycle, ToolResult, UPSTREAM_KEY};
+use anchorite_mcp::{HANDLE_KEY, Lifecycle, ToolResult, UPSTREAM_KEY};
 use serde_json::value::RawValue;
 
 use crate::http::escape::{escaped_length, write_escaped};
@@ -25,7 +25,7 @@ pub(crate) fn write_result(
     reply: CallReply,
     lifecycle: Lifecycle,
 ) -> serde_json::Result<Vec<Chunk>> {
-    let CallReply { end, text, form, receipt, mut lease } = reply;
+    let CallReply { end, text, form, handle, receipt, mut lease } = reply;
     let start_result = |content_bytes: usize| {
         let mut json = Vec::with_capacity(content_bytes.saturating_add(WRAPPING_BYTES));
         append(&mut json, &[r#"{"jsonrpc":"2.0","id":"#, id.get(), r#","result":{"#]);
@@ -80,6 +80,9 @@ pub(crate) fn write_result(
         }
     }
 
+    if let Some(handle) = handle {
+        append(&mut json, &["\"", HANDLE_KEY, "\":\"", &handle.to_string(), "\","]);
+    }
     append(&mut json, &["\"", META_KEY, "\":"]);
     serde_json::to_writer(&mut json, &receipt)?;
     // These close `_meta`, the result and the response.

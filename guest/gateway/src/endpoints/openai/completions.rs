@@ -96,6 +96,7 @@ async fn complete(
                 waiting: &|_| (),
                 cancel: &connection.cancel,
                 endpoint: CallEndpoint::Models(streams.then_some(&relay)),
+                following: engine::Following::default(),
             };
             gateway.dispatcher.call(request).await.map_err(unavailable)?.map_err(not_opened)
         })

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anchorite_dispatch::rules::{PLAN_TOOL, STATUS_TOOL};
+use anchorite_dispatch::rules::{PLAN_TOOL, RESULT_TOOL, STATUS_TOOL};
 use anchorite_project::{CONFIG, files, tools};
 use anchorite_sdk::{TEMPLATES, Template};
 use anchorite_wire::name::check_name;
@@ -26,7 +26,7 @@ impl New {
         // A name that passes needs no quoting in the commands below.
         check_name("tool", &name).map_err(Error::msg)?;
         ensure!(
-            ![STATUS_TOOL, PLAN_TOOL].contains(&name.as_str()),
+            ![STATUS_TOOL, PLAN_TOOL, RESULT_TOOL].contains(&name.as_str()),
             "{name} is the name of a built-in tool"
         );
         let folder = format!("tools/{name}");

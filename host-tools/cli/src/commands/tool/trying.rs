@@ -62,6 +62,10 @@ impl Try {
         policy.retain_rules_on(|tool| reached.contains(tool));
         vouch_for_changed_tools(&mut policy)?;
         let owner = add_owner(&mut policy)?;
+        // The same effects wait, and that one principal approves them.
+        for rule in &mut policy.approval_rules {
+            (rule.roles, rule.people, rule.not_maker) = (Default::default(), 1, false);
+        }
         let mut machine = Machine::boot(&policy, owner)?;
         plant_seeds(project, &policy, &mut machine)?;
 
