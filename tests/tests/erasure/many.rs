@@ -24,16 +24,21 @@ async fn slow_one_of_500_customers_has_their_story_told_and_is_then_forgotten() 
     let key = TestState::of(&project.root).owner_key().unwrap();
     let mut owner = Principal::connect(&endpoint, key).await.unwrap();
     for customer in (0..500).map(|number| format!("customer-{number:03}")) {
-        let (id, secret) = (anchorite_broker::random().unwrap(), anchorite_broker::random().unwrap());
+        let (id, secret) =
+            (anchorite_broker::random().unwrap(), anchorite_broker::random().unwrap());
         let key = VirtualKey { id: Hex(id), secret: Secret(Hex(secret)) };
         let terms = Terms { name: format!("for-{customer}"), ..Terms::default() };
-        let scope = Scope { bindings: [("customer".into(), customer.clone())].into(), ..Scope::default() };
+        let scope =
+            Scope { bindings: [("customer".into(), customer.clone())].into(), ..Scope::default() };
         owner.new_cell(terms, scope, &key).await.unwrap();
         let agent = Agent::connect(endpoint.clone(), key).await.unwrap();
         let read = format!("get accounts {customer}");
         for script in [&read, &format!("put accounts {customer} address-of-{customer}"), &read] {
             let arguments = json!({ "script": script }).to_string();
-            assert_eq!(agent.call("puppet", &arguments, None, |_| ()).await.unwrap().end, End::Succeeded);
+            assert_eq!(
+                agent.call("puppet", &arguments, None, |_| ()).await.unwrap().end,
+                End::Succeeded
+            );
         }
     }
     let timed = |arguments: &[&str]| {
@@ -46,7 +51,11 @@ async fn slow_one_of_500_customers_has_their_story_told_and_is_then_forgotten() 
     for source in [&[][..], &["--vm"]] {
         let story = timed(&[&["audit", "show"], &subject[..], source].concat());
         assert_has(&story, &["call 2: puppet succeeded", "result:    | address-of-customer-317"]);
-        assert_eq!(story.matches("customer-").count(), story.matches("customer-317").count(), "{story}");
+        assert_eq!(
+            story.matches("customer-").count(),
+            story.matches("customer-317").count(),
+            "{story}"
+        );
     }
 
     let mut storage = Storage::default();
@@ -56,6 +65,9 @@ async fn slow_one_of_500_customers_has_their_story_told_and_is_then_forgotten() 
     let recovered = storage.recover(&Keys::of(&broker(&project)));
     let is_found = |number: &u32| recovered.contains(&format!("customer-{number:03}"));
     assert_eq!(Vec::from_iter((0..500).filter(|number| !is_found(number))), [317]);
-    assert_has(&timed(&[&["audit", "show"], &subject[..]].concat()), &["customer:customer-317 was erased"]);
+    assert_has(
+        &timed(&[&["audit", "show"], &subject[..]].concat()),
+        &["customer:customer-317 was erased"],
+    );
     project.log();
 }

@@ -18,7 +18,8 @@ use crate::world::{Expect as _, STATE_KEY, World, settle, test_with};
 const ALL: &str = "CONFIDENTIAL//ALL SUBJECTS";
 
 fn erasable() -> Policy {
-    Policy { retention: Some(Retention { contents: true, days: None }), ..desk() }
+    let retention = Some(Retention { contents: true, days: None });
+    Policy { retention, pending_seconds: Some(30), ..desk() }
 }
 
 fn customer(id: &str) -> Erasable {
@@ -190,15 +191,34 @@ fn a_call_that_outlasts_an_erasure_brings_nothing_back() {
         assert_eq!(Vec::from_iter(parts.iter().map(|it| (it.cells, it.objects))), [(0, 0), (1, 1)]);
         own.await.unwrap().refused(Rule::Status);
         assert_eq!(world.view(office).label, ALL);
-        let intent = world.waiting(OWNER).await.pop().unwrap();
-        world.decide(OWNER, &intent, false).await.unwrap();
-        other.await.unwrap();
+        assert_has(&other.await.unwrap().refused(Rule::Status), &["has been erased"]);
+        assert_eq!(world.waiting(OWNER).await, []);
         assert_lacks(&readable(&world).await, "leaver");
 
         // Whoever comes back under that id has a new story.
         let again = world.ticket("leaver").await;
         assert_eq!(world.call(again, "clerk", "get accounts leaver").await.ok(), "-");
         assert_has(&readable(&world).await, &["get accounts leaver"]);
+    });
+}
+
+#[test]
+fn a_pending_call_loses_its_arguments_and_a_kept_one_its_result_but_another_customers_goes_on() {
+    test_with(erasable(), async |world| {
+        let (unbound, stayer) = (world.cell("unbound").await, world.ticket("stayer").await);
+        world.put("scratch", "leaver", "value-of-leaver").await;
+        let kept = world.start(unbound, "clerk", "get scratch leaver;overwrite scratch k v");
+        world.decide(OWNER, &world.waiting(OWNER).await[0], true).await.unwrap();
+        assert_has(&kept.await.unwrap().ok(), &["value-of-leaver"]);
+        world.call(unbound, "clerk", "overwrite scratch leaver more-of-leaver").await;
+        world.call(stayer, "clerk", "overwrite accounts stayer of-stayer").await;
+
+        let world = world.reboot(&erasable()).unwrap();
+        assert_eq!(world.waiting(OWNER).await.len(), 2);
+        erase(&world, object("scratch", "leaver")).await.unwrap();
+        let [intent] = &world.waiting(OWNER).await[..] else { panic!("one effect waits") };
+        assert_eq!(intent.key, "stayer");
+        assert_lacks(&readable(&world).await, "leaver");
     });
 }
 

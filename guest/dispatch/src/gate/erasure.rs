@@ -66,7 +66,8 @@ impl Gate {
                 (areas, None, name, topics)
             }
         };
-        self.forget_causes_in(&areas, what);
+        let cells = self.cells_that_could_hold(what);
+        self.forget_causes_in(&areas, &cells);
 
         let label = areas.iter().fold(Label::BOTTOM, |all, area| all.join(area.label));
         let salt: Salt = hash(&[&fresh.0]).prefix();
@@ -76,8 +77,22 @@ impl Gate {
             Event::Erasure { by: by.name.clone(), collection, salt, name },
         );
         self.change(Change::Erasures(Erasures { made: erasures.made + 1, ..erasures }));
-        self.erase_topics(topics.into());
+        self.erase_topics(topics.into(), &cells);
+        cells.iter().for_each(|&cell| self.erase_kept(cell));
         Ok(Reply::ErasedForGood(Erased { is_logged: true, ..erased }))
+    }
+
+    /// The cells that could have seen it, in order: all but those that are bound to another subject.
+    pub(crate) fn cells_that_could_hold(&self, what: &Erasable) -> Vec<Id> {
+        let subject = match what {
+            Erasable::Subject { kind, id } => Subject::new(kind, id).ok(),
+            Erasable::Object { collection, key } => {
+                self.rules.area(collection).and_then(|area| area.subject_of(key)?.ok())
+            }
+        };
+        let could_hold =
+            |cell: &Cell| subject.zip(cell.clearance.subject()).is_none_or(|(it, own)| it == own);
+        self.state.cells.iter().filter(|(_, cell)| could_hold(cell)).map(|(&id, _)| id).collect()
     }
 
     /// Whether earlier changes and snapshots may still be readable, though something in them was erased.
@@ -208,17 +223,13 @@ impl Gate {
         }
     }
 
-    /// Cells remember in words what they have read, keys included. A cell that is bound to one subject
-    /// has read nothing of another.
-    fn forget_causes_in(&mut self, areas: &[&Area], what: &Erasable) {
-        let is_spared = |cell: &Cell| {
-            matches!(what, Erasable::Subject { .. }) && cell.clearance.subject().is_some()
-        };
+    /// Cells remember in words what they have read, keys included.
+    fn forget_causes_in(&mut self, areas: &[&Area], cells: &[Id]) {
         let reads = |area: &&Area| format!("read {}", area.pattern.trim_end_matches('*'));
         let prefixes = Vec::from_iter(areas.iter().map(reads));
         let may_quote = |cause: &str| prefixes.iter().any(|prefix| cause.starts_with(prefix));
         let mut changes = Vec::new();
-        for (&id, cell) in self.state.cells.iter().filter(|(_, cell)| !is_spared(cell)) {
+        for (id, cell) in cells.iter().map(|&id| (id, &self.state.cells[&id])) {
             if cell.distrust.as_deref().is_some_and(may_quote) {
                 changes.push(Change::Distrust { cell: id, cause: ERASED_CAUSE.into() });
             }

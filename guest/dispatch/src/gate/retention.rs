@@ -4,13 +4,15 @@
 //! call has used. Where those are too many to list, or not known, a wider topic stands for them, so that an
 //! erasure takes too much and never too little.
 
-use anchorite_audit::record::{End, Event};
+use anchorite_audit::receipt::Salts;
+use anchorite_audit::record::{Event, Rule};
 use anchorite_audit::retained::{CONTENT_BYTES, Part, Topic};
 use anchorite_labels::{About, is_about_all_subjects, split_subject};
 use anchorite_wire::effect::{Effect, Op};
 use anchorite_wire::fixed::Id;
 
 use super::{CallId, Entry, Gate};
+use crate::refusal::Refusal;
 use crate::state::{Change, Erasures};
 
 /// How many topics a call collects before wider ones stand for any more.
@@ -53,6 +55,10 @@ pub(super) struct Retaining {
     topics: Vec<Topic>,
     /// What was erased while it ran. It may still hold that, or read it as it was.
     erased: Vec<Topic>,
+    /// Whether one of those was already among its topics.
+    is_about_erased: bool,
+    /// Whether `topics` only stands in for those of a run before this boot.
+    are_topics_assumed: bool,
 }
 
 impl Retaining {
@@ -63,7 +69,9 @@ impl Retaining {
     }
 
     fn may_keep(&self, topics: &[Topic]) -> bool {
-        self.erased.len() < ERASED_TOPICS && !topics.iter().any(|it| self.erased.contains(it))
+        !self.is_about_erased
+            && self.erased.len() < ERASED_TOPICS
+            && !topics.iter().any(|it| self.erased.contains(it))
     }
 }
 
@@ -89,7 +97,12 @@ impl Gate {
 
     /// Keeps a call's arguments until its end, when their topics are known.
     pub(super) fn hold_arguments(&mut self, id: CallId, arguments: &[u8]) {
-        self.call_mut(id).retaining.arguments = self.content(arguments);
+        let arguments = self.content(arguments);
+        let retaining = &mut self.call_mut(id).retaining;
+        retaining.arguments = arguments;
+        if std::mem::take(&mut retaining.are_topics_assumed) {
+            retaining.topics.clear();
+        }
     }
 
     /// Adds what the effect names to the topics of its call.
@@ -116,19 +129,48 @@ impl Gate {
 
     /// A spawned job's arguments may hold all that the call `root` has read.
     pub(super) fn inherit_topics(&mut self, child: CallId, root: CallId) {
-        let Retaining { topics, erased, .. } = &self.calls[&root].retaining;
-        let inherited =
-            Retaining { arguments: None, topics: topics.clone(), erased: erased.clone() };
-        self.call_mut(child).retaining = inherited;
+        let Retaining { topics, erased, is_about_erased, .. } = &self.calls[&root].retaining;
+        let (topics, erased, is_about_erased) = (topics.clone(), erased.clone(), *is_about_erased);
+        self.call_mut(child).retaining =
+            Retaining { topics, erased, is_about_erased, ..Retaining::default() };
     }
 
-    /// Tells each call in progress that these topics have been erased.
-    pub(super) fn erase_topics(&mut self, topics: Vec<Topic>) {
-        let erased = self.calls.values_mut().map(|call| &mut call.retaining.erased);
-        for erased in erased.filter(|erased| erased.len() < ERASED_TOPICS) {
-            erased.extend(Vec::from_iter(topics.iter().filter(|it| !erased.contains(it))));
+    /// For a call from before this boot. Until it runs again, it may be about anything that its cell could name.
+    pub(super) fn retaining_after_restart(&self, cell: Id, arguments: Option<&str>) -> Retaining {
+        let mut topics =
+            Vec::from_iter(self.rules.areas.iter().map(|it| Topic::any_object(&it.pattern)));
+        topics
+            .extend(self.state.cells[&cell].clearance.subject().is_none().then(Topic::any_subject));
+        let arguments = arguments.and_then(|it| self.content(it.as_bytes()));
+        Retaining { arguments, topics, are_topics_assumed: true, ..Retaining::default() }
+    }
+
+    /// Has the broker erase these topics, and tells the calls in progress of the cells that `could_hold` them.
+    pub(super) fn erase_topics(&mut self, topics: Vec<Topic>, could_hold: &[Id]) {
+        let calls = self.calls.iter().filter(|(_, call)| could_hold.contains(&call.cell));
+        for id in Vec::from_iter(calls.map(|(&id, _)| id)) {
+            let is_about_them = self.topics_of_call(id).iter().any(|it| topics.contains(it));
+            let Retaining { erased, is_about_erased, .. } = &mut self.call_mut(id).retaining;
+            *is_about_erased |= is_about_them;
+            if erased.len() < ERASED_TOPICS {
+                erased.extend(Vec::from_iter(topics.iter().filter(|it| !erased.contains(it))));
+            }
         }
         self.out.push(Entry::Retention(RetentionStep::Erase(topics)));
+    }
+
+    /// Refuses a call that was about something when that was erased. It may run to its end, but what it holds
+    /// must not be shown to an approver, or stored.
+    pub(super) fn check_not_erased(&self, id: CallId) -> Result<(), Refusal> {
+        let call = &self.calls[&id];
+        if !call.retaining.is_about_erased {
+            return Ok(());
+        }
+        let message = format!(
+            "{} may not wait for approval, since data that it could hold has been erased",
+            call.tool
+        );
+        Err(Refusal::new(Rule::Status, message))
     }
 
     /// Keeps the original of the next record, which is of no call in progress.
@@ -163,21 +205,14 @@ impl Gate {
     }
 
     /// What to keep with the record of the call's end. `text` is its result.
-    pub(super) fn retention_of_end(
-        &mut self,
-        id: CallId,
-        end: End,
-        text: &str,
-    ) -> Option<RecordRetention> {
+    pub(super) fn retention_of_end(&mut self, id: CallId, text: &str) -> Option<RecordRetention> {
         let call = self.call_mut(id);
-        let arguments =
-            call.retaining.arguments.take().map(|it| (Part::Arguments(call.salts.arguments), it));
-        // A call that did not start has no topics. So of the gateway's own answers, which can repeat an
-        // earlier result, only fresh refusals are kept.
-        let is_kept = call.number > 0 || (matches!(end, End::Refused(_)) && !call.is_repeat);
-        let part = Part::Result(call.salts.result);
-        let result = is_kept.then(|| self.content(text.as_bytes())).flatten().map(|it| (part, it));
-        self.retention_of_call(id, arguments.into_iter().chain(result).collect())
+        let Salts { arguments, result, .. } = call.salts;
+        let arguments = call.retaining.arguments.take().map(|it| (Part::Arguments(arguments), it));
+        // Nothing says what a call that did not start is about, and its answer can repeat another's.
+        let text = (call.number > 0).then(|| self.content(text.as_bytes())).flatten();
+        let contents = arguments.into_iter().chain(text.map(|it| (Part::Result(result), it)));
+        self.retention_of_call(id, contents.collect())
     }
 
     /// Logs an event under the cell's present label, with what is to be kept of it.
@@ -197,16 +232,21 @@ impl Gate {
         mut contents: Vec<(Part, Vec<u8>)>,
     ) -> Option<RecordRetention> {
         self.rules.retention?;
-        let (call, cell) = self.running(id);
+        let topics = self.topics_of_call(id);
+        let may_keep = self.calls[&id].retaining.may_keep(&topics);
+        contents.retain(|_| may_keep);
+        let original_topics = may_keep.then(|| topics.clone());
+        Some(RecordRetention { original_topics, content_topics: topics, contents })
+    }
+
+    fn topics_of_call(&self, id: CallId) -> Vec<Topic> {
+        let (_, cell) = self.running(id);
         let mut topics = self.calls[&self.topic_holder(id)].retaining.topics.clone();
         topics.extend(topic_of_label(&cell.banner).filter(|it| !topics.contains(it)));
         // The agent of such a cell can name any subject in its arguments, before it has read any.
         let is_for_all = cell.clearance.about() == About::All;
         topics.extend(is_for_all.then(Topic::any_subject).filter(|it| !topics.contains(it)));
-        let may_keep = call.retaining.may_keep(&topics);
-        contents.retain(|_| may_keep);
-        let original_topics = may_keep.then(|| topics.clone());
-        Some(RecordRetention { original_topics, content_topics: topics, contents })
+        topics
     }
 
     fn topics_of_record(&self, banner: &str, event: &Event) -> Vec<Topic> {
