@@ -10,6 +10,7 @@ mod channel;
 mod events;
 pub mod login;
 mod objects;
+mod pending;
 mod principal;
 pub mod proxy;
 pub mod receipts;
