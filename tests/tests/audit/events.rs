@@ -36,8 +36,8 @@ fn events_fit_the_schema_and_are_followed_across_a_restart_with_no_gap_or_repeat
 
     bind(project, "4711");
     project.act("ticket-4711", "put accounts 4711 MARKED;get accounts 4711;list accounts").ok();
-    decide(project, "ticket-4711", "overwrite accounts 4711 x", "approve").ok();
-    decide(project, "ticket-4711", "erase accounts 4711", "deny").fails(1, &[]);
+    decide(project, "ticket-4711", "overwrite accounts 4711 x", &["approve"]).ok();
+    decide(project, "ticket-4711", "erase accounts 4711", &["deny"]).fails(1, &[]);
     project.act("ticket-4711", "get accounts 4712").fails(1, &[]);
     office.send("agent", "fetch api", json!({ "path": "/" })).ok();
     for command in ["cell pause agent", "cell resume agent", "data list accounts"] {

@@ -33,13 +33,15 @@ pub fn bind(project: &Project, id: &str) {
         .ok();
 }
 
-/// Has the puppet follow a script, in which one effect needs this decision.
-pub fn decide(project: &Project, cell: &str, script: &str, verb: &str) -> Ran {
+/// Has the puppet follow a script, whose effects wait for these decisions in turn.
+pub fn decide(project: &Project, cell: &str, script: &str, verbs: &[&str]) -> Ran {
     let acting = project.start_acting(cell, script);
-    let id = eventually("it waits", || {
-        project.json(&["approvals"])["approvals"][0]["id"].as_str().map(String::from)
-    });
-    project.anchorite(&[verb, &id]).ok();
+    for verb in verbs {
+        let id = eventually("it waits", || {
+            project.json(&["approvals"])["approvals"][0]["id"].as_str().map(String::from)
+        });
+        project.anchorite(&[verb, id.as_str()]).ok();
+    }
     acting.finish()
 }
 
@@ -68,8 +70,13 @@ fn a_customers_story_is_told_whole_and_alone_until_they_are_erased() {
             format!("get accounts {id};put accounts {id}/a A{id};put accounts {id}/b B{id}");
         project.act(&format!("ticket-{id}"), &script).ok();
     }
-    decide(&project, "ticket-4711", "invoke puppet say,x;overwrite accounts 4711/c NEW", "approve")
-        .ok();
+    decide(
+        &project,
+        "ticket-4711",
+        "invoke puppet say,x;overwrite accounts 4711/c NEW",
+        &["approve"; 2],
+    )
+    .ok();
     project.act("ticket-4712", "get accounts 4711").fails(1, &[]);
     project.anchorite(&["cell", "new", "bystander"]).ok();
     project.act("bystander", "get orders 4711").ok();
@@ -110,8 +117,11 @@ fn a_customers_story_is_told_whole_and_alone_until_they_are_erased() {
     assert_has(&show(&project, &["part.jsonl", "--cell", "clerk"]).ok(), &["has another filter"]);
     let call = events(&project, &["--cell", "ticket-4711", "--call", "2", "--vm"]);
     let kinds = Vec::from_iter(call.iter().map(|event| event["kind"].as_str().unwrap()));
-    assert_eq!(kinds.join(" "), "cell scope effect call effect decision effect call");
-    assert_eq!([&call[5]["by"], &call[6]["contents"][0]["text"]], ["test-owner", "NEW"]);
+    assert_eq!(
+        kinds.join(" "),
+        "cell scope effect decision effect call effect decision effect call"
+    );
+    assert_eq!([&call[7]["by"], &call[8]["contents"][0]["text"]], ["test-owner", "NEW"]);
 
     contents_leave_only_when_asked_for_and_allowed(&project);
     a_changed_export_tells_no_story(&project, &whole);
@@ -135,7 +145,7 @@ fn a_customers_story_is_told_whole_and_alone_until_they_are_erased() {
         let log = export(&project, "log.jsonl", &[&["--contents"], source].concat());
         assert!(!log.contains("MARKED-accounts-4711") && !log.contains("customer:4711"));
         let report = verify(&project, &["log.jsonl", "--earlier", "whole.jsonl"]).ok();
-        assert_has(&report, &["has been erased", "admissions match. ", "approved: 1"]);
+        assert_has(&report, &["has been erased", "admissions match. ", "approved: 2"]);
     }
     let cell = told.iter().find(|event| event["cell"] == "ticket-4711").unwrap();
     let story = show(&project, &["--cell", cell["cell_id"].as_str().unwrap()]).ok();
