@@ -84,7 +84,7 @@ fn the_vm_and_storage_give_the_same_log_filtered_alike_across_an_upgrade() {
     let time = rfc3339(second_boot);
     let from = first.to_string();
     for (filter, expected, matched) in [
-        (&["--cell", "reader"][..], "cell effect call call", true),
+        (&["--cell", "reader"][..], "cell raised effect call call", true),
         (
             &["--cell", "writer"],
             "cell effect commit call effect effect decision effect commit call",
@@ -92,7 +92,7 @@ fn the_vm_and_storage_give_the_same_log_filtered_alike_across_an_upgrade() {
         ),
         (&["--tool", "post_note"], "tool effect commit call tool", false),
         (&["--cell", "reader", "--tool", "echo"], "call", false),
-        (&["--cell", "reader", "--until", &time], "cell effect call", false),
+        (&["--cell", "reader", "--until", &time], "cell raised effect call", false),
         (&["--cell", "reader", "--since", &time], "call", false),
         (&["--cell", "reader", "--from", &from], "call", false),
         (&["--since", "2999-01-01"], "", false),
