@@ -91,6 +91,11 @@ impl AdmittedPrincipal {
         }
     }
 
+    /// Whether one of their authorities gives `right` at `label`, whatever clearance they now act at.
+    pub fn has(&self, right: Right, label: Label) -> bool {
+        self.authorities.iter().any(|it| it.may.contains(&right) && it.clearance.dominates(label))
+    }
+
     /// Whether they made this cell. For a person who signs in, it holds whatever key they have now.
     pub fn made(&self, cell: &Cell) -> bool {
         match &cell.person {

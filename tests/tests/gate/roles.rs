@@ -5,11 +5,12 @@ use anchorite_dispatch::gate::Requester;
 use anchorite_dispatch::refusal::Refusal;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::Secret;
-use anchorite_wire::owner::{Reply, Request, Scope, Status, Terms};
+use anchorite_wire::owner::{Decision, Reply, Request, Scope, Status, Terms};
 use anchorite_wire::person::{Certificate, Person, Revocation};
 use anchorite_wire::policy::{Policy, Right, Role};
 
-use crate::policy::{BROKER, key, policy};
+use crate::policy::{BROKER, OWNER, key, policy};
+use crate::quorums::{self, two_of_finance, with_rules};
 use crate::world::{Expect as _, World, settle, test_with};
 
 const ANN: &str = "ann@example.com";
@@ -23,8 +24,8 @@ fn with_roles() -> Policy {
     let roles = [
         role("auditor", "SCI//A/B", &[Right::Audit]),
         role("clerk", "INTERNAL", &[Right::Cells, Right::Data, Right::Approve]),
-        role("team-a", "CONFIDENTIAL//A", &[Right::Cells]),
-        role("team-b", "CONFIDENTIAL//B", &[Right::Cells]),
+        role("team-a", "CONFIDENTIAL//A", &[Right::Cells, Right::Approve]),
+        role("team-b", "CONFIDENTIAL//B", &[Right::Cells, Right::Approve]),
     ];
     Policy { roles: roles.into(), ..policy() }
 }
@@ -69,14 +70,16 @@ fn one_roles_right_never_applies_at_another_roles_clearance() {
             assert_eq!(new_cell(&world, ann, clearance).await.unwrap_err().rule, Rule::Right);
         }
 
-        for (name, clearance) in [("low", "INTERNAL"), ("high", "CONFIDENTIAL")] {
+        for (name, clearance) in
+            [("a", "CONFIDENTIAL//A"), ("b", "CONFIDENTIAL//B"), ("both", "CONFIDENTIAL//A/B")]
+        {
             world.start(world.cell_cleared_for(name, clearance).await, "puppet", "publish feed x");
         }
-        assert_eq!(world.waiting(crate::policy::OWNER).await.len(), 2);
+        assert_eq!(world.waiting(OWNER).await.len(), 3);
         let Ok(Reply::Approvals(ids)) = ask(&world, ann, Request::Approvals).await else {
             panic!()
         };
-        assert_eq!(ids.len(), 1);
+        assert_eq!(ids.len(), 2);
     });
 }
 
@@ -123,5 +126,31 @@ fn a_revocation_that_began_and_ended_while_the_vm_was_down_still_ends_earlier_ce
         assert!(
             ask(&world, &before, Request::Cells).await.unwrap_err().message.contains("revoked")
         );
+    });
+}
+
+#[test]
+fn a_person_approves_once_whatever_key_they_have_and_not_at_all_once_revoked() {
+    test_with(with_rules(with_roles(), &[two_of_finance()]), async |world| {
+        let call = world.start(world.cell_with_money("agent", 50).await, "puppet", "pay bank 20 x");
+        let intent = world.only_waiting().await;
+        let approve = async |seed| {
+            let decision = key(seed).sign(Decision { intent: intent.clone(), approve: true });
+            ask(&world, &sign_in(&world, seed, &["finance"]), Request::Decide(decision)).await
+        };
+        approve(30).await.unwrap();
+        assert!(approve(31).await.unwrap_err().message.contains("approved it already"));
+
+        let since = world.outside.time.get();
+        for in_force in [true, false] {
+            world.dispatcher.set_revocations([(ANN.into(), Revocation { in_force, since })].into());
+        }
+        world.decide(quorums::BOB, &intent, true).await.unwrap();
+        settle().await;
+        assert!(world.sent().is_empty());
+        let progress = world.progress(quorums::CY, intent.id).await;
+        assert_eq!((progress.needed, progress.approved_by), (2, vec!["bob".into()]));
+        world.decide(quorums::CY, &intent, true).await.unwrap();
+        call.await.unwrap().ok();
     });
 }

@@ -128,6 +128,10 @@ impl Call {
     }
 
     async fn prepare_again(&mut self, call: &Started, arguments: &str) -> Result<(), Refusal> {
+        // Who has been revoked is known only once the broker has first answered.
+        while self.dispatcher.journal.flush().await.is_err() {
+            self.dispatcher.runtime.sleep(Duration::from_secs(1)).await;
+        }
         // All of them start at once, and each gives its memory back when it comes to wait.
         let agent = Requester::Agent { streams: false };
         while let Err(refusal) = self.reserve_memory(call.tool(), arguments, agent).await {

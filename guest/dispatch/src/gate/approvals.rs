@@ -10,6 +10,7 @@ use anchorite_wire::effect::{Capability, Effect, Op};
 use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::keys::{PublicKey, Signed};
 use anchorite_wire::owner::{Approval, Decision, Intent, Progress, Reason, Reply};
+use anchorite_wire::policy::Right;
 
 use super::effects::QueuedEffect;
 use super::permission::Wait;
@@ -39,8 +40,8 @@ pub(super) struct Pending {
 
 /// What one approver has decided.
 pub(crate) enum Vote<'a> {
-    /// It counts towards the rules in these places.
-    Approve(Vec<u32>),
+    /// It counts towards the rules in these places, unless the sign-in of that time is revoked.
+    Approve(Vec<u32>, Option<Time>),
     /// Perhaps with a reason.
     Deny(Option<&'a str>),
 }
@@ -53,6 +54,8 @@ impl Gate {
             let (_, cell) = self.running(pending.call);
             pending.ballot.denial.is_some()
                 || self.approvals_missing(pending) == 0
+                // Under no rule there is one decision, even if it no longer counts.
+                || (pending.rules.is_empty() && !pending.ballot.consents.is_empty())
                 || self.clock.has_passed(Some(pending.ballot.deadline))
                 || cell.status.has_ended()
         })
@@ -160,12 +163,12 @@ impl Gate {
     pub(super) fn approval(&self, approver: &AdmittedPrincipal, id: Id) -> Result<Reply, Refusal> {
         let pending = self.waiting(approver, id)?;
         let (call, cell) = self.running(pending.call);
-        let Ballot { since, deadline, ref consents, .. } = pending.ballot;
+        let Ballot { since, deadline, .. } = pending.ballot;
         let progress = Progress {
             since,
             deadline,
-            needed: consents.iter().fold(self.approvals_missing(pending), |all, _| all + 1),
-            approved_by: consents.iter().map(|consent| consent.by.clone()).collect(),
+            needed: self.consents(pending).fold(self.approvals_missing(pending), |all, _| all + 1),
+            approved_by: self.consents(pending).map(|consent| consent.by.clone()).collect(),
             rules: self.approval_rules_at(&pending.rules).map(|(_, it)| it.to_string()).collect(),
             cannot_approve: self.check_may_approve(approver, pending).err(),
             cannot_deny: self.check_may_deny(approver, pending).err(),
@@ -205,7 +208,8 @@ impl Gate {
             reason.check().map_err(|bad| Refusal::new(Rule::Arguments, bad.to_string()))?;
         }
         let vote = if approve {
-            self.check_may_approve(approver, pending).map(Vote::Approve)
+            self.check_may_approve(approver, pending)
+                .map(|it| Vote::Approve(it, approver.signed_in))
         } else {
             let text = reason.as_ref().map(|reason| reason.statement.text.as_str());
             self.check_may_deny(approver, pending).map(|()| Vote::Deny(text))
@@ -228,7 +232,9 @@ impl Gate {
     pub(crate) fn note_decision(&mut self, intent: Id, approver: &str, vote: Vote<'_>) {
         let Some(Pending { call, ballot, .. }) = self.intents.get_mut(&intent) else { return };
         match vote {
-            Vote::Approve(rules) => ballot.consents.push(Consent { by: approver.into(), rules }),
+            Vote::Approve(rules, signed_in) => {
+                ballot.consents.push(Consent { by: approver.into(), signed_in, rules })
+            }
             Vote::Deny(None) => ballot.denial = Some(format!("{approver} denied it")),
             Vote::Deny(Some(why)) => ballot.denial = Some(format!("{approver} denied it: {why}")),
         }
@@ -244,7 +250,7 @@ impl Gate {
     ) -> Result<&Pending, Refusal> {
         let covered = |pending: &&Pending| {
             let (_, cell) = self.running(pending.call);
-            approver.clearance.dominates(cell.clearance)
+            approver.has(Right::Approve, cell.clearance)
         };
         self.intents
             .get(&id)
@@ -282,6 +288,10 @@ impl Gate {
         self.check_effect(*call, effect)?;
         let (rule, reason) = if let Some(denial) = &ballot.denial {
             (Rule::Denied, denial.clone())
+        } else if self.approvals_missing(pending) > 0
+            && self.consents(pending).count() < ballot.consents.len()
+        {
+            (Rule::Denied, "too few approvals count, since an approver has been revoked".into())
         } else if self.approvals_missing(pending) > 0 {
             let seconds = ballot.deadline.saturating_sub(ballot.since).div_ceil(1000);
             let who = if ballot.consents.is_empty() { "no approver" } else { "too few approvers" };

@@ -7,6 +7,7 @@ use anchorite_labels::Label;
 use anchorite_wire::effect::Op;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::owner::{Fate, Reply};
+use anchorite_wire::policy::Right;
 use anchorite_wire::text::clip;
 
 use super::Gate;
@@ -84,7 +85,7 @@ impl Gate {
         }
         let mut effects = self.fates.effects.iter();
         let found =
-            effects.find(|it| it.intent == intent && approver.clearance.dominates(it.clearance));
+            effects.find(|it| it.intent == intent && approver.has(Right::Approve, it.clearance));
         Reply::Fate(found.map(|effect| match &effect.fate {
             Fate::Approved if !self.intents.contains_key(&intent) => Fate::Withdrawn,
             fate => fate.clone(),

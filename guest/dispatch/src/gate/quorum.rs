@@ -7,6 +7,7 @@ use super::approvals::Pending;
 use super::rights::require;
 use super::{CallId, Gate};
 use crate::rules::AdmittedPrincipal;
+use crate::state::Consent;
 
 impl Gate {
     /// The places of the rules that name the effect's target, its tool, or a tool that led to that one.
@@ -40,8 +41,8 @@ impl Gate {
 
     /// The least number of further approvals with which the effect could go ahead.
     pub(super) fn approvals_missing(&self, pending: &Pending) -> u32 {
-        let of_rules = self.approval_rules_at(&pending.rules).map(|it| shortfall(pending, it));
-        of_rules.max().unwrap_or(pending.ballot.consents.is_empty().into())
+        let of_rules = self.approval_rules_at(&pending.rules).map(|it| self.shortfall(pending, it));
+        of_rules.max().unwrap_or(self.consents(pending).next().is_none().into())
     }
 
     /// The rules towards which this person's approval would count, or else why they may not approve.
@@ -63,7 +64,7 @@ impl Gate {
         if let Some((_, rule)) = rules().find(|(_, rule)| rule.not_maker && approver.made(cell)) {
             return Err(format!("{name} made its cell, and {rule}"));
         }
-        let unmet = || rules().filter(|&it| shortfall(pending, it) > 0);
+        let unmet = || rules().filter(|&it| self.shortfall(pending, it) > 0);
         let helped = Vec::from_iter(unmet().filter(|(_, rule)| has_a_role(approver, rule)));
         match unmet().next() {
             Some((_, rule)) if helped.is_empty() => Err(lacks_role(name, rule)),
@@ -94,12 +95,20 @@ impl Gate {
     ) -> impl Iterator<Item = (u32, &'a ApprovalRule)> {
         places.iter().map(|&place| (place, &self.rules.approval_rules[place as usize]))
     }
-}
 
-/// How many more people the rule needs.
-fn shortfall(pending: &Pending, (place, rule): (u32, &ApprovalRule)) -> u32 {
-    let consents = pending.ballot.consents.iter().filter(|it| it.rules.contains(&place));
-    consents.fold(rule.people, |missing, _| missing.saturating_sub(1))
+    /// The approvals that count: those of a principal who has been revoked since do not.
+    pub(super) fn consents<'a>(
+        &'a self,
+        pending: &'a Pending,
+    ) -> impl Iterator<Item = &'a Consent> {
+        pending.ballot.consents.iter().filter(|it| !self.is_revoked(&it.by, it.signed_in))
+    }
+
+    /// How many more people the rule needs.
+    fn shortfall(&self, pending: &Pending, (place, rule): (u32, &ApprovalRule)) -> u32 {
+        let consents = self.consents(pending).filter(|it| it.rules.contains(&place));
+        consents.fold(rule.people, |missing, _| missing.saturating_sub(1))
+    }
 }
 
 fn has_a_role(approver: &AdmittedPrincipal, rule: &ApprovalRule) -> bool {

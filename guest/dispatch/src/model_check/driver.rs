@@ -145,7 +145,7 @@ pub(super) fn ask(
 /// Has the approver answer, if the ruling is to wait for one.
 fn decide(gate: &mut Gate, ruling: Ruling, approve: bool) -> Result<Ruling, Refusal> {
     let Ruling::Wait(intent) = ruling else { return Ok(ruling) };
-    let vote = if approve { Vote::Approve(Vec::new()) } else { Vote::Deny(None) };
+    let vote = if approve { Vote::Approve(Vec::new(), None) } else { Vote::Deny(None) };
     gate.note_decision(intent, "owner", vote);
     gate.resolve(intent, Ok(()))
 }

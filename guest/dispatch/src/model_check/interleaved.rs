@@ -137,7 +137,7 @@ impl TwoCalls {
             Ruling::Answer(answer) => done.push((effect, answer)),
             Ruling::Queue(waiting) => *queued = Some(QueuedWith::Effect(effect, waiting)),
             Ruling::Wait(intent) => {
-                self.gate.note_decision(intent, "owner", Vote::Approve(Vec::new()));
+                self.gate.note_decision(intent, "owner", Vote::Approve(Vec::new(), None));
                 let ruling = self.gate.resolve(intent, Ok(()));
                 return self.follow(who, effect, ruling);
             }

@@ -95,6 +95,8 @@ pub struct Ballot {
 pub struct Consent {
     /// Their name.
     pub by: String,
+    /// When they had signed in, unless the image names their key.
+    pub signed_in: Option<Time>,
     /// The places, among the project's rules on approvals, of those towards which it counts.
     pub rules: Vec<u32>,
 }
