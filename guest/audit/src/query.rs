@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{Event, Record, Verdict, leaves_the_vm};
 
-/// How many cells of one name or subject a filter follows at once. It is more than the cells that a VM remembers.
-const CELLS_OF_ONE_NAME: usize = 8192;
+/// How many cells, or calls, a filter follows at once. It is more than the cells that a VM remembers.
+const REMEMBERED: usize = 8192;
 
 /// Which records an export shows. The default asks for the whole log.
 ///
@@ -147,10 +147,8 @@ impl Selection {
                 && (query.tool.is_none() || query.tool.as_ref() == tool)
         };
         match event {
-            Event::Boot { .. } => {
-                self.calls.clear();
-                true
-            }
+            // A call that waited can go on in the next boot, so the selected ones stay.
+            Event::Boot { .. } => true,
             Event::Tool { name, .. } | Event::Remote { name, .. } => passes(None, Some(name)),
             Event::Cell { cell, .. }
             | Event::Status { cell, .. }
@@ -166,7 +164,7 @@ impl Selection {
                 let is_known = self.calls.contains(&(*cell, *call));
                 let selected = is_known || passes(Some(cell), Some(tool));
                 if selected && !is_known {
-                    self.calls.push((*cell, *call));
+                    remember(&mut self.calls, (*cell, *call));
                 }
                 if selected && *verdict == Verdict::Admitted && leaves_the_vm(*op) {
                     self.intents.extend(*intent);
@@ -212,12 +210,12 @@ impl Selection {
     }
 }
 
-/// Adds a cell, in place of the oldest if there are too many.
-fn remember(cells: &mut Vec<Id>, cell: Id) {
-    if cells.len() == CELLS_OF_ONE_NAME {
-        cells.remove(0);
+/// Adds `item`, in place of the oldest if there are too many.
+fn remember<T>(items: &mut Vec<T>, item: T) {
+    if items.len() == REMEMBERED {
+        items.remove(0);
     }
-    cells.push(cell);
+    items.push(item);
 }
 
 /// Removes `item` from `items`, and returns whether it was there.

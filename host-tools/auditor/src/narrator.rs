@@ -59,7 +59,7 @@ pub struct Facts {
     pub tool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub op: Option<Op>,
-    /// A collection, a destination or a tool.
+    /// A collection, a destination, a tool, or a principal who is revoked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -194,6 +194,8 @@ impl Narrator {
             | Event::Rerun { cell, call }
             | Event::Raised { cell, call, .. } => of_call(cell, call),
             Event::Reserved { cell, call, intent, .. }
+            | Event::Quorum { cell, call, intent, .. }
+            | Event::Dropped { cell, call, intent }
             | Event::Charged { cell, call, intent, .. } => {
                 Facts { intent: Some(*intent), ..of_call(cell, call) }
             }
@@ -222,6 +224,13 @@ impl Narrator {
             }
             Event::Erasure { by, collection, .. } => {
                 Facts { target: collection.clone(), ..by_person(by) }
+            }
+            Event::Reason { cell, call, by, reason } => {
+                Facts { by: some(by), intent: Some(reason.statement.intent), ..of_call(cell, call) }
+            }
+            Event::SignIn { certificate } => by_person(&certificate.statement.person.name),
+            Event::Revocation { principal, .. } => {
+                Facts { target: some(principal), ..Facts::default() }
             }
             Event::Denied { by, rule } => Facts { rule: Some(*rule), ..by_person(by) },
             Event::Migration { by, .. } | Event::Relocation { by, .. } | Event::Contents { by } => {
@@ -281,6 +290,10 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
             let call = format!("{call}: {tool}{}", started.unwrap_or_default());
             match end {
                 End::Succeeded => done(format!("{call} succeeded")),
+                End::Pending => (
+                    Standing::Waiting,
+                    format!("{cell}: a client that called {tool} was told that a call is pending"),
+                ),
                 End::Failed => (Standing::Failed, format!("{call} failed")),
                 End::Cancelled => (Standing::Failed, format!("{call} was cancelled")),
                 End::Refused(_) => (Standing::Refused, format!("{call} was refused: {why}")),
@@ -302,6 +315,29 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
             }
             _ => (Standing::Denied, format!("{call}: {by} denied that {tool} may {to_do}")),
         },
+        Event::Reason { .. } if erased => {
+            (Standing::Denied, format!("{call}: {by} gave a reason, which is erased"))
+        }
+        Event::Reason { reason, .. } => {
+            (Standing::Denied, format!("{call}: {by} gave the reason {:?}", reason.statement.text))
+        }
+        Event::Quorum { people: 1, .. } => {
+            (Standing::Waiting, format!("{call}: the project's rules ask for one approver"))
+        }
+        Event::Quorum { people, .. } => (
+            Standing::Waiting,
+            format!("{call}: the project's rules ask for at least {people} approvers"),
+        ),
+        Event::Dropped { .. } => (
+            Standing::Failed,
+            format!("{call}: what waited when the VM restarted waits no longer, and was not done"),
+        ),
+        Event::SignIn { certificate } => {
+            let roles = Vec::from_iter(certificate.statement.person.roles.iter().cloned());
+            done(format!("{by} signed in, as {}", roles.join(", ")))
+        }
+        Event::Revocation { in_force: true, .. } => done(format!("{target} is revoked")),
+        Event::Revocation { .. } => done(format!("{target} is reinstated")),
         Event::Outcome { intent, outcome } => {
             let request = match facts.cell_id {
                 Some(_) => format!("{call}: the request to {target}"),
@@ -317,7 +353,7 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
         }
         Event::Commit { writes: 1, .. } => done(format!("{call}: its write took effect")),
         Event::Commit { writes, .. } => done(format!("{call}: its {writes} writes took effect")),
-        Event::Rerun { .. } => done(format!("{call} met a conflict, and started again")),
+        Event::Rerun { .. } => done(format!("{call} started again, after a conflict or a restart")),
         Event::NoUndo { .. } => {
             done(format!("{call}: its write to {} cannot be undone", object(facts, erased)))
         }
@@ -437,5 +473,7 @@ fn reason(rule: Rule) -> &'static str {
         Rule::TimedOut => "no approver answered in time",
         Rule::LabelRose => "the cell's label rose after it was approved",
         Rule::Grant => "it fits no grant",
+        Rule::Restarted => "the VM restarted, and the call could not be run again",
+        Rule::Withdrawn => "the pending call was withdrawn",
     }
 }

@@ -20,6 +20,8 @@ const OTHER: u32 = 99;
 #[derive(Clone, Copy)]
 enum Class {
     DetectionFinding,
+    AccountChange,
+    Authentication,
     EntityManagement,
     ApplicationLifecycle,
     ApiActivity,
@@ -76,12 +78,13 @@ pub fn event(instance: &str, event: &Event, told: &Told) -> Value {
 impl Class {
     /// Its uid and name, and those of its category.
     fn names(self) -> (Enum, Enum) {
+        let identity = (3, "Identity & Access Management");
         let application = (6, "Application Activity");
         match self {
             Self::DetectionFinding => ((2004, "Detection Finding"), (2, "Findings")),
-            Self::EntityManagement => {
-                ((3004, "Entity Management"), (3, "Identity & Access Management"))
-            }
+            Self::AccountChange => ((3001, "Account Change"), identity),
+            Self::Authentication => ((3002, "Authentication"), identity),
+            Self::EntityManagement => ((3004, "Entity Management"), identity),
             Self::ApplicationLifecycle => ((6002, "Application Lifecycle"), application),
             Self::ApiActivity => ((6003, "API Activity"), application),
             Self::DatastoreActivity => ((6005, "Datastore Activity"), application),
@@ -106,6 +109,10 @@ impl Class {
             Self::DetectionFinding => json!({
                 "finding_info": { "uid": leaf, "title": text },
                 "resources": [{ "name": target }],
+            }),
+            Self::AccountChange => json!({ "user": { "name": target } }),
+            Self::Authentication => json!({
+                "user": actor["user"], "service": { "name": "Anchorite" }, "dst_endpoint": source,
             }),
             Self::EntityManagement => json!({
                 "actor": actor,
@@ -173,6 +180,9 @@ fn classify(event: &Event, facts: &Facts) -> (Class, Enum) {
         }
         (Event::Erasure { collection: Some(_), .. }, _) => store((7, "Delete")),
         (Event::Erasure { .. }, _) => (Class::ApiActivity, (4, "Delete")),
+        (Event::SignIn { .. }, _) => (Class::Authentication, (1, "Logon")),
+        (Event::Revocation { in_force: true, .. }, _) => (Class::AccountChange, (5, "Disable")),
+        (Event::Revocation { .. }, _) => (Class::AccountChange, (2, "Enable")),
         (Event::Screened { .. }, _) => (Class::DetectionFinding, (1, "Create")),
         _ => (Class::ApiActivity, other),
     }

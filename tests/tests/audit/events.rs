@@ -10,9 +10,20 @@ use serde_json::{Value, json};
 use crate::story::{bank, bind, decide};
 use crate::{export, lengthen, records};
 
-fn events(project: &Project, options: &[&str]) -> Vec<Value> {
+pub fn events(project: &Project, options: &[&str]) -> Vec<Value> {
     let lines = export(project, "events.jsonl", &[&["--format", "ocsf"], options].concat());
     lines.lines().map(|line| parse(line.into())).collect()
+}
+
+/// Runs the validator on one event of each sort.
+pub fn validate(events: &[Value]) -> Ran {
+    let mut sorts = BTreeSet::new();
+    let is_new = |event: &&Value| {
+        let fields = [&event["type_uid"], &event["metadata"]["event_code"], &event["disposition"]];
+        sorts.insert(json!([fields, event["unmapped"]["erased"]]).to_string())
+    };
+    let lines = String::from_iter(events.iter().filter(is_new).map(|event| format!("{event}\n")));
+    Ran::of(python("tests/python/ocsf.py"), lines.as_bytes())
 }
 
 fn take(follower: &mut Background, events: usize) -> Vec<Value> {
@@ -86,17 +97,12 @@ fn events_fit_the_schema_and_are_followed_across_a_restart_with_no_gap_or_repeat
     project.anchorite(&["data", "erase", "--subject", "customer=4711"]).ok();
     let erased = events(project, &["--vm"]);
     assert!(!json!(erased).to_string().contains("customer:4711"));
-    let mut kinds = BTreeSet::new();
-    let is_new = |event: &&Value| {
-        let fields = [&event["type_uid"], &event["metadata"]["event_code"], &event["disposition"]];
-        kinds.insert(json!([fields, event["unmapped"]["erased"]]).to_string())
-    };
-    let samples =
-        String::from_iter(all.iter().chain(&erased).filter(is_new).map(|it| format!("{it}\n")));
-    let validate = |events: &str| Ran::of(python("tests/python/ocsf.py"), events.as_bytes());
-    assert_has(&validate(&samples).ok(), &["2004 3004 6002 6003 6005"]);
-    validate(&samples.replace("\"Rejected\"", "\"Blocked\"")).fails(1, &["disposition"]);
-    validate(&samples.replace("\"src_endpoint\"", "\"source\"")).fails(1, &["source"]);
+    assert_has(&validate(&[&all[..], &erased].concat()).ok(), &["2004 3004 6002 6003 6005"]);
+    for (name, value) in [("disposition", json!("Blocked")), ("src_endpoint", json!({}))] {
+        let mut wrong = denied.clone();
+        wrong[name] = value;
+        validate(&[wrong]).fails(1, &[" is not "]);
+    }
 
     let run = |options: &[&str]| project.anchorite(&[&["audit", "export"], options].concat());
     run(&["--follow", "--from", "99999"]).fails(2, &["ends before record 99999"]);

@@ -2,10 +2,16 @@
 
 use anchorite_auditor::content::Value as ContentValue;
 use anchorite_auditor::export::{Form, Line};
-use anchorite_tests::{Project, Ran, assert_has, eventually};
+use anchorite_broker::now;
+use anchorite_client::{Credentials, Principal};
+use anchorite_project::keys;
+use anchorite_tests::{Booted, Project, Ran, assert_has, eventually};
+use anchorite_wire::keys::SecretKey;
+use anchorite_wire::person::{Certificate, Person};
 use serde_json::Value;
 
-use crate::{add_principal, edited, export, verify};
+use crate::events::{events as ocsf_events, validate};
+use crate::{add_principal, block_on, edited, export, verify};
 
 /// A project that keeps accounts for each customer, with the puppet.
 pub fn bank() -> Project {
@@ -78,7 +84,9 @@ fn a_customers_story_is_told_whole_and_alone_until_they_are_erased() {
     )
     .ok();
     project.act("ticket-4712", "get accounts 4711").fails(1, &[]);
-    project.anchorite(&["cell", "new", "bystander"]).ok();
+    for cell in ["bystander", "clerk"] {
+        project.anchorite(&["cell", "new", cell, "--clearance", "SCI//ALL SUBJECTS"]).ok();
+    }
     project.act("bystander", "get orders 4711").ok();
     project.act("clerk", "get accounts 4712").ok();
     project.act("clerk", "get accounts 4711/a").ok();
@@ -218,4 +226,73 @@ fn a_project_without_retention_has_stories_without_contents() {
     assert_has(&story, &["write accounts/4711/a", "its write took effect", "did not retain"]);
     assert!(!story.contains("MARKED") && !story.contains("subject are erased"), "{story}");
     assert_has(&show(&project, &["--cell", "nobody"]).ok(), &["no record about cell \"nobody\""]);
+}
+
+/// Has a person with the role "finance" approve what waits, or deny it for a reason.
+fn decide_as(project: &Project, booted: &Booted, name: &str, denial: Option<&str>) {
+    eventually("it waits", || project.json(&["approvals"])["approvals"].get(0).map(drop));
+    let broker = keys::read(&project.root.join(".anchorite/test/broker.key")).unwrap();
+    let key = SecretKey::from_seed([name.as_bytes()[0]; 32]);
+    let person = Person { name: name.into(), roles: ["finance".into()].into(), signed_in: now() };
+    let (instance, expires) = ("test".into(), now() + 600_000);
+    let certificate =
+        Some(broker.sign(Certificate { instance, key: key.public(), person, expires }));
+    block_on(async {
+        let credentials = Credentials { key, certificate };
+        let mut person = Principal::connect(&project.endpoint(booted), credentials).await.unwrap();
+        let intent = person.approvals().await.unwrap().remove(0).intent;
+        match denial {
+            None => person.decide(intent, true).await.unwrap(),
+            reason => person.deny(intent, reason).await.unwrap(),
+        }
+    });
+}
+
+#[test]
+fn people_their_reasons_and_a_wait_that_a_restart_ends_are_told_and_verify_after_an_erasure() {
+    let project = bank();
+    project.append("anchorite.toml", "[roles.finance]\nclearance = 'SCI'\nmay = ['approve']");
+    project.append(
+        "anchorite.toml",
+        "[[approval]]\ntarget = 'accounts'\nroles = ['finance']\npeople = 2",
+    );
+    let booted = project.boot();
+    bind(&project, "4711");
+    let overwrite = || project.start_acting("ticket-4711", "overwrite accounts 4711 x");
+    let acting = overwrite();
+    decide_as(&project, &booted, "ann@example.com", None);
+    decide_as(&project, &booted, "bob@example.com", None);
+    acting.finish().ok();
+    let acting = overwrite();
+    decide_as(&project, &booted, "ann@example.com", Some("MARKED is wrong"));
+    acting.finish().fails(1, &[]);
+    let _acting =
+        project.start_acting("ticket-4711", "overwrite accounts 4711/a x;erase accounts 4711");
+    decide_as(&project, &booted, "ann@example.com", None);
+    decide_as(&project, &booted, "bob@example.com", None);
+    eventually("it waits again", || {
+        show(&project, &["--cell", "ticket-4711"]).ok().contains("approval to delete").then_some(())
+    });
+    project.anchorite(&["principal", "revoke", "bob@example.com", "--test"]).ok();
+    booted.stop().ok();
+    let _booted = project.boot();
+
+    assert_has(
+        &show(&project, &["--subject", "customer=4711"]).ok(),
+        &[
+            "call 1: the project's rules ask for at least 2 approvers",
+            "call 1: ann@example.com approved that puppet may write accounts/4711",
+            "call 1: bob@example.com approved",
+            "call 2: ann@example.com gave the reason \"MARKED is wrong\"",
+            "call 3: what waited when the VM restarted waits no longer",
+        ],
+    );
+    let events = ocsf_events(&project, &[]);
+    assert_has(&validate(&events).ok(), &["3001 3002"]);
+    assert!(events.iter().any(|event| event["message"] == "bob@example.com is revoked"));
+
+    project.log();
+    project.anchorite(&["data", "erase", "--subject", "customer=4711"]).ok();
+    assert!(!export(&project, "log.jsonl", &["--contents"]).contains("MARKED"));
+    assert_has(&verify(&project, &["log.jsonl"]).ok(), &["approved: 2"]);
 }

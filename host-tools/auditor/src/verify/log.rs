@@ -224,6 +224,10 @@ impl<'a> Log<'a> {
         // Effects are matched as they were logged, which an erasure of some of them does not change.
         let redacted = (form == Some(Form::Original)).then(|| record.redacted()).flatten();
         self.entry(index, leaf, Some(redacted.as_ref().unwrap_or(&record)))?;
+        // A person's signature is on the original, and is erased with it.
+        if form != Some(Form::Redacted) {
+            self.check_people(index, &record.event);
+        }
         match form {
             Some(Form::Original) => self.gaps.note_extra(index, Extra::Original),
             Some(Form::Redacted) => self.gaps.note_extra(index, Extra::Redacted),
@@ -232,6 +236,16 @@ impl<'a> Log<'a> {
         self.erased += u64::from(form == Some(Form::Redacted));
         self.last = Some((index, record));
         Ok(())
+    }
+
+    fn check_people(&mut self, index: u64, event: &Event) {
+        let Some(boot) = &self.boot else { return };
+        match self.people.enter(event, self.checks.broker, &boot.instance) {
+            // The certificate may be in a record that this export lacks.
+            Err(BadPerson::Signature(_)) if self.shown <= index => {}
+            Err(problem) => self.find(Finding::People { index, problem }),
+            Ok(()) => {}
+        }
     }
 
     fn content(&mut self, index: u64, content: &Content) -> Result<(), Break> {
@@ -293,19 +307,12 @@ impl<'a> Log<'a> {
         }
 
         if let Some(record) = record {
-            let signed = self.people.enter(&record.event, self.checks.broker, &boot.instance);
             if let Some(ledger) = &mut self.ledger
                 && let Err(mismatch) = ledger.enter(index, record, boot)
             {
                 self.ledger = None;
                 self.mismatch_follows_gap = self.first + self.shown < index;
                 self.find(Finding::Effects { index, mismatch });
-            }
-            match signed {
-                // The certificate may be in a record that this export lacks.
-                Err(BadPerson::Signature(_)) if self.shown < index => {}
-                Err(problem) => self.find(Finding::People { index, problem }),
-                Ok(()) => {}
             }
             self.shown += 1;
             self.calls += u64::from(matches!(record.event, Event::Call { .. }));

@@ -35,6 +35,7 @@ impl People {
                 self.0.entry(certificate.person.name.clone()).or_default().push(certificate.key);
             }
             Event::Decision { by, decision } => self.check(by, decision)?,
+            Event::Reason { by, reason, .. } => self.check(by, reason)?,
             Event::Migration { by, migration } => self.check(by, migration)?,
             Event::Relocation { by, relocation } => self.check(by, relocation)?,
             _ => {}
