@@ -407,6 +407,18 @@ fn a_long_wait_holds_no_data_against_other_calls_and_then_does_not_act_on_it() {
 }
 
 #[test]
+fn the_time_that_a_call_spent_behind_another_counts_towards_its_pending_answer() {
+    test_with(patient(), async |world| {
+        let cell = world.cell_with_money("agent", 50).await;
+        let _holder = world.start(cell, "trusted", "get public k;publish feed x;pay bank 20");
+        settle().await;
+        let began = Instant::now();
+        world.pending(cell, "trusted", "overwrite public k new;pay bank 21").await;
+        assert_eq!(began.elapsed().as_secs(), 30);
+    });
+}
+
+#[test]
 fn of_two_calls_that_have_stepped_aside_only_one_acts_on_the_same_read() {
     test_with(patient(), async |world| {
         let cell = world.cell_with_money("agent", 50).await;

@@ -1,7 +1,8 @@
 //! Runs an agent's call so that it can outlive its client.
 //!
-//! At first the client's task polls the call, which ends if that client goes. Once the call has waited for an
-//! approver for `pending_seconds`, it moves to a task of its own. A call from before this boot has one at once.
+//! At first the client's task polls the call, which ends if that client goes. Once the call has asked an
+//! approver, and has taken `pending_seconds`, it moves to a task of its own. A call from before this boot has
+//! one at once.
 
 use std::cell::Cell;
 use std::future::pending;
@@ -78,9 +79,13 @@ impl Call {
                 report_next_wait().await;
             }
         };
+        // A client's patience also runs while its call works, or waits for other calls.
+        let began = dispatcher.runtime.uptime();
         let patience = async {
             report_next_wait().await;
-            timeout(&*dispatcher.runtime, dispatcher.pending_wait(), report_waits()).await;
+            let used = dispatcher.runtime.uptime().saturating_sub(began);
+            let left = dispatcher.pending_wait().saturating_sub(used);
+            timeout(&*dispatcher.runtime, left, report_waits()).await;
         };
         let pass_on_cancellation = async {
             cancelled.as_mut().await;
