@@ -197,6 +197,11 @@ fn a_changed_export_tells_no_story(project: &Project, whole: &str) {
         Some(line)
     };
     fails(other_content, "just above, has the hash");
+    let mut lines = Vec::from_iter(whole.lines());
+    let arguments = lines.iter().position(|line| line.contains(r#""kind":"arguments""#)).unwrap();
+    lines[arguments] = lines[arguments + 1];
+    project.write("changed.jsonl", lines.join("\n"));
+    show(project, &["changed.jsonl", "--cell", "clerk"]).fails(1, &["hidden or shown"]);
     fails(
         |line| Some(line).filter(|line| !matches!(line, Line::Content { .. })),
         "hidden or shown",

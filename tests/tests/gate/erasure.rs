@@ -1,13 +1,14 @@
 //! After an erasure, nothing that the VM has handed over under keys that remain tells of what was erased.
 
 use anchorite_audit::group::{GroupEntry, Opener};
+use anchorite_audit::link::FRAME_BYTES;
 use anchorite_audit::record::Rule;
-use anchorite_audit::retained::{CONTENT_BYTES, Kept, Part, Retained};
+use anchorite_audit::retained::{Annex, CONTENT_BYTES, Kept, Part, Retained};
 use anchorite_audit::snapshot::Loader;
 use anchorite_dispatch::refusal::Refusal;
 use anchorite_tests::assert_has;
 use anchorite_wire::keys::Secret;
-use anchorite_wire::owner::{Erasable, Erased, Reply, Request, Terms};
+use anchorite_wire::owner::{Control, Erasable, Erased, Reply, Request, Terms};
 use anchorite_wire::policy::{Policy, Retention, Right};
 
 use crate::desk::{desk, script};
@@ -219,6 +220,56 @@ fn a_pending_call_loses_its_arguments_and_a_kept_one_its_result_but_another_cust
         let [intent] = &world.waiting(OWNER).await[..] else { panic!("one effect waits") };
         assert_eq!(intent.key, "stayer");
         assert_lacks(&readable(&world).await, "leaver");
+    });
+}
+
+#[test]
+fn a_running_call_neither_stores_nor_shows_what_was_erased_meanwhile() {
+    test_with(erasable(), async |world| {
+        let office =
+            Terms { name: "office".into(), clearance: Some(ALL.into()), ..Terms::default() };
+        let office = world.cell_with(office).await;
+        let plan = serde_json::json!({ "allow": { "desk_reply": { "to": { "const": "plan-for-leaver" } } } });
+        world.call_with(office, "anchorite_plan", plan).await.ok();
+        let unbound = world.cell("unbound").await;
+        let running =
+            world.start(unbound, "clerk", "put accounts leaver of-leaver;overwrite scratch k v");
+        let intent = world.waiting(OWNER).await.pop().unwrap();
+        // The pause holds it between its approval and its commit.
+        let control = async |control| world.control(Some("unbound"), control).await.unwrap();
+        control(Control::Pause).await;
+        world.decide(OWNER, &intent, true).await.unwrap();
+        erase(&world, customer("leaver")).await.unwrap();
+        control(Control::Resume).await;
+        assert_has(&running.await.unwrap().refused(Rule::Status), &["has been erased"]);
+        assert_lacks(&String::from_utf8_lossy(&retained(&world).0), "leaver");
+        assert_eq!(world.get("accounts", "leaver").await, None);
+    });
+}
+
+#[test]
+fn calls_that_are_all_dropped_at_once_make_no_frame_that_the_broker_would_refuse() {
+    test_with(erasable(), async |world| {
+        let cell = world.cell("agent").await;
+        let calls = Vec::from_iter((0..12).map(|call| {
+            let arguments = format!(
+                r#"{{"script":"overwrite scratch {call} v","x":"{}"}}"#,
+                "x".repeat(1_000_000)
+            );
+            let world = world.clone();
+            tokio::task::spawn_local(async move {
+                world.try_call(cell, "clerk", &arguments, None).await.map(drop)
+            })
+        }));
+        assert_eq!(world.waiting(OWNER).await.len(), 12);
+        calls.iter().for_each(|call| call.abort());
+        settle().await;
+        let sizes = Vec::from_iter(world.outside.annexes.borrow().iter().map(Annex::bytes));
+        assert!(
+            sizes.iter().any(|&size| size > 1_000_000)
+                && sizes.iter().all(|&size| size < FRAME_BYTES),
+            "{sizes:?}"
+        );
     });
 }
 

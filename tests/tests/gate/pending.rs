@@ -400,9 +400,23 @@ fn a_long_wait_holds_no_data_against_other_calls_and_then_does_not_act_on_it() {
         world.approve_by_two().await;
         assert_has(
             &world.result(cell, handle).await.refused(Rule::Conflict),
-            &["stands: sink_publish"],
+            &["stands: net_fetch"],
         );
-        assert_eq!(world.sent(), ["feed x 0"]);
+        assert_eq!(world.sent(), ["web x 0"]);
+    });
+}
+
+#[test]
+fn a_call_that_has_paid_keeps_its_read_however_long_it_waits() {
+    test_with(patient(), async |world| {
+        let text = "get public paid;if -;pay bank 5;pay bank 20;put public paid yes";
+        world.pending(world.cell_with_money("first", 50).await, "trusted", text).await;
+        let second = world.cell_with_money("second", 50).await;
+        let second = world.start(second, "trusted", "get public paid;if -;pay bank 5");
+        tokio::time::sleep(std::time::Duration::from_secs(120)).await;
+        world.approve_by_two().await;
+        second.await.unwrap().ok();
+        assert_eq!(world.sent(), ["bank  5", "bank  20"]);
     });
 }
 

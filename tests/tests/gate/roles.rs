@@ -63,6 +63,9 @@ fn one_roles_right_never_applies_at_another_roles_clearance() {
         ask(&world, ann, get("internal")).await.unwrap();
         assert_eq!(ask(&world, ann, get("secret")).await.unwrap_err().rule, Rule::ReadUp);
 
+        // Contents take both rights, and the export is made at the auditor's clearance.
+        assert_eq!(ask(&world, ann, Request::Contents).await.unwrap_err().rule, Rule::Right);
+
         for clearance in ["INTERNAL", "CONFIDENTIAL//A", "CONFIDENTIAL//B"] {
             new_cell(&world, ann, clearance).await.unwrap();
         }
