@@ -391,7 +391,7 @@ fn the_log_accounts_for_effects_that_nothing_keeps() {
 fn a_long_wait_holds_no_data_against_other_calls_and_then_does_not_act_on_it() {
     test_with(patient(), async |world| {
         let cell = world.cell_with_money("agent", 50).await;
-        let holder = world.start(cell, "trusted", "get public k;publish feed x;pay bank 20");
+        let holder = world.start(cell, "trusted", "get public k;fetch web x;pay bank 20");
         settle().await;
         let began = Instant::now();
         world.call(cell, "puppet", "put public k new").await.ok();
@@ -424,7 +424,7 @@ fn a_call_that_has_paid_keeps_its_read_however_long_it_waits() {
 fn the_time_that_a_call_spent_behind_another_counts_towards_its_pending_answer() {
     test_with(patient(), async |world| {
         let cell = world.cell_with_money("agent", 50).await;
-        let _holder = world.start(cell, "trusted", "get public k;publish feed x;pay bank 20");
+        let _holder = world.start(cell, "trusted", "get public k;fetch web x;pay bank 20");
         settle().await;
         let began = Instant::now();
         world.pending(cell, "trusted", "overwrite public k new;pay bank 21").await;

@@ -123,7 +123,7 @@ impl RecordFilter {
         out(piece);
         for content in record.contents.iter().filter(|_| self.query.contents) {
             if is_content_of(&decode(record)?.event, content.part, content.bytes) {
-                self.gaps.note_extra(record.index, Extra::Content);
+                self.gaps.note_extra(record.index, Extra::Content(content.part));
                 out(Piece::Content(content.part, content.bytes));
             }
         }

@@ -113,11 +113,11 @@ pub struct Gaps {
 #[derive(Clone, Copy)]
 pub enum Extra {
     /// [`Piece::Original`].
-    Original = 1,
+    Original,
     /// [`Piece::Redacted`].
-    Redacted = 2,
+    Redacted,
     /// [`Piece::Content`].
-    Content = 3,
+    Content(Part),
 }
 
 impl Gaps {
@@ -131,7 +131,14 @@ impl Gaps {
 
     /// Notes what else the export has of that record, so that nobody can make it look erased.
     pub fn note_extra(&mut self, index: u64, extra: Extra) {
-        self.digest = hash(&[&self.digest.0, &index.to_be_bytes(), &[extra as u8]]);
+        let kind: u8 = match extra {
+            Extra::Original | Extra::Content(Part::Original) => 1,
+            Extra::Redacted => 2,
+            Extra::Content(Part::Arguments(_)) => 3,
+            Extra::Content(Part::Result(_)) => 4,
+            Extra::Content(Part::Payload(_)) => 5,
+        };
+        self.digest = hash(&[&self.digest.0, &index.to_be_bytes(), &[kind]]);
     }
 }
 

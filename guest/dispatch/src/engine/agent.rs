@@ -51,7 +51,11 @@ impl Dispatcher {
                 let opened;
                 (opened, salts) = match self.open(&request).await? {
                     Ok(opened) => opened,
-                    Err(refusal) => return Ok(Err(refusal)),
+                    Err(refusal) => {
+                        let goes_on =
+                            format!("the call itself is pending, under the handle {handle}");
+                        return Ok(Err(refusal.because(goes_on)));
+                    }
                 };
                 let mut answer = Call::new(self.clone(), opened.id(), request.cell);
                 answer.asks_after = Some(handle);

@@ -184,10 +184,10 @@ impl Dispatcher {
             // If the broker does not answer, the call is dropped, and so is logged as cancelled.
             let Ok(ended) = work.await else { return };
             let Err(ended) = sender.send(ended) else { return };
-            if dispatcher.gate().kept_text_bytes(cell, handle).is_some() {
+            let (call, Finished { ended, .. }) = *ended;
+            if ended.is_erased || dispatcher.gate().kept_text_bytes(cell, handle).is_some() {
                 return;
             }
-            let (call, Finished { ended, .. }) = *ended;
             let mut lease = call.into_lease();
             lease.iter_mut().for_each(|lease| lease.shrink(ended.text.capacity()));
             dispatcher.long_results.borrow_mut().insert((cell, handle), ended.text);

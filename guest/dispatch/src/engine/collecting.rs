@@ -3,6 +3,7 @@
 use anchorite_audit::record::{End, Rule};
 use anchorite_machine::{cancel_on, timeout};
 use anchorite_wire::fixed::Id;
+use anchorite_wire::owner::Status;
 use anchorite_wire::text::clip;
 use serde::Deserialize;
 
@@ -117,12 +118,18 @@ impl Call {
 impl Dispatcher {
     /// The answer for a kept call that has not ended, in words for a model.
     pub(super) fn still_pending(&self, cell: Id, handle: Id) -> NoResult {
+        let is_paused = self.gate().cell(cell).is_some_and(|cell| cell.status == Status::Paused);
         let state = match self.gate().waiting_call(cell, handle) {
-            Some(_) => "is waiting for a person's approval, which can take hours",
-            None => "has not ended yet",
+            _ if is_paused => {
+                "is in a paused cell, so its outcome is told only once a person resumes that"
+            }
+            Some(_) => {
+                "is waiting for a person's approval, which can take hours. It has neither succeeded nor failed, and it goes on by itself"
+            }
+            None => "has not ended yet, and it goes on by itself",
         };
         let text = format!(
-            "PENDING: the call {state}. It has neither succeeded nor failed, and it goes on by itself. \
+            "PENDING: the call {state}. \
              Do not send it again, do not try another way, and do not report it as done. \
              To get its result, call {RESULT_TOOL} with {{\"handle\":\"{handle}\"}}, now or later."
         );

@@ -68,6 +68,7 @@ impl Dispatcher {
         let Finished { ended, form, .. } = finished;
         let Some(call) = ended.keyed else { return };
         if ended.end == End::Cancelled
+            || ended.is_erased
             || request.relay().is_some()
             || ended.text.len() > RESULT_BYTES
         {

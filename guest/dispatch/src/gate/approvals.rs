@@ -262,7 +262,6 @@ impl Gate {
     }
 
     fn check_may_wait(&self, id: CallId, effect: &Effect) -> Result<(), Refusal> {
-        self.check_not_erased(id)?;
         // Nobody is asked about what could not be done.
         if effect.op.capability() != Capability::Read && effect.op != Op::Start {
             self.check_fresh(id)?;
@@ -289,7 +288,6 @@ impl Gate {
     fn check_approved(&mut self, pending: &Pending) -> Result<(), Refusal> {
         let Pending { call, intent, effect, wait, ballot, label, .. } = pending;
         self.check_effect(*call, effect)?;
-        self.check_not_erased(*call)?;
         let (rule, reason) = if let Some(denial) = &ballot.denial {
             (Rule::Denied, denial.clone())
         } else if self.approvals_missing(pending) > 0

@@ -41,6 +41,8 @@ pub struct Ended {
     pub text: String,
     /// The call's number, if it has spent an idempotency key.
     pub keyed: Option<u64>,
+    /// Whether the text may tell of something that was erased while the call ran, and so must not be kept.
+    pub is_erased: bool,
 }
 
 impl Gate {
@@ -105,6 +107,7 @@ impl Gate {
         self.take_footprint(id);
         let text = self.with_lasting_effects(id, end, text);
         self.keep_end(id, end, &text);
+        let is_erased = self.check_not_erased(id).is_err();
         let budget_use = self.budget_use(id);
         let retention = self.retention_of_end(id, &text);
 
@@ -120,7 +123,7 @@ impl Gate {
         let result = salts.result.hide(text.as_bytes());
         let event = Event::Call { cell, call: number, parent, tool, arguments, result, fuel, end };
         self.log_retaining(cell, event, retention);
-        Ended { end, text, keyed }
+        Ended { end, text, keyed, is_erased }
     }
 
     /// A call that does not succeed says what it has done all the same. But a failure that a server

@@ -158,7 +158,7 @@ impl Gate {
         Some(footprint)
     }
 
-    fn stale(&self, id: CallId) -> Option<&Stale> {
+    pub(super) fn stale(&self, id: CallId) -> Option<&Stale> {
         self.footprint(id)?.stale.as_ref()
     }
 

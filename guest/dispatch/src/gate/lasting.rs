@@ -11,6 +11,8 @@ pub(super) struct LastingEffects {
     count: usize,
     /// The first few, in words.
     named: Vec<String>,
+    /// Whether any was more than a fetch.
+    pub(super) has_changed_something: bool,
 }
 
 impl LastingEffects {
@@ -20,6 +22,7 @@ impl LastingEffects {
 
     pub(super) fn add(&mut self, effect: &Effect) {
         self.count += 1;
+        self.has_changed_something |= effect.op != Op::Fetch;
         if self.count > NAMED {
             return;
         }

@@ -4,9 +4,10 @@ use anchorite_audit::record::Event;
 use anchorite_wire::fixed::Id;
 use anchorite_wire::keys::PublicKey;
 use anchorite_wire::owner::{Reply, Request};
+use anchorite_wire::policy::Right;
 
 use super::data::LabelledRefusal;
-use super::rights::require_for;
+use super::rights::{require, require_for};
 use super::{Gate, Requester};
 use crate::refusal::Refusal;
 use crate::rules::AdmittedPrincipal;
@@ -68,6 +69,7 @@ impl Gate {
             // The gateway serves the log itself, and asks only whether the principal has the right.
             Request::Audit => Ok(Reply::Done),
             Request::Contents => {
+                require(by, Right::Data)?;
                 let label = self.rules.scheme.banner(by.clearance);
                 self.log(label, Event::Contents { by: by.name.clone() });
                 Ok(Reply::Done)

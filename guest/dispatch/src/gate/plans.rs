@@ -31,8 +31,9 @@ struct Arguments {
 impl Gate {
     /// Serves a call of the built-in tool, and returns its result.
     pub fn plan(&mut self, call: &Opened, arguments: &str) -> Result<String, Refusal> {
-        self.check_active(call.id)?;
-        let (call, cell) = self.running(call.id);
+        let id = call.id;
+        self.check_active(id)?;
+        let (call, cell) = self.running(id);
         let refuse = |reason: String| {
             let message = format!("cell \"{}\" may not make a plan", cell.terms().name);
             Err(Refusal::new(Rule::Grant, message).because(reason))
@@ -51,7 +52,7 @@ impl Gate {
         self.check_grants(cell.terms(), &plan, &cell.scope.bindings)?;
         let cell = call.cell;
         self.change(Change::Plan { cell, plan: plan.clone() });
-        self.log_for(cell, Event::Planned { cell, plan });
+        self.log_of_call(id, Event::Planned { cell, plan });
         Ok("The cell is now held to this plan.".into())
     }
 }

@@ -6,7 +6,7 @@
 //!   it, so that it does not starve.
 //! - A call waits only for one whose label its own dominates, since a wait for a higher call would be a
 //!   signal down. It goes ahead instead, and the higher call goes stale.
-//! - Nor does it wait for one that *steps aside*, as a call does that has waited long for a person.
+//! - Nor does it wait for one that *steps aside*, as a call does that has only fetched and then waits long for a person.
 
 use anchorite_wire::effect::Capability;
 use anchorite_wire::owner::Status;
@@ -62,10 +62,15 @@ impl Gate {
 
     /// Lets them, and gives up what it holds. Before it acts again it must get that back, as any call must
     /// before it first acts. Otherwise two calls could both act on what only one of them may change.
+    ///
+    /// A call that has done more than fetch keeps its hold, or another could pay again on the same read.
     pub(crate) fn step_aside(&mut self, id: CallId) {
         let root = self.calls[&id].root;
         self.call_mut(root).steps_aside = true;
-        self.isolation.footprints.entry(root).and_modify(|footprint| footprint.is_holding = false);
+        let mut members = self.calls.values().filter(|call| call.root == root);
+        if !members.any(|call| call.lasting.has_changed_something) {
+            self.isolation.footprints.entry(root).and_modify(|it| it.is_holding = false);
+        }
         self.queue.wake_those_behind(root);
     }
 

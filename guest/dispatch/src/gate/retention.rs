@@ -122,6 +122,12 @@ impl Gate {
             let is_bound = self.running(id).1.clearance.subject().is_some();
             topics.extend((area.per.is_some() && !is_bound).then(Topic::any_subject));
         }
+        // A stale call reads the store as it was, perhaps before an erasure.
+        let erased = &self.calls[&id].retaining.erased;
+        if self.stale(id).is_some() && topics.iter().any(|topic| erased.contains(topic)) {
+            let members = self.calls.values_mut().filter(|call| call.root == root);
+            members.for_each(|call| call.retaining.is_about_erased = true);
+        }
         let known = &mut self.call_mut(root).retaining.topics;
         topics.retain(|topic| !known.contains(topic));
         known.extend(topics);
@@ -159,17 +165,15 @@ impl Gate {
         self.out.push(Entry::Retention(RetentionStep::Erase(topics)));
     }
 
-    /// Refuses a call that was about something when that was erased. It may run to its end, but what it holds
-    /// must not be shown to an approver, or stored.
+    /// Refuses a call that was about something when that was erased. What it holds must not be sent, stored or
+    /// shown.
     pub(super) fn check_not_erased(&self, id: CallId) -> Result<(), Refusal> {
         let call = &self.calls[&id];
         if !call.retaining.is_about_erased {
             return Ok(());
         }
-        let message = format!(
-            "{} may not wait for approval, since data that it could hold has been erased",
-            call.tool
-        );
+        let message =
+            format!("{} may not go on, since data that it could hold has been erased", call.tool);
         Err(Refusal::new(Rule::Status, message))
     }
 
@@ -191,8 +195,9 @@ impl Gate {
     /// Logs the gate's ruling on an effect.
     pub(super) fn log_with_payload(&mut self, id: CallId, event: Event, effect: &Effect) {
         let call = &self.calls[&id];
-        // The payload of these is the arguments of another call, which keeps them itself.
-        let is_kept = !matches!(effect.op, Op::Invoke | Op::Spawn) && !effect.payload.is_empty();
+        // The payload of these is the arguments of a call, which keeps them at its end.
+        let is_kept =
+            !matches!(effect.op, Op::Invoke | Op::Spawn | Op::Start) && !effect.payload.is_empty();
         let payload = is_kept.then(|| self.content(&effect.payload)).flatten();
         let contents = Vec::from_iter(payload.map(|it| (Part::Payload(call.salts.effects), it)));
         let mut retention = self.retention_of_call(id, contents);

@@ -89,7 +89,6 @@ fn right_for(request: &Request) -> Right {
         Request::Put { .. }
         | Request::Get { .. }
         | Request::List { .. }
-        | Request::Contents
         | Request::Overwritten { .. }
         | Request::Erase { .. }
         | Request::EraseForGood(_)
@@ -105,7 +104,7 @@ fn right_for(request: &Request) -> Right {
         | Request::Decide(_)
         | Request::Deny(..)
         | Request::Fate(_) => Right::Approve,
-        Request::Audit => Right::Audit,
+        Request::Audit | Request::Contents => Right::Audit,
         Request::Migrate(_) | Request::Relocate(_) => Right::Declassify,
     }
 }

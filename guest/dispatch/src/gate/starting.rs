@@ -144,7 +144,7 @@ impl Gate {
 
     pub(super) fn check_active(&mut self, id: CallId) -> Result<(), Refusal> {
         let (status, help) = match self.status(self.calls[&id].cell) {
-            Status::Active => return Ok(()),
+            Status::Active => return self.check_not_erased(id),
             Status::Paused => ("is paused", "a person can resume it"),
             Status::Revoked => ("has been revoked", "a person can make a new cell"),
             Status::Expired => ("has expired", "a person can make a new cell"),

@@ -254,7 +254,7 @@ impl<'a> Log<'a> {
         {
             return Err(Break::WrongContent { index, kind: content.kind });
         }
-        self.gaps.note_extra(index, Extra::Content);
+        self.gaps.note_extra(index, Extra::Content(content.part()));
         self.contents += 1;
         Ok(())
     }

@@ -172,6 +172,7 @@ impl Log {
             entries.push(Entry::GroupWithAnnex(group, self.keys.seal_annex(annex)?.into()));
             // The keys go before the next annex is sealed, so that it gets those that follow them.
             if !erased.is_empty() {
+                self.keys.check_room()?;
                 entries.push(Entry::DestroyKeysBefore(erased));
                 self.write(std::mem::take(&mut entries))?;
             }
@@ -181,6 +182,12 @@ impl Log {
 
     /// Makes a snapshot count. If it has an `era`, nothing needs the state of earlier ones any longer.
     pub fn add_snapshot(&mut self, snapshot: StoredSnapshot, era: Option<u64>) -> Result<()> {
+        // An upload that its guest had given up can arrive after that of a later era.
+        if let Some(era) = era
+            && self.keys.key(KeyName::of_era(era))?.is_none()
+        {
+            return Err(Error::Later("a snapshot from before an erasure came too late".into()));
+        }
         let ended = era.map(KeyName::of_era).filter(|&era| self.keys.has_any_before(era));
         let destroy = ended.map(|era| Entry::DestroyKeysBefore(vec![era]));
         self.write_and_raise_watermark(

@@ -17,7 +17,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
 use crate::home::versioned;
-use crate::{Result, random};
+use crate::{Error, Result, random};
 
 /// The keyring's file in the broker's folder.
 pub const KEYRING: &str = "keyring.json";
@@ -144,6 +144,18 @@ impl KeyringFile {
 
     pub fn write(&self, keyring: &Keyring) -> Result<()> {
         versioned::write(&self.0, keyring)
+    }
+
+    /// Fails if the keyring has nearly the size that a file, or the start of a backup, may have.
+    pub fn check_room(&self) -> Result<()> {
+        let found =
+            self.0.metadata().with_context(|| format!("cannot read {}", self.0.display()))?;
+        if found.len() < versioned::FILE_BYTES as u64 / 4 * 3 {
+            return Ok(());
+        }
+        Err(Error::Refused(
+            "it erases something, and the broker's keyring is full; launch it again".into(),
+        ))
     }
 
     fn lock(&self) -> Result<File> {

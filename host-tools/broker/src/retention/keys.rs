@@ -126,6 +126,11 @@ impl ErasableKeys {
         Ok(())
     }
 
+    /// Fails if more erasures would make the keyring too large to be read again.
+    pub fn check_room(&self) -> Result<()> {
+        self.file.check_room()
+    }
+
     /// Destroys the keys of the days that have passed.
     pub fn expire(&mut self) -> Result<()> {
         self.destroy_before(&[KeyName::of_days_from_now(0)])

@@ -1,6 +1,7 @@
 //! Puts what the gate hands out into the open group, or in a project with retention into its annex.
 
 use anchorite_audit::group::OpenAnnex;
+use anchorite_audit::link::FRAME_BYTES;
 use anchorite_audit::record::Record;
 use anchorite_audit::retained::{Kept, Part};
 use anchorite_wire::fixed::Salt;
@@ -8,6 +9,10 @@ use anchorite_wire::fixed::Salt;
 use super::Appended;
 use super::outbox::Outbox;
 use crate::gate::{Entry, RecordRetention, RetentionStep};
+
+/// No content is kept that would take what is not yet durable past this. Only calls that are dropped together
+/// can get so far, since they end without waiting for room in the log.
+const MOST_BYTES: usize = FRAME_BYTES - (768 << 10);
 
 impl Outbox {
     /// Returns the last record, as the log has it. `salt` gives random bytes.
@@ -41,6 +46,7 @@ impl Outbox {
 
     /// With an annex, a record is redacted whether or not its original is to be retained.
     fn record(&mut self, mut record: Record, retention: Option<RecordRetention>) -> Appended {
+        let mut room = MOST_BYTES.saturating_sub(self.bytes());
         if let Some(annex) = &mut self.annex {
             let original = record.redacted().map(|logged| std::mem::replace(&mut record, logged));
             let RecordRetention { original_topics, content_topics, contents } =
@@ -54,6 +60,8 @@ impl Outbox {
                 annex.keep(&topics, &Kept { index, part: Part::Original, bytes });
             }
             for (part, bytes) in &contents {
+                let Some(left) = room.checked_sub(bytes.len()) else { continue };
+                room = left;
                 annex.keep(&content_topics, &Kept { index, part: *part, bytes });
             }
         }
