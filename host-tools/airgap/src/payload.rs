@@ -52,9 +52,7 @@ impl Payload {
                         Some(Form::Redacted) => Piece::Redacted(bytes),
                     })
                 }
-                Line::Content { content, .. } => {
-                    encode(&Piece::Content(content.part(), content.bytes()))
-                }
+                Line::Content(content) => encode(&Piece::Content(content.part(), content.bytes())),
                 Line::Gap(run) => encode(&Piece::Gap(run)),
                 Line::Hidden { leaf, .. } => encode(&Piece::Hidden(leaf)),
                 Line::Checkpoint(note) => encode(&Piece::Checkpoint(&note)),

@@ -13,6 +13,8 @@ const CONTROL_CHARACTERS: usize = 1 << 16;
 /// Retained bytes, with the salt that opens their hash in a record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Content {
+    /// The index of that record.
+    pub index: u64,
     pub kind: Kind,
     pub salt: Salt,
     #[serde(flatten)]
@@ -36,7 +38,7 @@ pub enum Value {
 
 impl Content {
     /// None if `part` is no content.
-    pub fn new(part: Part, bytes: &[u8]) -> Option<Self> {
+    pub fn new(index: u64, part: Part, bytes: &[u8]) -> Option<Self> {
         let (kind, salt) = match part {
             Part::Arguments(salt) => (Kind::Arguments, salt),
             Part::Result(salt) => (Kind::Result, salt),
@@ -46,7 +48,7 @@ impl Content {
         let control = bytes.iter().filter(|byte| byte.is_ascii_control()).count();
         let text = str::from_utf8(bytes).ok().filter(|_| control <= CONTROL_CHARACTERS);
         let value = text.map_or_else(|| Value::Hex(bytes.into()), |text| Value::Text(text.into()));
-        Some(Self { kind, salt, value })
+        Some(Self { index, kind, salt, value })
     }
 
     pub fn part(&self) -> Part {

@@ -42,12 +42,8 @@ pub enum Line {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         form: Option<Form>,
     },
-    /// What the record above, which has this index, holds the salted hash of.
-    Content {
-        index: u64,
-        #[serde(flatten)]
-        content: Content,
-    },
+    /// What the record above holds the salted hash of.
+    Content(Content),
     /// Consecutive records that are hidden.
     Gap(Run),
     /// A record that is filtered out, or above the principal's clearance.
@@ -204,10 +200,9 @@ impl<W: Write> Lines<W> {
                 let Shown { leaf, record, form } = Shown::in_piece(&piece)?;
                 Line::Entry { index, leaf, record, form }
             }
-            Piece::Content(part, bytes) => Line::Content {
-                index: index.saturating_sub(1),
-                content: Content::new(part, bytes).ok_or(Error::NotAnExport)?,
-            },
+            Piece::Content(part, bytes) => Line::Content(
+                Content::new(index.saturating_sub(1), part, bytes).ok_or(Error::NotAnExport)?,
+            ),
             Piece::Gap(run) => Line::Gap(run),
             Piece::Hidden(leaf) => Line::Hidden { index, leaf },
             Piece::Checkpoint(note) => Line::Checkpoint(note.into()),

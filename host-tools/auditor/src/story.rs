@@ -153,8 +153,9 @@ impl Teller {
                 self.hashes.push((*index, hashes_in(record)));
                 self.events.push(StoryEvent { told, contents: Vec::new() });
             }
-            Line::Content { index, content } if self.query.contents => {
-                let event = self.events.last_mut().filter(|event| event.told.index == *index);
+            Line::Content(content) if self.query.contents => {
+                let event =
+                    self.events.last_mut().filter(|event| event.told.index == content.index);
                 event.into_iter().for_each(|event| event.contents.push(content.clone()));
             }
             _ => {}

@@ -191,16 +191,13 @@ fn a_changed_export_tells_no_story(project: &Project, whole: &str) {
         assert_eq!(ran.out, "");
     };
     let other_content = |mut line| {
-        if let Line::Content { content, .. } = &mut line {
+        if let Line::Content(content) = &mut line {
             content.value = ContentValue::Text("{}".into());
         }
         Some(line)
     };
     fails(other_content, "just above, has the hash");
-    fails(
-        |line| Some(line).filter(|line| !matches!(line, Line::Content { .. })),
-        "hidden or shown",
-    );
+    fails(|line| Some(line).filter(|line| !matches!(line, Line::Content(_))), "hidden or shown");
     let as_if_erased = |line| match line {
         Line::Entry { index, leaf, record, form: Some(Form::Original) } => Some(Line::Entry {
             index,

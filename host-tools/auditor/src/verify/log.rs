@@ -121,7 +121,7 @@ impl<'a> Log<'a> {
             | (Line::Entry { index, leaf, record, form }, VERSION) => {
                 self.shown(index, leaf, record, form)
             }
-            (Line::Content { index, content }, VERSION) => self.content(index, &content),
+            (Line::Content(content), VERSION) => self.content(&content),
             (Line::Gap(run), VERSION) => self.gap(&run),
             (Line::Checkpoint(note), _) => self.checkpoint(note),
             (Line::Start { size, edge, boot }, LEAVES_VERSION | VERSION) => {
@@ -248,7 +248,8 @@ impl<'a> Log<'a> {
         }
     }
 
-    fn content(&mut self, index: u64, content: &Content) -> Result<(), Break> {
+    fn content(&mut self, content: &Content) -> Result<(), Break> {
+        let index = content.index;
         let record = self.last.as_ref().filter(|(last, _)| *last == index);
         if !record.is_some_and(|(_, it)| is_content_of(&it.event, content.part(), content.bytes()))
         {
