@@ -191,7 +191,7 @@ fn a_changed_export_tells_no_story(project: &Project, whole: &str) {
         assert_eq!(ran.out, "");
     };
     let other_content = |mut line| {
-        if let Line::Content { content, .. } = &mut line {
+        if let Line::Content(content) = &mut line {
             content.value = ContentValue::Text("{}".into());
         }
         Some(line)
@@ -202,10 +202,7 @@ fn a_changed_export_tells_no_story(project: &Project, whole: &str) {
     lines[arguments] = lines[arguments + 1];
     project.write("changed.jsonl", lines.join("\n"));
     show(project, &["changed.jsonl", "--cell", "clerk"]).fails(1, &["hidden or shown"]);
-    fails(
-        |line| Some(line).filter(|line| !matches!(line, Line::Content { .. })),
-        "hidden or shown",
-    );
+    fails(|line| Some(line).filter(|line| !matches!(line, Line::Content(_))), "hidden or shown");
     let as_if_erased = |line| match line {
         Line::Entry { index, leaf, record, form: Some(Form::Original) } => Some(Line::Entry {
             index,
