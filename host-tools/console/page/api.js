@@ -6,29 +6,37 @@
  * @typedef {{name: string, used: string, limit: string | null}} Budget
  * @typedef {{id: string, name: string, status: string, label: string, clearance: string,
  *   expires: number | null, budgets: Budget[], template: string | null,
- *   bindings: Record<string, string>, integrity: string, causes: string[]}} Cell
+ *   bindings: Record<string, string>, grants: Record<string, string[]>, integrity: string,
+ *   causes: string[], paused_here: boolean}} Cell
  * @typedef {{rule: string, meaning: string, place: string}} Finding
  * @typedef {{written: string, hides: string | null}} Piece
- * @typedef {{id: string, what: string, tone: "open" | "good" | "bad", text: string}} Approved
+ * @typedef {{ticket: string, what: string, tone: "open" | "good" | "bad" | "plain",
+ *   text: string}} Decided
+ * @typedef {{since: number, deadline: number, needed: number, approved_by: string[],
+ *   cannot_approve: string | null, cannot_deny: string | null}} Progress
  * @typedef {{id: string, cell: string, label: string, call: number, tool: string, op: string,
  *   capability: string, target: string, address: string | null, key: string, amount: string,
  *   payload: Piece[], binary: boolean, bytes: number, no_undo: boolean, declassifies: boolean,
  *   reason: string | null, findings: Finding[]}} Effect
- * @typedef {{index: number, time: number, label: string, kind: string, tone: string,
+ * @typedef {{index: number, time: string, label: string, kind: string, tone: string,
  *   text: string}} Row
- * @typedef {{rows: Row[], matches: number, kept: number, dropped: number, withheld: number,
- *   trouble: string | null}} Trail
+ * @typedef {{rows: Row[], matches: number, newer: number, kept: number, dropped: number,
+ *   withheld: number, trouble: string | null}} Trail
  * @typedef {{verified: Verified, trouble: string | null, tickets: string[], waiting: number,
  *   cells: Cell[], trail: Trail, refused: {approvals: string | null, cells: string | null,
- *   audit: string | null}, approved: Approved[]}} State
+ *   audit: string | null}, decided: Decided[], progress: Record<string, Progress>, now: number,
+ *   person: string | null}} State
+ * @typedef {{search: string, rows: number, until: number | null}} View
  */
+
+/** The team's console has no session for this browser. The message says why. */
+export class SignedOut extends Error {}
 
 /** The command answers from what it holds, so it is stuck if it takes longer. */
 const STATE_MS = 3000;
 
-/** @type {(search: string, rows: number) => Promise<State>} */
-export const getState = (search, rows) =>
-  ask({ state: { search, rows } }, AbortSignal.timeout(STATE_MS));
+/** @type {(view: View) => Promise<State>} */
+export const getState = (view) => ask({ state: view }, AbortSignal.timeout(STATE_MS));
 
 /**
  * A ticket is the hash of all that a decision signs, so it stands for one effect for ever.
@@ -39,28 +47,41 @@ export const getEffect = (ticket) => ask({ effect: ticket });
 /** @type {(index: number) => Promise<string>} */
 export const getRecord = (index) => ask({ record: index });
 
-/** @type {(ticket: string, approve: boolean) => Promise<null>} */
-export const decide = (ticket, approve) => ask({ decide: { ticket, approve } });
+/** @type {(ticket: string, approve: boolean, reason: string | null) => Promise<null>} */
+export const decide = (ticket, approve, reason) => ask({ decide: { ticket, approve, reason } });
 
 /**
- * Answers with the number of cells.
- * @type {(cell: string | null, control: "Pause" | "Resume" | "Revoke") => Promise<number>}
+ * Answers with the number of cells that it changed.
+ * @type {(cell: string | null, control: "Pause" | "Revoke") => Promise<number>}
  */
 export const control = (cell, control) => ask({ control: { cell, control } });
 
+/** @type {(cells: string[]) => Promise<number>} */
+export const resume = (cells) => ask({ resume: cells });
+
+/** @type {() => Promise<null>} */
+export const signOut = () => post("logout", {});
+
+/** @type {<T>(question: object, signal?: AbortSignal) => Promise<T>} */
+const ask = (question, signal) => post("ask", question, signal);
+
 /**
  * @template T
+ * @param {string} path
  * @param {object} question
  * @param {AbortSignal} [signal]
  * @returns {Promise<T>}
  */
-async function ask(question, signal) {
-  const sent = fetch("ask", { method: "POST", body: JSON.stringify(question), signal });
+async function post(path, question, signal) {
+  const sent = fetch(path, { method: "POST", body: JSON.stringify(question), signal });
   const response = await sent.catch(() => {
-    if (signal?.aborted) throw new Error("anchorite console is not answering");
+    // Only on loopback does the address change with each launch.
+    const lasts = signal?.aborted || location.protocol === "https:";
+    if (lasts) throw new Error("anchorite console is not answering");
     throw new Error("anchorite console is not answering; start it again, and open its new address");
   });
   const answer = await response.json();
+  if (response.status === 401) throw new SignedOut(answer.error.message);
   if (!response.ok) throw new Error(answer.error.message);
   return answer;
 }

@@ -4,6 +4,9 @@ import { visible } from "./text.js";
 
 /** @typedef {Node | string | null | false} Child */
 
+/** @type {WeakMap<Element, string>} */
+const said = new WeakMap();
+
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
@@ -32,7 +35,8 @@ export function fill(parent, ...children) {
  */
 export function say(target, text) {
   target.hidden = !text;
-  if (target.textContent !== (text || "")) fill(target, text);
+  if (said.get(target) !== (text || "")) fill(target, text);
+  said.set(target, text || "");
 }
 
 /** @type {(id: string) => HTMLElement} */
@@ -40,6 +44,19 @@ export function byId(id) {
   const found = document.getElementById(id);
   if (!found) throw new Error(`the page has no #${id}`);
   return found;
+}
+
+/** @type {(id: string) => HTMLInputElement} */
+export const inputById = (id) => /** @type {HTMLInputElement} */ (byId(id));
+
+/**
+ * An item's heading, which takes the focus when what had it goes.
+ * @type {(...children: Child[]) => HTMLElement}
+ */
+export function heading(...children) {
+  const made = element("h3", "", ...children);
+  made.tabIndex = -1;
+  return made;
 }
 
 /** @type {(text: string, className: string, act: () => void) => HTMLButtonElement} */
@@ -94,29 +111,3 @@ export const plural = (count, noun) =>
 /** @type {(time: number) => string} */
 export const date = (time) =>
   new Date(Math.min(time, 253_402_300_799_000)).toISOString().slice(0, 19).replace("T", " ");
-
-let toastTimer = 0;
-
-/**
- * Does something for the person, and tells them how it went.
- * @type {(work: Promise<string>) => Promise<void>}
- */
-export async function report(work) {
-  clearTimeout(toastTimer);
-  byId("toast").className = "";
-  say(byId("toast"), "Asking the VM…");
-  await work.then(
-    (done) => announce(done, false),
-    (/** @type {Error} */ error) => announce(error.message, true),
-  );
-  document.dispatchEvent(new Event("acted"));
-}
-
-/** @type {(text: string, bad: boolean) => void} */
-export function announce(text, bad) {
-  const toast = byId("toast");
-  toast.className = bad ? "bad" : "";
-  say(toast, text);
-  clearTimeout(toastTimer);
-  toastTimer = window.setTimeout(() => say(toast, null), bad ? 15_000 : 6000);
-}

@@ -1,22 +1,29 @@
 // The effects that wait, each in full, with the buttons that decide it.
 
-/** @import { Approved, Effect, Finding, State } from "./api.js" */
+/** @import { Effect, Finding, Progress, State } from "./api.js" */
 import { decide, getEffect } from "./api.js";
+import { showDecided, showOutcome } from "./decided.js";
 import {
-  announce,
   button,
   byId,
   element,
   facts,
   fill,
+  heading,
+  inputById,
   plural,
   reconcile,
-  report,
   say,
 } from "./dom.js";
+import { progressLine } from "./progress.js";
 import { steady } from "./steady.js";
+import { confirmed, report } from "./tell.js";
 import { visible } from "./text.js";
 
+/** Whether one does wait there is itself above the person's clearance. */
+const NOTHING =
+  "Nothing is waiting within your clearance. Effects above it may be waiting for someone else.";
+const REASON_BYTES = 500;
 /** A longer payload is laid out only when asked for, so that an agent cannot freeze the page. */
 const FOLDED_BYTES = 32_768;
 
@@ -39,66 +46,154 @@ const VERBS = {
   drop: "drop",
 };
 
-/** The ids of the approved effects whose fate is still to be announced. */
-const awaited = new Set();
+/** @type {WeakMap<Element, () => void>} */
+const updaters = new WeakMap();
+/** @type {Pick<State, "progress" | "now">} */
+let latest = { progress: {}, now: 0 };
 
 /** @type {(state: State) => void} */
-export function showEffects({ tickets, waiting, refused, trouble, approved }) {
-  reconcile(byId("effects"), tickets, (ticket) => ticket, card);
+export function showEffects(state) {
+  const { tickets, waiting, refused, trouble, decided } = state;
+  latest = state;
+  const list = byId("effects");
+  const shown = [...list.children].map((card) => card.getAttribute("data-key") ?? "");
+  // The latest decision keeps its card's place, which is after the cards that were before it.
+  const [last] = decided;
+  const inPlace = [last].find(
+    (it) => it && shown.includes(it.ticket) && !state.progress[it.ticket],
+  );
+  const order = [...tickets];
+  if (inPlace) {
+    const before = shown.slice(0, shown.indexOf(inPlace.ticket));
+    order.splice(order.findLastIndex((it) => before.includes(it)) + 1, 0, inPlace.ticket);
+  }
+  reconcile(list, order, (ticket) => ticket, card);
+  for (const it of list.querySelectorAll("article")) {
+    if (inPlace && it.dataset.key === inPlace.ticket) showOutcome(it, inPlace);
+    else updaters.get(it)?.();
+  }
   const more = waiting - tickets.length;
-  const none =
-    waiting === 0 && (trouble ? "Not known." : "Nothing is waiting within your clearance.");
+  const none = waiting === 0 && (trouble ? "Not known." : NOTHING);
   say(
     byId("waiting-note"),
     refused.approvals ?? (more > 0 ? `${more} more wait behind these.` : none),
   );
   say(byId("waiting-count"), waiting > 0 && String(waiting));
   document.title = waiting > 0 ? `(${waiting}) Anchorite` : "Anchorite";
-  showApproved(approved);
+  showDecided(decided, inPlace, tickets);
 }
 
 /** @type {(ticket: string) => HTMLElement} */
 function card(ticket) {
   const article = element("article", "panel effect");
   getEffect(ticket).then(
-    (effect) => fill(article, ...contents(ticket, effect, article)),
+    (effect) => draw(article, ticket, effect),
     // It is asked for again if it still waits.
     () => article.remove(),
   );
   return article;
 }
 
-/** @type {(ticket: string, effect: Effect, article: HTMLElement) => (HTMLElement | false)[]} */
-function contents(ticket, effect, article) {
-  const { tool, op, target, label, findings, bytes } = effect;
-  /** @type {(approve: boolean) => Promise<void>} */
-  const sign = async (approve) => {
-    article.inert = true;
-    const done = `${approve ? "Signed, and not carried out yet" : "Denied"}: ${tool} on ${target}`;
-    if (approve) awaited.add(effect.id);
-    await report(decide(ticket, approve).then(() => done));
-    article.inert = false;
+/** @type {(article: HTMLElement, ticket: string, effect: Effect) => void} */
+function draw(article, ticket, effect) {
+  const { tool, op, target } = effect;
+  const title = heading(
+    element("b", "", tool),
+    ` asks to ${VERBS[op] ?? op} `,
+    op === "start" ? "on these arguments" : element("b", "", target),
+  );
+  title.id = `effect-${effect.id}`;
+  article.setAttribute("aria-labelledby", title.id);
+  /** @type {(approve: boolean, reason: string | null) => Promise<void>} */
+  const sign = async (approve, reason) => {
+    article.ariaBusy = "true";
+    const done = `${approve ? "Signed" : "Denied"}: ${tool} on ${target}`;
+    await report(decide(ticket, approve, reason).then(() => done));
+    article.ariaBusy = null;
   };
-  const unfold = () => fill(payload, visible(effect.payload));
+  const deny = button("Deny", "danger", async () => {
+    const reason = await askReason(`Deny ${tool} on ${target}?`);
+    if (reason !== null) await sign(false, reason || null);
+  });
+  const approve = button("Approve", "approve solid", () => sign(true, null));
+  const bar = element("p", "barred");
+  bar.id = `barred-${effect.id}`;
+  for (const it of [deny, approve]) it.setAttribute("aria-describedby", `${title.id} ${bar.id}`);
+  /** @type {(why: "cannot_approve" | "cannot_deny") => boolean} */
+  const may = (why) => !article.ariaBusy && latest.progress[ticket]?.[why] === null;
+  const { line, show } = progressLine();
+  const update = () => {
+    const progress = latest.progress[ticket];
+    if (!progress) return;
+    show(progress, latest.now);
+    say(bar, barred(progress));
+    article.classList.toggle("not-yours", progress.cannot_approve !== null);
+  };
+  fill(
+    article,
+    element("div", "title", title, element("code", "tag", effect.capability)),
+    line,
+    ...details(effect, article),
+    bar,
+    element(
+      "div",
+      "actions",
+      element("span", "id", effect.id),
+      element("span", "unread", "Read to the end to approve"),
+      element(
+        "div",
+        "buttons",
+        steady(deny, () => may("cannot_deny")),
+        steady(approve, () => isRead(article) && may("cannot_approve")),
+      ),
+    ),
+  );
+  updaters.set(article, update);
+  update();
+}
+
+/** @type {(progress: Progress) => string | null} */
+function barred({ cannot_approve: approve, cannot_deny: deny }) {
+  if (approve !== null && approve === deny) return `You may not decide this: ${approve}`;
+  const lines = [
+    approve && `You may not approve this: ${approve}`,
+    deny && `You may not deny this: ${deny}`,
+  ];
+  return lines.filter(Boolean).join("\n");
+}
+
+/**
+ * Answers null if the person thought better of it.
+ * @type {(question: string) => Promise<string | null>}
+ */
+async function askReason(question) {
+  const field = inputById("deny-reason");
+  const check = () => {
+    const fits = new TextEncoder().encode(field.value.trim()).length <= REASON_BYTES;
+    field.setCustomValidity(fits ? "" : `A reason has at most ${REASON_BYTES} bytes.`);
+  };
+  fill(byId("deny-title"), question);
+  field.value = "";
+  field.oninput = check;
+  check();
+  return (await confirmed("deny")) ? field.value.trim() : null;
+}
+
+/** @type {(effect: Effect, article: HTMLElement) => (HTMLElement | false)[]} */
+function details(effect, article) {
+  const { op, label, findings, bytes } = effect;
+  const unfold = () => {
+    fill(payload, visible(effect.payload));
+    payload.focus();
+  };
   const shown = bytes > FOLDED_BYTES ? button("Show them", "", unfold) : visible(effect.payload);
   const payload = element("pre", "payload", shown);
   payload.tabIndex = 0;
+  payload.role = "group";
+  payload.ariaLabel = "Payload";
   payload.addEventListener("scroll", () => isRead(article));
-  const approve = button("Approve", "approve solid", () => sign(true));
-  const deny = button("Deny", "danger", () => sign(false));
+  const cell = `${effect.cell}, call ${effect.call} `;
   return [
-    element(
-      "div",
-      "title",
-      element(
-        "h3",
-        "",
-        element("b", "", tool),
-        ` asks to ${VERBS[op] ?? op} `,
-        op === "start" ? "on these arguments" : element("b", "", target),
-      ),
-      element("code", "tag", effect.capability),
-    ),
     effect.declassifies &&
       element("p", "alarm", `This takes the key and the payload below out of ${label}.`),
     effect.no_undo &&
@@ -108,19 +203,11 @@ function contents(ticket, effect, article) {
         "This cannot be undone: the history has no room for what it overwrites.",
       ),
     facts([
-      [
-        "Cell",
-        element(
-          "span",
-          "",
-          `${effect.cell}, call ${effect.call} `,
-          element("span", "label", label),
-        ),
-      ],
-      ["Reason", effect.reason && element("span", "exact", effect.reason)],
+      ["Amount", op === "pay" && element("b", "amount", effect.amount)],
+      ["Cell", element("span", "", cell, element("span", "label", label))],
+      ["Why it waits", effect.reason && element("span", "exact", effect.reason)],
       ["Address", effect.address && element("code", "", effect.address)],
       [op === "fetch" ? "Route" : "Key", effect.key && element("code", "exact", effect.key)],
-      ["Amount", op === "pay" && element("b", "", effect.amount)],
     ]),
     findings.length > 0 && element("ul", "findings", ...findings.map(finding)),
     bytes > 0 &&
@@ -135,14 +222,6 @@ function contents(ticket, effect, article) {
         ),
         payload,
       ),
-    element(
-      "div",
-      "actions",
-      element("span", "hint", effect.id),
-      element("span", "unread", "Read to the end to approve"),
-      steady(deny),
-      steady(approve, () => isRead(article)),
-    ),
   ];
 }
 
@@ -160,20 +239,4 @@ function isRead(card) {
   const below = payload ? payload.scrollHeight - payload.scrollTop - payload.clientHeight : 0;
   if (below <= 2 && !payload?.querySelector("button")) card.classList.add("read");
   return card.classList.contains("read");
-}
-
-/**
- * An approval lets the gate go on, so what is shown is what the VM then says became of the effect.
- * @type {(approved: Approved[]) => void}
- */
-function showApproved(approved) {
-  const list = byId("approved");
-  byId("sequels").hidden = approved.length === 0;
-  /** @type {(it: Approved) => HTMLElement} */
-  const row = ({ id, what, tone, text }) => {
-    if (tone === "open") awaited.add(id);
-    else if (awaited.delete(id)) announce(`${what}\n${text}`, tone === "bad");
-    return element("li", `sequel ${tone}`, element("span", "", what), element("b", "", text));
-  };
-  reconcile(list, approved, ({ id, text }) => `${id} ${text}`, row);
 }

@@ -14,11 +14,12 @@ const watched = new WeakMap();
 let last = { x: 0, y: 0, time: -Infinity };
 
 /**
- * Keeps a button off until it has stood still for a moment, and while it is not `ready`.
+ * Keeps a button off until it has stood still for a moment, and while it is not `ready`. It is not
+ * `disabled`, since it would then lose the focus.
  * @type {<T extends HTMLElement>(button: T, ready?: () => boolean) => T}
  */
 export function steady(button, ready = () => true) {
-  button.toggleAttribute("disabled", true);
+  button.ariaDisabled = "true";
   watched.set(button, { ready });
   return button;
 }
@@ -43,7 +44,7 @@ function check(click) {
   const near = time - last.time < SETTLE_MS && Math.hypot(x - last.x, y - last.y) < NEAR_PX;
   last = { x, y, time };
   // A press of a key has a count of 0, and no place.
-  if (button.disabled || count > 1 || (count > 0 && near)) {
+  if (button.ariaDisabled === "true" || count > 1 || (count > 0 && near)) {
     click.preventDefault();
     click.stopPropagation();
   }
@@ -72,5 +73,5 @@ function watch() {
     state.place = { screen, layout, extent, since };
     verdicts.push([button, state.ready() && width > 0 && now - since >= SETTLE_MS]);
   }
-  for (const [button, on] of verdicts) button.toggleAttribute("disabled", !on);
+  for (const [button, on] of verdicts) button.ariaDisabled = String(!on);
 }

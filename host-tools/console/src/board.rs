@@ -1,22 +1,23 @@
 //! What is known of one boot of the VM, in the form that the page shows.
 
-use std::time::{Duration, Instant};
+use std::collections::HashSet;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anchorite_client::{Error, Principal, Waiting};
 use anchorite_measurement::pins::Pins;
 use anchorite_wire::fixed::{Digest, Id, hash};
-use anchorite_wire::owner::{CellView, Fate, Intent};
+use anchorite_wire::owner::{CellView, Intent, Status};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::fate::{Sequel, Tone};
-use crate::trail::Trail;
+use crate::trail::{Trail, View};
 use crate::verified;
 
 /// How many waiting effects are held, with their payloads. The rest follow as these are decided.
 const EFFECTS: usize = 64;
-/// How many approvals are shown, besides those whose fate is open.
-const APPROVALS: usize = 5;
+/// How many decisions are shown, besides those whose fate is open.
+const DECISIONS: usize = 5;
 /// After this long without a word from the VM, the page says that it is out of date.
 const SILENCE: Duration = Duration::from_secs(3);
 
@@ -29,18 +30,21 @@ pub(crate) struct Board {
     pub heard: Instant,
     pub refused: Refused,
     pub waiting: Vec<Id>,
-    /// In the order in which they were first seen.
+    /// Oldest first, like `waiting`.
     pub effects: Vec<Waiting>,
     /// Newest first.
-    approved: Vec<Approved>,
-    pub cells: Vec<CellView>,
+    decided: Vec<Decided>,
+    cells: Vec<CellView>,
+    /// The cells that were active until this console paused them, and have been paused ever since.
+    paused_here: HashSet<Id>,
     pub trail: Trail,
 }
 
-/// An effect that was approved through this console.
+/// An effect that was decided through this console.
 #[derive(Serialize)]
-struct Approved {
+struct Decided {
     id: Id,
+    ticket: Digest,
     what: String,
     #[serde(flatten)]
     sequel: Sequel,
@@ -67,11 +71,12 @@ impl Board {
             verified: verified::describe(principal, pins),
             trouble: None,
             heard: Instant::now(),
-            approved: Vec::new(),
+            decided: Vec::new(),
             refused: Refused::default(),
             waiting: Vec::new(),
             effects: Vec::new(),
             cells: Vec::new(),
+            paused_here: HashSet::new(),
             trail: Trail::default(),
         }
     }
@@ -84,57 +89,115 @@ impl Board {
         self.waiting.iter().filter(new).take(EFFECTS - self.effects.len()).copied().collect()
     }
 
-    /// Starts again for another boot, which is asked in its turn about what was approved.
-    pub fn reboot(&mut self, principal: &Principal, pins: &Pins) {
-        *self = Self { approved: std::mem::take(&mut self.approved), ..Self::new(principal, pins) };
+    /// Adds an effect, or brings it up to date.
+    pub fn hold(&mut self, effect: Waiting) {
+        self.effects.retain(|held| held.intent.id != effect.intent.id);
+        self.effects.push(effect);
+        self.effects.sort_by_key(|held| self.waiting.iter().position(|id| *id == held.intent.id));
     }
 
-    pub fn note_approval(&mut self, Intent { id, call, tool, target, .. }: &Intent, cell: &str) {
+    /// One of the effects that others may have approved meanwhile. Each has its turn.
+    pub fn shared_effect(&self, turn: usize) -> Option<Id> {
+        let shared = Vec::from_iter(self.effects.iter().filter(|held| held.progress.needed > 1));
+        shared.get(turn.checked_rem(shared.len())?).map(|held| held.intent.id)
+    }
+
+    /// Starts again for another boot, which is asked in its turn about what was approved.
+    pub fn reboot(&mut self, principal: &Principal, pins: &Pins) {
+        let old = std::mem::replace(self, Self::new(principal, pins));
+        (self.decided, self.paused_here) = (old.decided, old.paused_here);
+    }
+
+    pub fn note_decision(&mut self, intent: &Intent, cell: &str, sequel: Sequel) {
+        let Intent { id, call, tool, target, .. } = intent;
         let what = format!("{cell}, call {call}: {tool} on {target}");
-        let sequel = Sequel::of(Some(Fate::Approved));
-        self.approved.insert(0, Approved { id: *id, what, sequel });
+        self.decided.retain(|earlier| earlier.id != *id);
+        self.decided.insert(0, Decided { id: *id, ticket: ticket(intent), what, sequel });
         let mut places = 0..;
-        self.approved.retain(|it| places.next() < Some(APPROVALS) || it.sequel.tone == Tone::Open);
+        self.decided.retain(|it| places.next() < Some(DECISIONS) || it.sequel.tone == Tone::Open);
     }
 
     pub fn open_approvals(&self) -> Vec<Id> {
-        self.approved.iter().filter(|it| it.sequel.tone == Tone::Open).map(|it| it.id).collect()
+        self.decided.iter().filter(|it| it.sequel.tone == Tone::Open).map(|it| it.id).collect()
     }
 
     pub fn note_sequel(&mut self, id: Id, sequel: Sequel) {
-        if let Some(approved) = self.approved.iter_mut().find(|it| it.id == id) {
-            approved.sequel = sequel;
+        if let Some(decided) = self.decided.iter_mut().find(|it| it.id == id) {
+            decided.sequel = sequel;
         }
+    }
+
+    pub fn set_cells(&mut self, cells: Vec<CellView>) {
+        let paused = cells.iter().filter(|cell| cell.status == Status::Paused);
+        self.paused_here =
+            paused.map(|it| it.id).filter(|id| self.paused_here.contains(id)).collect();
+        self.cells = cells;
+    }
+
+    /// Takes the VM's answer to a pause, a resumption or a stop. Returns how many cells that changed.
+    pub fn note_control(&mut self, answer: Vec<CellView>) -> usize {
+        let mut changed = 0;
+        for now in answer {
+            let shown = self.cells.iter_mut().find(|shown| shown.id == now.id);
+            if shown.as_ref().is_some_and(|shown| shown.status == now.status) {
+                continue;
+            }
+            changed += 1;
+            if now.status == Status::Paused {
+                self.paused_here.insert(now.id);
+            } else {
+                self.paused_here.remove(&now.id);
+            }
+            if let Some(shown) = shown {
+                *shown = now;
+            }
+        }
+        changed
+    }
+
+    pub fn is_paused(&self, id: Id) -> bool {
+        self.cells.iter().any(|cell| cell.id == id && cell.status == Status::Paused)
     }
 
     pub fn effect(&self, wanted: Digest) -> Result<&Waiting, Error> {
         let gone = "that effect no longer waits: it was decided, withdrawn or timed out";
-        self.effects.iter().find(|held| ticket(held) == wanted).ok_or(Error::Refused(gone.into()))
+        self.effects
+            .iter()
+            .find(|held| ticket(&held.intent) == wanted)
+            .ok_or(Error::Refused(gone.into()))
     }
 
-    pub fn state(&self, search: &str, rows: usize) -> Value {
+    pub fn state(&self, view: &View) -> Value {
         let silence = Some(self.heard.elapsed()).filter(|&silence| silence > SILENCE);
         let silence = silence.map(|_| "the VM is not answering");
+        let tickets = Vec::from_iter(self.effects.iter().map(|held| ticket(&held.intent)));
+        let progress = (tickets.iter().zip(&self.effects))
+            .map(|(ticket, held)| (ticket.to_string(), json!(held.progress)));
+        let cells = self.cells.iter().map(|view| cell(view, self.paused_here.contains(&view.id)));
         json!({
             "verified": self.verified,
             "trouble": self.trouble.as_deref().or(silence),
-            "approved": self.approved,
+            "decided": self.decided,
             "refused": self.refused,
             "waiting": self.waiting.len(),
-            "tickets": Vec::from_iter(self.effects.iter().map(ticket)),
-            "cells": Vec::from_iter(self.cells.iter().map(cell)),
-            "trail": self.trail.search(search, rows),
+            "progress": Map::from_iter(progress),
+            "tickets": tickets,
+            // A phone's clock may be wrong.
+            "now": SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
+            "cells": Vec::from_iter(cells),
+            "trail": self.trail.search(view),
+            "person": null,
         })
     }
 }
 
 /// The hash of all that a decision signs, the payload's hash and the boot among it.
-fn ticket(waiting: &Waiting) -> Digest {
-    hash(&[&anchorite_wire::encode(&waiting.intent)])
+fn ticket(intent: &Intent) -> Digest {
+    hash(&[&anchorite_wire::encode(intent)])
 }
 
 /// Counts go as text, since JavaScript would round large ones.
-fn cell(view: &CellView) -> Value {
+fn cell(view: &CellView, paused_here: bool) -> Value {
     let CellView { id, status, label, terms, used, tokens, scope, integrity, causes } = view;
     let budgets = [
         ("Calls", used.calls, terms.calls),
@@ -149,5 +212,6 @@ fn cell(view: &CellView) -> Value {
         "id": id, "name": terms.name, "status": status, "label": label,
         "clearance": terms.clearance, "expires": terms.expires, "budgets": Vec::from_iter(budgets),
         "template": scope.template, "bindings": scope.bindings, "integrity": integrity, "causes": causes,
+        "grants": scope.grants, "paused_here": paused_here,
     })
 }

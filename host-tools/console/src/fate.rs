@@ -25,6 +25,7 @@ pub enum Tone {
     Open,
     Good,
     Bad,
+    Plain,
 }
 
 impl Sequel {
@@ -49,6 +50,11 @@ impl Sequel {
             Reply::Fate(fate) => Ok(Self::of(fate)),
             _ => Err(Error::unexpected()),
         }
+    }
+
+    pub(crate) fn denied(reason: Option<&str>) -> Self {
+        let text = reason.map_or("Denied".into(), |reason| format!("Denied: {reason}"));
+        Self { fate: "denied", tone: Tone::Plain, text }
     }
 
     pub(crate) fn of(fate: Option<Fate>) -> Self {

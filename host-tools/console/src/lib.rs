@@ -11,6 +11,7 @@ mod link;
 mod server;
 mod trail;
 mod verified;
+mod waits;
 mod webhook;
 
 use std::convert::Infallible;

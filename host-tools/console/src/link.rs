@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anchorite_client::{Endpoint, Error, Principal, Waiting};
 use anchorite_wire::fixed::{Digest, Id};
-use anchorite_wire::owner::{Control, Reply, Request};
+use anchorite_wire::owner::{Control, Fate, Reply, Request};
 
 use crate::Console;
 use crate::fate::Sequel;
@@ -19,11 +19,13 @@ pub(crate) struct Link {
     endpoint: Endpoint,
     /// Cleared for the length of each exchange, so one that fails or is dropped leaves it cleared.
     sound: bool,
+    /// How many times the board has been refreshed.
+    turn: usize,
 }
 
 impl Link {
     pub fn new(principal: Principal, endpoint: Endpoint) -> Self {
-        Self { principal, endpoint, sound: true }
+        Self { principal, endpoint, sound: true, turn: 0 }
     }
 }
 
@@ -42,15 +44,18 @@ impl Console {
     /// boot, since the VM logs every refusal.
     pub(crate) async fn refresh(&self) -> Result<bool, Error> {
         let mut link = self.open().await?;
+        link.turn = link.turn.wrapping_add(1);
+        let turn = link.turn;
         let principal = &mut link.principal;
         let refreshing = async {
             let mut refused = self.board().refused.clone();
-            unless_refused(&mut refused.approvals, self.refresh_effects(principal)).await?;
+            unless_refused(&mut refused.approvals, self.refresh_effects(principal, turn)).await?;
             let cells =
                 unless_refused(&mut refused.cells, principal.cells(&Request::Cells)).await?;
             if let Some(cells) = cells {
                 let mut board = self.board();
-                (board.cells, board.heard) = (cells, Instant::now());
+                board.set_cells(cells);
+                board.heard = Instant::now();
             }
             let mut place = self.board().trail.place.clone();
             let page = unless_refused(&mut refused.audit, principal.follow(&mut place)).await;
@@ -75,38 +80,72 @@ impl Console {
     }
 
     /// Signs the effect that the page was given under this ticket, and never what the VM says now.
-    pub(crate) async fn decide(&self, ticket: Digest, approve: bool) -> Result<(), Error> {
+    pub(crate) async fn decide(
+        &self,
+        ticket: Digest,
+        approve: bool,
+        reason: Option<&str>,
+    ) -> Result<(), Error> {
+        if approve && reason.is_some() {
+            return Err(Error::BadInput("only a denial has a reason".into()));
+        }
         let mut link = self.open().await?;
         let held = |held: &Waiting| (held.intent.clone(), held.cell_name.clone());
         let (intent, cell) = self.board().effect(ticket).map(held)?;
-        patiently(link.principal.decide(intent.clone(), approve)).await.map_err(in_doubt)?;
-        link.sound = true;
-        let (mut board, id) = (self.board(), intent.id);
-        if approve {
-            board.note_approval(&intent, &cell);
+        let principal = &mut link.principal;
+        let sequel = if approve {
+            patiently(principal.decide(intent.clone(), true)).await.map_err(in_doubt)?;
+            Sequel::of(Some(Fate::Approved))
+        } else {
+            patiently(principal.deny(intent.clone(), reason)).await.map_err(in_doubt)?;
+            Sequel::denied(reason)
+        };
+        self.board().note_decision(&intent, &cell, sequel);
+        // It may wait on for others. If that cannot be learnt now, the next refresh will tell.
+        let still = patiently(unless_refused(&mut None, principal.approval(intent.id))).await;
+        link.sound = still.is_ok();
+        let mut board = self.board();
+        if let Ok(Some(effect)) = still {
+            board.hold(effect);
+        } else {
+            let rest = board.waiting.iter().copied().filter(|&other| other != intent.id).collect();
+            board.now_waiting(rest);
         }
-        let rest = board.waiting.iter().copied().filter(|&other| other != id).collect();
-        board.now_waiting(rest);
         Ok(())
     }
 
-    /// Returns how many cells it applied to.
+    /// Returns how many cells it changed.
     pub(crate) async fn control(&self, cell: Option<Id>, control: Control) -> Result<usize, Error> {
         let mut link = self.open().await?;
+        // The answer does not tell which cells someone else had paused already.
+        let before = patiently(link.principal.cells(&Request::Cells)).await?;
+        self.board().set_cells(before);
         let request = Request::Control { cell: cell.map(|id| id.to_string()), control };
-        let cells = patiently(link.principal.cells(&request)).await.map_err(in_doubt)?;
+        let answer = patiently(link.principal.cells(&request)).await.map_err(in_doubt)?;
         link.sound = true;
-        for shown in &mut self.board().cells {
-            if let Some(now) = cells.iter().find(|now| now.id == shown.id) {
-                shown.status = now.status;
+        Ok(self.board().note_control(answer))
+    }
+
+    /// Resumes those of these cells that are still paused, and no others. Returns how many.
+    pub(crate) async fn resume(&self, cells: Vec<Id>) -> Result<usize, Error> {
+        // The link is held throughout, or a pause that came meanwhile would be undone in part.
+        let mut link = self.open().await?;
+        let mut resumed = 0;
+        for id in cells {
+            if !self.board().is_paused(id) {
+                continue;
             }
+            let request = Request::Control { cell: Some(id.to_string()), control: Control::Resume };
+            let answer = patiently(link.principal.cells(&request)).await.map_err(in_doubt)?;
+            resumed += self.board().note_control(answer);
         }
-        Ok(cells.len())
+        link.sound = true;
+        Ok(resumed)
     }
 
     async fn open(&self) -> Result<tokio::sync::MutexGuard<'_, Link>, Error> {
         let mut link = self.link.lock().await;
-        let Link { principal, endpoint, sound } = &mut *link;
+        let Link { principal, endpoint, sound, .. } = &mut *link;
         if !std::mem::take(sound) {
             let boot = principal.channel().binding().audit_key;
             principal.reconnect(endpoint).await?;
@@ -118,16 +157,17 @@ impl Console {
         Ok(link)
     }
 
-    async fn refresh_effects(&self, principal: &mut Principal) -> Result<(), Error> {
+    async fn refresh_effects(&self, principal: &mut Principal, turn: usize) -> Result<(), Error> {
         let Reply::Approvals(ids) = principal.ask(&Request::Approvals).await? else {
             return Err(Error::unexpected());
         };
         self.board().heard = Instant::now();
         let wanted = self.board().now_waiting(ids);
-        for id in wanted {
+        let shared = self.board().shared_effect(turn);
+        for id in wanted.into_iter().chain(shared) {
             // A refusal means that it has stopped waiting since it was listed.
             if let Some(waiting) = unless_refused(&mut None, principal.approval(id)).await? {
-                self.board().effects.push(waiting);
+                self.board().hold(waiting);
             }
             self.board().heard = Instant::now();
         }

@@ -14,9 +14,11 @@ use hyper::{Method, Request, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::trail::View;
 use crate::{Console, effect};
 
-const QUESTION_BYTES: usize = 4096;
+/// Enough to name every cell that a VM can have.
+const QUESTION_BYTES: usize = 128 << 10;
 
 macro_rules! file {
     ($name:literal, $kind:literal) => {
@@ -24,7 +26,7 @@ macro_rules! file {
     };
 }
 
-const FILES: [(&str, &str, &str); 12] = [
+const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     file!("icon.svg", "image/svg+xml"),
     file!("style.css", "text/css"),
@@ -32,9 +34,13 @@ const FILES: [(&str, &str, &str); 12] = [
     file!("main.js", "text/javascript"),
     file!("api.js", "text/javascript"),
     file!("cells.js", "text/javascript"),
+    file!("decided.js", "text/javascript"),
     file!("dom.js", "text/javascript"),
     file!("effects.js", "text/javascript"),
+    file!("focus.js", "text/javascript"),
+    file!("progress.js", "text/javascript"),
     file!("steady.js", "text/javascript"),
+    file!("tell.js", "text/javascript"),
     file!("text.js", "text/javascript"),
     file!("trail.js", "text/javascript"),
 ];
@@ -58,15 +64,13 @@ const HEADERS: [(&str, &str); 6] = [
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
 enum Question {
-    State {
-        search: String,
-        rows: usize,
-    },
+    State(View),
     Effect(Digest),
     Record(u64),
     Decide {
         ticket: Digest,
         approve: bool,
+        reason: Option<String>,
     },
     /// Null stands for every cell, and must be spelt out.
     Control {
@@ -74,6 +78,7 @@ enum Question {
         cell: Option<Id>,
         control: Control,
     },
+    Resume(Vec<Id>),
 }
 
 /// Answers a request that has shown the token.
@@ -116,10 +121,13 @@ async fn read(request: Request<Incoming>) -> Result<Question, Fault> {
 
 async fn ask(console: &Console, question: Question) -> Result<Value, Error> {
     Ok(match question {
-        Question::State { search, rows } => console.board().state(&search, rows),
+        Question::State(view) => console.board().state(&view),
         Question::Effect(ticket) => effect::describe(console.board().effect(ticket)?),
         Question::Record(index) => json!(console.board().trail.record(index)?),
-        Question::Decide { ticket, approve } => json!(console.decide(ticket, approve).await?),
+        Question::Decide { ticket, approve, reason } => {
+            json!(console.decide(ticket, approve, reason.as_deref()).await?)
+        }
         Question::Control { cell, control } => json!(console.control(cell, control).await?),
+        Question::Resume(cells) => json!(console.resume(cells).await?),
     })
 }

@@ -1,15 +1,19 @@
 //! The newest records of the log, each as a line that can be searched.
 
 use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anchorite_audit::record::{Basis, End, Event, Outcome, Record, Verdict};
 use anchorite_client::{Error, Seen};
 use anchorite_labels::Integrity;
+use anchorite_wire::Time;
 use anchorite_wire::effect::Op;
 use anchorite_wire::fixed::Id;
-use anchorite_wire::owner::{Decision, Grants, Intent, Scope, Status};
-use serde::Serialize;
+use anchorite_wire::owner::{Decision, Grants, Intent, Reason, Scope, Status};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::waits::Waits;
 
 const KEPT: usize = 50_000;
 /// The most rows in one answer.
@@ -19,6 +23,7 @@ pub(crate) struct Trail {
     pub place: anchorite_client::Trail,
     /// Why the newest records may be missing.
     pub trouble: Option<String>,
+    pub waits: Waits,
     rows: VecDeque<Row>,
     /// Of cells, and of requests that have no outcome yet.
     names: HashMap<Id, String>,
@@ -26,11 +31,23 @@ pub(crate) struct Trail {
     withheld: u64,
 }
 
+/// Which rows the page wants.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct View {
+    search: String,
+    rows: usize,
+    /// Later records are only counted.
+    until: Option<u64>,
+}
+
 struct Row {
     index: u64,
+    /// As it is shown.
+    time: String,
     record: Record,
     line: Line,
-    /// All that is shown, and the ids, in lower case.
+    /// The words that are shown, and the ids, in lower case.
     haystack: String,
 }
 
@@ -48,6 +65,7 @@ impl Default for Trail {
         Self {
             place,
             trouble: None,
+            waits: Waits::default(),
             rows: VecDeque::new(),
             names: HashMap::new(),
             dropped: 0,
@@ -70,27 +88,31 @@ impl Trail {
             }
             let line = self.line(&record.event);
             self.learn_names(&record.event);
-            let intent = line.intent.map(|id| id.to_string()).unwrap_or_default();
-            let haystack = format!("{} {} {} {intent}", line.kind, line.text, record.label);
-            self.rows.push_back(Row { index, record, line, haystack: haystack.to_lowercase() });
+            let (ended, how) = self.waits.follow(index, &record.event);
+            ended.into_iter().for_each(|waited| self.end_wait(waited, how));
+            let haystack = line.haystack(&record.label);
+            self.rows.push_back(Row { index, time: date(record.time), record, line, haystack });
         }
     }
 
-    /// The newest rows that have every word of `search`.
-    pub fn search(&self, search: &str, most: usize) -> Value {
-        let search = search.to_lowercase();
-        let matching =
-            |row: &&Row| search.split_whitespace().all(|word| row.haystack.contains(word));
-        let mut matches = self.rows.iter().rev().filter(matching);
-        let shown = |Row { index, record, line: Line { kind, tone, text, .. }, .. }: &Row| {
+    /// The newest rows that have every word of the search, and the row whose number it is.
+    pub fn search(&self, View { search, rows: most, until }: &View) -> Value {
+        let (search, number) = (search.to_lowercase(), search.trim().parse().ok());
+        let matching = |row: &&Row| {
+            Some(row.index) == number || search.split_whitespace().all(|word| row.has(word))
+        };
+        let mut matches = self.rows.iter().rev().filter(matching).peekable();
+        let is_newer = |row: &&Row| until.is_some_and(|until| row.index > until);
+        let newer = std::iter::from_fn(|| matches.next_if(is_newer)).count();
+        let shown = |Row { index, time, record, line: Line { kind, tone, text, .. }, .. }: &Row| {
             json!({
-                "index": index, "time": record.time, "label": record.label,
+                "index": index, "time": time, "label": record.label,
                 "kind": kind, "tone": tone, "text": text,
             })
         };
-        let rows = Vec::from_iter(matches.by_ref().take(most.min(ROWS)).map(shown));
+        let rows = Vec::from_iter(matches.by_ref().take(ROWS.min(*most)).map(shown));
         json!({
-            "matches": rows.len() + matches.count(), "rows": rows,
+            "matches": newer + rows.len() + matches.count(), "newer": newer, "rows": rows,
             "kept": self.rows.len(), "dropped": self.dropped, "withheld": self.withheld,
             "trouble": self.trouble,
         })
@@ -102,6 +124,15 @@ impl Trail {
         let at =
             at.map_err(|_| Error::Refused(format!("record {index} is only in an export now")))?;
         Ok(serde_json::to_string_pretty(&self.rows[at].record).expect("a record is JSON"))
+    }
+
+    fn end_wait(&mut self, index: u64, how: &str) {
+        let at = self.rows.binary_search_by_key(&index, |row| row.index);
+        if let Some(row) = at.ok().and_then(|at| self.rows.get_mut(at)) {
+            (row.line.kind, row.line.tone) = ("waited".into(), "");
+            row.line.text += &format!(", until {how}");
+            row.haystack = row.line.haystack(&row.record.label);
+        }
     }
 
     fn learn_names(&mut self, event: &Event) {
@@ -258,6 +289,11 @@ impl Trail {
                 let plan = Vec::from_iter(each_grant(plan)).join("; ");
                 plain("plan", format!("{} narrowed itself to a plan: {plan}", name(cell)))
             }
+            Event::Reason { cell, call, by, reason } => {
+                let (cell, Reason { intent, text }) = (name(cell), &reason.statement);
+                let text = format!("{cell}, call {call}: {by} gave the reason: {text}");
+                Line { intent: Some(*intent), ..plain("reason", text) }
+            }
             // The rare ones are shown by their fields.
             event => {
                 let event = json!(event);
@@ -268,6 +304,31 @@ impl Trail {
             }
         }
     }
+}
+
+impl Row {
+    /// Only a word with `-` or `:` is taken for the start of a date or time, or any number would be.
+    fn has(&self, word: &str) -> bool {
+        let is_when = || {
+            let word = word.replacen('t', " ", 1).to_uppercase();
+            let clock = self.time.split_once(' ').map_or("", |(_, clock)| clock);
+            self.time.starts_with(&word) || clock.starts_with(&word)
+        };
+        self.haystack.contains(word) || (word.contains(['-', ':']) && is_when())
+    }
+}
+
+impl Line {
+    fn haystack(&self, label: &str) -> String {
+        let intent = self.intent.map(|id| id.to_string()).unwrap_or_default();
+        format!("{} {} {label} {intent}", self.kind, self.text).to_lowercase()
+    }
+}
+
+pub(crate) fn date(time: Time) -> String {
+    // The formatter stops at the year 9999.
+    let time = UNIX_EPOCH + Duration::from_millis(time.min(253_402_300_799_000));
+    humantime::format_rfc3339_seconds(time).to_string().replace('T', " ")
 }
 
 fn each_grant(grants: &Grants) -> impl Iterator<Item = String> {

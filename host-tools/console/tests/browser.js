@@ -25,7 +25,7 @@ export const page = await browser.newPage({
   viewport: { width: 1280, height: 800 },
   hasTouch: true,
 });
-page.setDefaultTimeout(120_000);
+page.setDefaultTimeout(Number(process.env.PAGE_PATIENCE_MS ?? 120_000));
 
 /** @type {string[]} */
 const faults = [];
@@ -51,6 +51,22 @@ export async function press(within, name) {
     if (await taken.evaluate((click) => click.arrived)) return;
   }
   assert.fail(`the page dropped every click on ${name}`);
+}
+
+/**
+ * Runs every check, and then fails with all that failed.
+ * @type {(checks: Record<string, () => Promise<unknown>>) => Promise<void>}
+ */
+export async function checkAll(checks) {
+  const failed = [];
+  for (const [name, check] of Object.entries(checks)) {
+    try {
+      await check();
+    } catch (error) {
+      failed.push(`${name}: ${String(error).split("\n").slice(0, 4).join(" ")}`);
+    }
+  }
+  if (failed.length > 0) assert.fail(failed.join("\n"));
 }
 
 /** @type {(name: string, fullPage?: boolean) => Promise<void>} */

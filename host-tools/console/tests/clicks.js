@@ -25,24 +25,28 @@ async function twice(button, changed, touch = false) {
 
 /** @type {(count: number) => Promise<unknown>} */
 const cardsAtMost = (count) =>
-  page.waitForFunction((most) => document.querySelectorAll("article").length <= most, count);
+  page.waitForFunction((most) => document.querySelectorAll(".effect").length <= most, count);
 
 await visit(async () => {
-  const cards = page.locator("article");
+  const cards = page.locator(".effect");
   await cards.nth(6).locator(".approve").waitFor();
 
   // Counts the buttons that still look usable at the moment when the first card goes and all move up.
   const usable = await page.evaluateHandle(() => {
     const found = { count: -1 };
     new MutationObserver((_, observer) => {
-      found.count = document.querySelectorAll("article .actions button:enabled").length;
+      if (document.querySelectorAll(".effect").length === 7) return;
+      found.count = document.querySelectorAll("article [aria-disabled=false]").length;
       observer.disconnect();
-    }).observe(document.getElementById("effects") ?? document, { childList: true });
+    }).observe(document.getElementById("effects") ?? document, { childList: true, subtree: true });
     return found;
   });
-  await twice(cards.first().getByText("Deny"), () => cardsAtMost(6));
+  const dialog = page.getByRole("dialog");
+  await twice(cards.first().getByText("Deny"), () => dialog.waitFor());
+  assert.equal(await cards.count(), 7, "a double click on Deny");
+  await twice(dialog.getByRole("button", { name: "Deny" }), () => cardsAtMost(6));
   assert.equal(await usable.evaluate((found) => found.count), 0, "buttons that have just moved");
-  assert.equal(await cards.count(), 6, "a double click on Deny");
+  assert.equal(await cards.count(), 6, "a double click on the dialog's Deny");
   for (const left of [5, 4]) {
     await page.evaluate(() => scrollTo(0, 1e6));
     await twice(cards.last().locator(".approve"), () => cardsAtMost(left));
@@ -57,7 +61,7 @@ await visit(async () => {
 
   // The window is scrolled so that the dialog's button will come to lie over Stop all.
   await page.setViewportSize({ width: 390, height: 700 });
-  const [stop, dialog] = [page.locator("#stop-all"), page.getByRole("dialog")];
+  const stop = page.locator("#stop-all");
   await stop.click();
   const over = (await dialog.getByText("Stop for good").boundingBox()) ?? assert.fail();
   await page.keyboard.press("Escape");

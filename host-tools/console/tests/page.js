@@ -8,8 +8,11 @@ import { anchorite, find, page, picture, press, visit } from "./browser.js";
 await visit(async () => {
   await find("#caveat", "nothing is confidential").waitFor();
   await find(".checks .missing", "hardware").waitFor();
-  const [honest, hostile] = [find("article", "assistant"), find("article", "triage")];
+  const [honest, hostile] = [find(".effect", "assistant"), find(".effect", "triage")];
   await find(".cell", "triage").getByText("2 of 5").waitFor();
+
+  assert.match(await page.locator(".effect").first().innerText(), /triage/, "the oldest is first");
+  assert.match(await honest.locator(".progress").innerText(), /^Asked \d+ \w+ ago\s+\d.* left$/);
 
   // The effects are shown exactly, as text, with what was found in them.
   const payload = await honest.locator("pre").textContent();
@@ -28,7 +31,7 @@ await visit(async () => {
   await find("#records summary", "<b>x</b>U+202E").waitFor();
   assert.equal(await page.locator("main img, #records b").count(), 0);
 
-  await honest.locator(".approve:enabled").waitFor();
+  await honest.locator(".approve[aria-disabled=false]").waitFor();
   await picture("waiting");
   await page.emulateMedia({ colorScheme: "dark" });
   await page.setViewportSize({ width: 420, height: 800 });
@@ -37,8 +40,12 @@ await visit(async () => {
   await page.setViewportSize({ width: 1280, height: 800 });
 
   await press(hostile, "Deny");
-  await hostile.waitFor({ state: "detached" });
+  await page.getByLabel("Reason").fill("Not our <i>patient</i>");
+  await press(page.getByRole("dialog"), "Deny");
+  await find("article.sequel", "Denied: Not our <i>patient</i>").waitFor();
   await press(honest, "Approve");
+  await find("article.sequel", "Sent and answered").waitFor();
+  await find("#decided li", "Denied: Not our").waitFor();
   await find("#waiting-note", "Nothing is waiting").waitFor();
 
   // The trail is live, can be searched, and opens to whole records.
@@ -59,7 +66,7 @@ await visit(async () => {
   assert.ok(await hostile.locator(".approve").isDisabled());
   await picture("long");
   await hostile.locator("pre").press("End");
-  await hostile.locator(".approve:enabled").waitFor();
+  await hostile.locator(".approve[aria-disabled=false]").waitFor();
 
   await press(find(".cell", "triage"), "Pause");
   await press(find(".cell.paused", "triage"), "Resume");
@@ -69,6 +76,6 @@ await visit(async () => {
   await hostile.waitFor({ state: "detached" });
   await press(page.locator("aside"), "Stop all");
   await press(page.getByRole("dialog"), "Cancel");
-  await press(page.locator("aside"), "Pause all");
+  await press(page.getByRole("banner"), "Pause all");
   await find(".cell.paused", "assistant").waitFor();
 });

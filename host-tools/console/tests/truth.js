@@ -10,16 +10,15 @@ await visit(async () => {
     ["stranded", "bad", "Nothing was sent"],
     ["lucky", "good", "Sent and answered"],
   ])) {
-    const card = page.locator("article", { hasText: new RegExp(`Cell${cell}, call`) });
+    const card = page.locator(".effect", { hasText: new RegExp(`Cell${cell}, call`) });
     await press(card, "Approve");
     await card.waitFor({ state: "detached" });
-    assert.doesNotMatch((await page.locator("#toast").textContent()) ?? "", /Approved/);
-    await find(`#approved .${tone}`, fate).getByText(`${cell}, call`).waitFor();
-    await find("#toast", fate).waitFor();
+    await find(`article.${tone}`, fate).getByText(`${cell}, call`).waitFor();
   }
+  await find("#decided .bad", "Not carried out").getByText("risen, call").waitFor();
 
-  await press(page.locator("aside"), "Pause all");
-  await find("#toast", "Paused 4 cells within your clearance. Any above it go on").waitFor();
+  await press(page.getByRole("banner"), "Pause all");
+  await find("#notice", "Paused 4 cells within your clearance. Any above it go on").waitFor();
   await picture("truth");
   await page.setViewportSize({ width: 390, height: 700 });
   await picture("truth-narrow");

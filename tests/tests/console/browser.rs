@@ -45,7 +45,7 @@ fn a_person_approves_one_effect_denies_another_and_stops_a_cell() {
     Ran::of(browser(&project, "page.js", &url), b"").ok();
 
     approved.finish().ok();
-    denied.finish().fails(1, &["clinician denied it"]);
+    denied.finish().fails(1, &["clinician denied it: Not our <i>patient</i>"]);
     assert_eq!(
         project.read("received.log"),
         format!("GET /results/1002\nPOST /referrals {referral}\n")

@@ -93,6 +93,31 @@ fn the_commands_say_what_came_of_an_approval_and_whom_they_paused() {
 }
 
 #[test]
+fn the_page_can_be_worked_with_a_keyboard_and_on_a_small_phone() {
+    let mut scene = Scene::new(600);
+    ["agent", "other", "suspect"].into_iter().for_each(|name| scene.cell(name, "CONFIDENTIAL"));
+    (0..6).for_each(|n| scene.post("agent", "api", &n.to_string()));
+    scene.post("other", "api", &"word ".repeat(8000));
+    scene.office.project.anchorite(&["cell", "pause", "suspect"]).ok();
+    scene.browse("reach.js", &[]);
+    let status = |cell| scene.office.cell(cell)["status"].clone();
+    assert_eq!(["agent", "other", "suspect"].map(status), ["active", "active", "paused"]);
+}
+
+#[test]
+fn the_trail_is_searched_by_date_holds_an_open_record_and_says_how_a_wait_ended() {
+    let mut scene = Scene::new(600);
+    scene.cell("agent", "CONFIDENTIAL");
+    scene.post("agent", "api", "cut short");
+    let Scene { office, booted, .. } = scene;
+    booted.stop();
+    let _booted = office.project.boot();
+    office.project.anchorite(&["cell", "revoke", "agent"]).ok();
+    let (_console, url) = console(&office.project, &[]);
+    Ran::of(browser(&office.project, "trail.js", &url), b"").ok();
+}
+
+#[test]
 fn silence_is_recorded_as_a_timeout() {
     let scene = Scene::new(1);
     let request = json!({ "method": "POST", "path": "/" });
