@@ -2,6 +2,7 @@
 
 mod browser;
 mod clinic;
+mod listing;
 mod meaning;
 mod server;
 

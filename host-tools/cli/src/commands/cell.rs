@@ -1,5 +1,6 @@
 //! `cell`: making cells and governing them.
 
+mod filter;
 mod new;
 
 use anchorite_client::{Error as ClientError, Principal};
@@ -8,6 +9,7 @@ use anchorite_wire::owner::{CellView, Control, Reply, Request, Rollback, UndoVie
 use anyhow::{Result, bail};
 use serde_json::json;
 
+use self::filter::Filter;
 use self::new::New;
 pub use self::new::{binding, bindings};
 use crate::output::{Failure, Output, Status, date, table};
@@ -26,7 +28,7 @@ enum Action {
     /// Make a cell, and write the file that its agent needs
     New(Box<New>),
     /// Show each cell with its label and budgets
-    List,
+    List(Filter),
     /// Hold a cell's running calls, and refuse new ones
     Pause(Which),
     /// Let a paused cell go on
@@ -63,7 +65,7 @@ impl Cell {
         let (mut principal, vm) = self.principal.connect_to_vm().await?;
         let control = |Which { name, .. }, control| Request::Control { cell: name, control };
         let request = match self.action {
-            Action::List => Request::Cells,
+            Action::List(filter) => return list(output, &mut principal, &filter).await,
             Action::Pause(which) => control(which, Control::Pause),
             Action::Resume(which) => control(which, Control::Resume),
             Action::Revoke(which) => control(which, Control::Revoke),
@@ -86,6 +88,17 @@ impl Cell {
         }
         output.report(json!({ "cells": cells }), text)
     }
+}
+
+async fn list(output: Output, principal: &mut Principal, filter: &Filter) -> Result<()> {
+    let mut cells = principal.cells(&Request::Cells).await?;
+    let all = cells.len();
+    cells.retain(|cell| filter.passes(cell));
+    let mut text = describe(&cells);
+    if cells.len() < all {
+        text += &format!("\n\n{} of {all} within your clearance", cells.len());
+    }
+    output.report(json!({ "cells": cells }), text)
 }
 
 async fn rollback(output: Output, principal: &mut Principal, mut request: Rollback) -> Result<()> {
