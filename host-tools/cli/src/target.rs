@@ -60,6 +60,18 @@ impl AsPrincipal {
         Ok(self.connect_to_vm().await?.0)
     }
 
+    /// The VM, for a command that acts as nobody unless it was given `--key`.
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        let endpoint = self.target.endpoint(None)?;
+        warn(&endpoint.pins);
+        Ok(endpoint)
+    }
+
+    /// What was given as `--key`.
+    pub fn key(&self) -> Option<&Path> {
+        self.key.as_deref()
+    }
+
     pub async fn connect_to_vm(&self) -> Result<(Principal, Vm)> {
         let vm = self.target.vm()?;
         warn(&vm.endpoint.pins);

@@ -3,6 +3,7 @@
 //! A [`Channel`] exists only once the VM has proved itself against the pins, so nothing built on it,
 //! whether for an [`Agent`] or a [`Principal`], can send anything before that.
 
+pub mod accept;
 mod agent;
 mod audit;
 mod cell_file;

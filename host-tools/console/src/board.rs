@@ -1,7 +1,7 @@
 //! What is known of one boot of the VM, in the form that the page shows.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anchorite_client::{Error, Principal, Waiting};
 use anchorite_measurement::pins::Pins;
@@ -56,11 +56,15 @@ pub(crate) struct Refused {
     pub approvals: Option<String>,
     pub cells: Option<String>,
     pub audit: Option<String>,
+    #[serde(skip)]
+    pub latest: Option<String>,
 }
 
 impl Refused {
+    /// The latest reason, if the VM shows this principal nothing, as once they are revoked or expired.
     pub fn all(&self) -> Option<String> {
-        self.cells.as_ref().and(self.audit.as_ref()).and(self.approvals.clone())
+        let parts = [&self.approvals, &self.cells, &self.audit];
+        self.latest.clone().filter(|_| parts.iter().all(|part| part.is_some()))
     }
 }
 
@@ -167,23 +171,27 @@ impl Board {
             .ok_or(Error::Refused(gone.into()))
     }
 
+    /// Why the VM has not answered lately, if it has not.
+    pub fn silence(&self) -> Option<String> {
+        let why = self.trouble.as_deref().unwrap_or("the VM is not answering");
+        (self.heard.elapsed() > SILENCE).then(|| why.into())
+    }
+
     pub fn state(&self, view: &View) -> Value {
-        let silence = Some(self.heard.elapsed()).filter(|&silence| silence > SILENCE);
-        let silence = silence.map(|_| "the VM is not answering");
         let tickets = Vec::from_iter(self.effects.iter().map(|held| ticket(&held.intent)));
         let progress = (tickets.iter().zip(&self.effects))
             .map(|(ticket, held)| (ticket.to_string(), json!(held.progress)));
         let cells = self.cells.iter().map(|view| cell(view, self.paused_here.contains(&view.id)));
         json!({
             "verified": self.verified,
-            "trouble": self.trouble.as_deref().or(silence),
+            "trouble": self.trouble.clone().or_else(|| self.silence()),
             "decided": self.decided,
             "refused": self.refused,
             "waiting": self.waiting.len(),
             "progress": Map::from_iter(progress),
             "tickets": tickets,
             // A phone's clock may be wrong.
-            "now": SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
+            "now": crate::now(),
             "cells": Vec::from_iter(cells),
             "trail": self.trail.search(view),
             "person": null,

@@ -1,4 +1,4 @@
-//! The approvers' page, served on loopback.
+//! The approvers' page, served on loopback for one principal, or over HTTPS for a [`Team`].
 //!
 //! The browser holds no key and never talks to the VM. This process verifies the VM, keeps a
 //! picture of it for the page, and signs the decisions that the page asks for.
@@ -9,6 +9,7 @@ mod escapes;
 mod fate;
 mod link;
 mod server;
+mod team;
 mod trail;
 mod verified;
 mod waits;
@@ -16,16 +17,20 @@ mod webhook;
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use anchorite_client::proxy::Loopback;
 use anchorite_client::{Endpoint, Error, Principal};
+use anchorite_wire::Time;
 
 use crate::board::Board;
 pub use crate::effect::{Remark, quote, remarks};
 pub use crate::fate::Sequel;
 use crate::link::Link;
+pub use crate::team::{Lookout, Site, Team};
 pub use crate::webhook::Webhook;
 
+/// What one principal sees of the VM, and does to it.
 pub struct Console {
     link: tokio::sync::Mutex<Link>,
     board: Mutex<Board>,
@@ -52,9 +57,14 @@ impl Console {
         let served = console.clone();
         let serving =
             server.serve(move |path, request| server::answer(served.clone(), path, request));
+        let now_waiting = || {
+            let board = console.board();
+            (board.instance.clone(), board.waiting.clone())
+        };
         let announcing = async {
             match webhook {
-                Some(webhook) => webhook.announce(&console, warn).await,
+                // This console's address holds its token, so the message has no link.
+                Some(webhook) => webhook.announce(now_waiting, None, warn).await,
                 None => std::future::pending().await,
             }
         };
@@ -68,4 +78,9 @@ impl Console {
     fn board(&self) -> MutexGuard<'_, Board> {
         self.board.lock().expect("nothing panics while it holds the board")
     }
+}
+
+fn now() -> Time {
+    let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    since.as_millis().try_into().unwrap_or(Time::MAX)
 }

@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use anchorite_client::{Endpoint, Error, Principal, Waiting};
+use anchorite_client::{Endpoint, Error, Principal, Seen, Waiting};
 use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::owner::{Control, Fate, Reply, Request};
 
 use crate::Console;
+use crate::board::Refused;
 use crate::fate::Sequel;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -32,11 +33,16 @@ impl Link {
 impl Console {
     pub(crate) async fn watch(&self) -> Infallible {
         loop {
-            let refreshed = self.refresh().await;
-            self.board().trouble = refreshed.as_ref().err().map(Error::to_string);
-            if !matches!(refreshed, Ok(true)) {
-                tokio::time::sleep(POLL).await;
-            }
+            self.keep_up().await;
+        }
+    }
+
+    /// Refreshes the board, and returns when that is due again.
+    pub(crate) async fn keep_up(&self) {
+        let refreshed = self.refresh().await;
+        self.board().trouble = refreshed.as_ref().err().map(Error::to_string);
+        if !matches!(refreshed, Ok(true)) {
+            tokio::time::sleep(POLL).await;
         }
     }
 
@@ -48,27 +54,28 @@ impl Console {
         let turn = link.turn;
         let principal = &mut link.principal;
         let refreshing = async {
-            let mut refused = self.board().refused.clone();
-            unless_refused(&mut refused.approvals, self.refresh_effects(principal, turn)).await?;
+            self.unless_refused(|it| &mut it.approvals, self.refresh_effects(principal, turn))
+                .await?;
             let cells =
-                unless_refused(&mut refused.cells, principal.cells(&Request::Cells)).await?;
+                self.unless_refused(|it| &mut it.cells, principal.cells(&Request::Cells)).await?;
             if let Some(cells) = cells {
                 let mut board = self.board();
                 board.set_cells(cells);
                 board.heard = Instant::now();
             }
             let mut place = self.board().trail.place.clone();
-            let page = unless_refused(&mut refused.audit, principal.follow(&mut place)).await;
+            let page = self.unless_refused(|it| &mut it.audit, principal.follow(&mut place)).await;
             let mut board = self.board();
             board.trail.trouble = page.as_ref().err().map(Error::to_string);
             let page = match page {
                 // A log that cannot be read must not keep anyone from denying or stopping.
-                Err(_) if refused.approvals.is_none() || refused.cells.is_none() => Vec::new(),
+                Err(_) if board.refused.approvals.is_none() || board.refused.cells.is_none() => {
+                    Vec::new()
+                }
                 page => page?.unwrap_or_default(),
             };
-            let more = page.len() > 100;
+            let more = may_have_more(&page);
             board.trail.extend(page, place);
-            board.refused = refused;
             if board.trail.trouble.is_none() {
                 board.heard = Instant::now();
             }
@@ -102,7 +109,7 @@ impl Console {
         };
         self.board().note_decision(&intent, &cell, sequel);
         // It may wait on for others. If that cannot be learnt now, the next refresh will tell.
-        let still = patiently(unless_refused(&mut None, principal.approval(intent.id))).await;
+        let still = patiently(if_waiting(principal, intent.id)).await;
         link.sound = still.is_ok();
         let mut board = self.board();
         if let Ok(Some(effect)) = still {
@@ -165,8 +172,7 @@ impl Console {
         let wanted = self.board().now_waiting(ids);
         let shared = self.board().shared_effect(turn);
         for id in wanted.into_iter().chain(shared) {
-            // A refusal means that it has stopped waiting since it was listed.
-            if let Some(waiting) = unless_refused(&mut None, principal.approval(id)).await? {
+            if let Some(waiting) = if_waiting(principal, id).await? {
                 self.board().hold(waiting);
             }
             self.board().heard = Instant::now();
@@ -182,20 +188,37 @@ impl Console {
         }
         Ok(())
     }
+
+    /// Asks for one part of the board, unless the VM has refused that.
+    async fn unless_refused<T>(
+        &self,
+        part: fn(&mut Refused) -> &mut Option<String>,
+        request: impl Future<Output = Result<T, Error>>,
+    ) -> Result<Option<T>, Error> {
+        if part(&mut self.board().refused).is_some() {
+            return Ok(None);
+        }
+        match request.await {
+            Err(Error::Refused(reason)) => {
+                let refused = &mut self.board().refused;
+                *part(refused) = Some(reason.clone());
+                refused.latest = Some(reason);
+                Ok(None)
+            }
+            answer => answer.map(Some),
+        }
+    }
 }
 
-async fn unless_refused<T>(
-    refusal: &mut Option<String>,
-    request: impl Future<Output = Result<T, Error>>,
-) -> Result<Option<T>, Error> {
-    if refusal.is_some() {
-        return Ok(None);
-    }
-    match request.await {
-        Err(Error::Refused(reason)) => {
-            *refusal = Some(reason);
-            Ok(None)
-        }
+/// Whether this page of the log is so long that the next should be asked for at once.
+pub(crate) fn may_have_more(page: &[Seen]) -> bool {
+    page.len() > 100
+}
+
+/// A refusal means that the effect has stopped waiting.
+async fn if_waiting(principal: &mut Principal, id: Id) -> Result<Option<Waiting>, Error> {
+    match principal.approval(id).await {
+        Err(Error::Refused(_)) => Ok(None),
         answer => answer.map(Some),
     }
 }
@@ -210,7 +233,9 @@ fn in_doubt(error: Error) -> Error {
     }
 }
 
-async fn patiently<T>(request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub(crate) async fn patiently<T>(
+    request: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     let silent = |_| Error::Unreachable("the VM did not answer in time".into());
     tokio::time::timeout(PATIENCE, request).await.map_err(silent)?
 }

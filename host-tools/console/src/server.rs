@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt as _, Full, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, ORIGIN};
-use hyper::{Method, Request, Response};
+use hyper::{Method, Request, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,6 +19,8 @@ use crate::{Console, effect};
 
 /// Enough to name every cell that a VM can have.
 const QUESTION_BYTES: usize = 128 << 10;
+
+pub(crate) type Response = hyper::Response<Full<Bytes>>;
 
 macro_rules! file {
     ($name:literal, $kind:literal) => {
@@ -63,7 +65,7 @@ const HEADERS: [(&str, &str); 6] = [
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
-enum Question {
+pub(crate) enum Question {
     State(View),
     Effect(Digest),
     Record(u64),
@@ -81,45 +83,78 @@ enum Question {
     Resume(Vec<Id>),
 }
 
-/// Answers a request that has shown the token.
+impl Question {
+    pub fn is_answered_from_the_board(&self) -> bool {
+        matches!(self, Self::State(_) | Self::Effect(_) | Self::Record(_))
+    }
+}
+
+/// Answers a request on loopback that has shown the token.
 pub(crate) async fn answer(
     console: Arc<Console>,
     path: String,
     request: Request<Incoming>,
-) -> Result<Response<Full<Bytes>>, Fault> {
-    let (kind, body) = if request.method() == Method::POST && path == "/ask" {
-        let answer = ask(&console, read(request).await?).await.map_err(|error| {
-            Fault::http(
-                if matches!(error, Error::Refused(_)) { 409 } else { 502 },
-                error.to_string(),
-            )
-        })?;
-        ("application/json", Bytes::from(answer.to_string()))
-    } else {
-        let file = FILES.iter().find(|(name, ..)| *name == path && request.method() == Method::GET);
+) -> Result<Response, Fault> {
+    if request.method() != Method::POST || path != "/ask" {
         let missing = || Fault::http(404, "use the address that was printed, with its last slash");
-        file.map(|&(_, kind, text)| (kind, text.into())).ok_or_else(missing)?
-    };
-    let mut response = Response::new(Full::new(body));
+        return file(request.method(), &path).ok_or_else(missing);
+    }
+    let host = request.headers().get(HOST).map_or(&[][..], HeaderValue::as_bytes);
+    require_origin(&request, &[b"http://", host].concat())?;
+    Ok(json(&ask(&console, read(request).await?).await?))
+}
+
+pub(crate) fn file(method: &Method, path: &str) -> Option<Response> {
+    let file = FILES.iter().find(|(name, ..)| *name == path && method == Method::GET);
+    file.map(|&(_, kind, text)| respond(kind, text))
+}
+
+pub(crate) fn json(answer: &Value) -> Response {
+    respond("application/json", answer.to_string())
+}
+
+pub(crate) fn refuse(fault: Fault) -> Response {
+    let mut response = respond("application/json", fault.to_json(None));
+    *response.status_mut() = StatusCode::from_u16(fault.status).unwrap_or(StatusCode::BAD_GATEWAY);
+    response
+}
+
+pub(crate) fn respond(kind: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
-    Ok(response)
+    response
 }
 
-async fn read(request: Request<Incoming>) -> Result<Question, Fault> {
-    let header = |name| request.headers().get(name).map(HeaderValue::as_bytes);
-    if header(ORIGIN).and_then(|origin| origin.strip_prefix(b"http://")) != header(HOST) {
-        return Err(Fault::http(403, "only the console's own page may ask this"));
+/// A browser names the origin of every POST, and no other site can choose what it names.
+pub(crate) fn require_origin(request: &Request<Incoming>, origin: &[u8]) -> Result<(), Fault> {
+    match request.headers().get(ORIGIN) {
+        Some(named) if named == origin => Ok(()),
+        _ => Err(Fault::http(403, "only the console's own page may ask this")),
     }
+}
+
+pub(crate) async fn read(request: Request<Incoming>) -> Result<Question, Fault> {
     let body = Limited::new(request.into_body(), QUESTION_BYTES).collect().await;
     let body = body
         .map_err(|_| Fault::http(413, format!("a question has at most {QUESTION_BYTES} bytes")))?;
     serde_json::from_slice(&body.to_bytes()).map_err(|error| Fault::http(400, error.to_string()))
 }
 
-async fn ask(console: &Console, question: Question) -> Result<Value, Error> {
+pub(crate) async fn ask(console: &Console, question: Question) -> Result<Value, Fault> {
+    answer_to(console, question).await.map_err(|error| {
+        let status = match error {
+            Error::BadInput(_) => 400,
+            Error::Refused(_) => 409,
+            _ => 502,
+        };
+        Fault::http(status, error.to_string())
+    })
+}
+
+async fn answer_to(console: &Console, question: Question) -> Result<Value, Error> {
     Ok(match question {
         Question::State(view) => console.board().state(&view),
         Question::Effect(ticket) => effect::describe(console.board().effect(ticket)?),

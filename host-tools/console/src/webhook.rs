@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anchorite_client::Error;
+use anchorite_wire::fixed::Id;
 use hyper::header::CONTENT_TYPE;
 use reqwest::{Client, Url, redirect};
 use serde_json::json;
-
-use crate::Console;
 
 /// Effects that arrive within this time share one message. It also slows whatever a tool might
 /// signal by when it asks.
@@ -35,29 +34,37 @@ impl Webhook {
         Ok(Self { url, client: client.build().map_err(|error| bad(&error))? })
     }
 
-    /// A message that fails is sent again for as long as its effects wait.
-    pub(crate) async fn announce(&self, console: &Console, warn: fn(String)) -> Infallible {
+    /// A message that fails is sent again for as long as its effects wait. `now_waiting` gives the
+    /// instance's name, and the ids of those effects.
+    pub(crate) async fn announce(
+        &self,
+        now_waiting: impl Fn() -> (String, Vec<Id>),
+        link: Option<&str>,
+        warn: fn(String),
+    ) -> Infallible {
         let (mut announced, mut pace) = (Vec::new(), tokio::time::interval(PACE));
         pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             pace.tick().await;
-            let waiting = console.board().waiting.clone();
+            let (instance, waiting) = now_waiting();
             if waiting.iter().all(|id| announced.contains(id)) {
                 continue;
             }
-            let instance = console.board().instance.clone();
-            match self.send(&instance).await {
+            match self.send(&instance, link).await {
                 Ok(()) => announced = waiting,
                 Err(cause) => warn(format!("warning: the webhook was not told: {cause}")),
             }
         }
     }
 
-    async fn send(&self, instance: &str) -> Result<(), String> {
+    async fn send(&self, instance: &str, link: Option<&str>) -> Result<(), String> {
         let text = format!("Anchorite instance {instance} is waiting for an approver.");
-        let body = json!({ "version": 1, "instance": instance, "text": text }).to_string();
+        let mut body = json!({ "version": 1, "instance": instance, "text": text });
+        if let Some(link) = link {
+            (body["text"], body["url"]) = (format!("{text} {link}").into(), link.into());
+        }
         let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
-        let response = request.body(body).send().await.map_err(|error| {
+        let response = request.body(body.to_string()).send().await.map_err(|error| {
             let error = error.without_url();
             let causes =
                 std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());

@@ -8,7 +8,7 @@ import { chromium } from "playwright-core";
 export const [url = "", anchorite = ""] = process.argv.slice(2);
 assert.ok(url && anchorite, "usage: SCRIPT URL ANCHORITE");
 const onPath = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium"));
-const browser = await chromium.launch({
+export const browser = await chromium.launch({
   executablePath:
     process.env.CHROMIUM ?? onPath.find(existsSync) ?? assert.fail("install chromium"),
   args: [
@@ -18,7 +18,7 @@ const browser = await chromium.launch({
     "--disable-component-update",
     "--disable-sync",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
   ],
 });
 export const page = await browser.newPage({
@@ -42,7 +42,7 @@ export const find = (selector, hasText) => page.locator(selector, { hasText });
  */
 export async function press(within, name) {
   for (let tries = 0; tries < 3; tries++) {
-    const taken = await page.evaluateHandle(() => {
+    const taken = await within.page().evaluateHandle(() => {
       const click = { arrived: false };
       document.addEventListener("click", () => Object.assign(click, { arrived: true }));
       return click;
@@ -69,10 +69,10 @@ export async function checkAll(checks) {
   if (failed.length > 0) assert.fail(failed.join("\n"));
 }
 
-/** @type {(name: string, fullPage?: boolean) => Promise<void>} */
-export async function picture(name, fullPage = true) {
+/** @type {(name: string, fullPage?: boolean, of?: typeof page) => Promise<void>} */
+export async function picture(name, fullPage = true, of = page) {
   const folder = process.env.SCREENSHOTS;
-  if (folder) await page.screenshot({ path: join(folder, `${name}.png`), fullPage });
+  if (folder) await of.screenshot({ path: join(folder, `${name}.png`), fullPage });
 }
 
 /** @type {(scene: () => Promise<void>) => Promise<void>} */

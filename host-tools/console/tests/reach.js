@@ -7,6 +7,7 @@ import { checkAll, find, page, picture, press, visit } from "./browser.js";
 /** @typedef {import("playwright-core").Locator} Locator */
 
 const cards = page.locator(".effect");
+const long = find(".effect", "other, call");
 const dialog = page.getByRole("dialog");
 const pauseAll = page.getByRole("button", { name: "Pause all" });
 
@@ -40,6 +41,7 @@ async function assertFocus(tag, text) {
 async function reopen(width, height) {
   await page.setViewportSize({ width, height });
   await page.reload();
+  await long.locator(".approve").waitFor();
   await cards.last().locator(".approve").waitFor();
 }
 
@@ -88,9 +90,9 @@ await visit(() =>
 
     async "a long payload's footer keeps its words whole at 320"() {
       await reopen(320, 568);
-      await cards.last().getByText("Read to the end").scrollIntoViewIfNeeded();
+      await long.getByText("Read to the end").scrollIntoViewIfNeeded();
       await picture("footer-320", false);
-      for (const part of await cards.last().locator(".actions > span").all()) {
+      for (const part of await long.locator(".actions > span").all()) {
         const { height } = (await part.boundingBox()) ?? assert.fail("not shown");
         assert.ok(height < 24, `${await part.textContent()} is ${height} high`);
       }
@@ -98,7 +100,7 @@ await visit(() =>
     },
 
     async "unfolding a payload leaves the focus on it"() {
-      await enter(cards.last(), "Show them");
+      await enter(long, "Show them");
       await assertFocus("PRE", /^POST/);
     },
 

@@ -5,9 +5,11 @@ mod clinic;
 mod listing;
 mod meaning;
 mod server;
+mod team;
 
 use std::process::Command;
 
+use anchorite_tests::office::Office;
 use anchorite_tests::{Background, Project, anchorite, eventually, repository};
 use serde_json::Value;
 
@@ -26,6 +28,13 @@ fn waiting(project: &Project, count: usize) -> Vec<Value> {
             .cloned()
             .filter(|all| all.len() == count)
     })
+}
+
+/// Adds the courier with no pre-approval, so that all that it sends waits.
+fn add_courier_that_asks(office: &Office, grants: &[&str]) {
+    let policy = office.project.read("anchorite.toml");
+    office.add_courier(grants);
+    office.project.write("anchorite.toml", policy.replacen("tools = [", "tools = ['courier', ", 1));
 }
 
 /// The command that runs one of the scripts that drive Chromium.

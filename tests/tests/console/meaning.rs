@@ -5,7 +5,7 @@ use anchorite_tests::office::{Office, PUBLIC};
 use anchorite_tests::{Background, Booted, Project, Ran, assert_has};
 use serde_json::json;
 
-use crate::{browser, console, waiting};
+use crate::{add_courier_that_asks, browser, console, waiting};
 
 /// A principal who is cleared for less than the owner, and may not read the log.
 const NURSE: [&str; 2] = ["--key", ".anchorite/keys/signer.key"];
@@ -155,10 +155,8 @@ impl Scene {
             (&office.project, format!("capability = 'net.egress'\nmethods = ['POST']\n{PUBLIC}"));
         office.declare("destinations.api", &server.url("/"), &rest);
         office.declare("destinations.impostor", &impostor.url("/"), &rest);
+        add_courier_that_asks(&office, &["net.egress=api", "net.egress=impostor"]);
         let policy = project.read("anchorite.toml");
-        office.add_courier(&["net.egress=api", "net.egress=impostor"]);
-        // The policy from before the courier's pre-approvals is put back.
-        let policy = policy.replacen("tools = [", "tools = ['courier', ", 1);
         let key = policy.split_once("[signers.author]\n").unwrap().1.lines().next().unwrap();
         let nurse = format!("{key}\nclearance = 'CONFIDENTIAL'\nmay = ['cells', 'approve']");
         project.write(

@@ -54,7 +54,7 @@ impl Page {
 }
 
 /// Takes one request, answers it with `status`, and returns it.
-fn receive(webhook: &TcpListener, status: u16) -> String {
+pub fn receive(webhook: &TcpListener, status: u16) -> String {
     let (stream, _) = eventually("the webhook is called", || webhook.accept().ok());
     let (mut reader, mut request) = (BufReader::new(&stream), String::new());
     while !request.ends_with("\r\n\r\n") {

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
+use anchorite_client::accept;
 use anchorite_client::login::messages;
 use anchorite_tls::HttpIo;
 use anchorite_wire::attestation::{Attestation, Role};
@@ -20,9 +21,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
+use super::Broker;
 use super::admission::{pins_of, verify};
 use super::recheck::{check_boot, check_pinned};
-use super::{Broker, accept};
 use crate::tokens::LIFETIME_SECONDS;
 use crate::{Error, Pinned, Result, now};
 

@@ -1,7 +1,6 @@
 //! Serves guests. One thread does the handshake of every connection. Each guest that passes gets a thread of
 //! its own, so no instance waits for another's storage.
 
-mod accept;
 mod admission;
 mod certificate;
 mod grants;
@@ -23,6 +22,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anchorite_audit::link::{self, Greeting, Hello, OPENING_BYTES, Purpose};
+use anchorite_client::accept;
 use anchorite_tls::{Acceptor, ServerStream};
 use anchorite_wire::attestation::Binding;
 use anchorite_wire::fixed::Hex;

@@ -49,8 +49,9 @@ impl SignIn {
         body: Bytes,
     ) -> Result<(T, Digest), Error> {
         let address = address(&self.url)?;
-        let mut query = url::form_urlencoded::Serializer::new(String::new());
-        let query = query.extend_pairs(self.instance.iter().map(|it| ("instance", it))).finish();
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(self.instance.iter().map(|it| ("instance", it)))
+            .finish();
         let ask = async {
             let (stream, session) =
                 anchorite_tls::connect(TcpStream::connect(address).await?).await?;

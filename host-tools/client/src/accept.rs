@@ -40,7 +40,7 @@ pub async fn serve<F: Future + Send + 'static>(
 }
 
 /// The address by which connections are counted. One IPv6 customer has a whole /64.
-fn source(address: IpAddr) -> IpAddr {
+pub fn source(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         address => address,
@@ -48,7 +48,7 @@ fn source(address: IpAddr) -> IpAddr {
 }
 
 /// The index of the oldest connection of the source that has the most. `sources` are oldest first.
-fn to_evict(sources: &[IpAddr]) -> usize {
+pub fn to_evict(sources: &[IpAddr]) -> usize {
     let mut held = HashMap::<_, usize>::new();
     sources.iter().for_each(|source| *held.entry(source).or_default() += 1);
     let most = held.values().max();
