@@ -26,7 +26,8 @@ export function keepingFocus(change) {
   const heirs = heirsOf(held);
   const { top, bottom } = held.getBoundingClientRect();
   change();
-  if (isShown(held)) return;
+  const holder = document.activeElement;
+  if (holder && holder !== document.body && isShown(holder)) return;
   // Someone who has scrolled away from it is not brought back.
   heirs.find(isShown)?.focus({ preventScroll: bottom < 0 || top > innerHeight });
 }

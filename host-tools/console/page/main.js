@@ -55,12 +55,13 @@ function showFrame({ person, refused }) {
 function showSignedOut(why) {
   document.removeEventListener("acted", refresh);
   document.removeEventListener("visibilitychange", refresh);
+  const wasOpen = document.querySelector("main:not([hidden])") !== null;
   const parts = "nav, main, dialog, #caveat, #spoken, #top button, #top span, #trouble, #notice";
   for (const part of document.querySelectorAll(parts)) part.remove();
   document.title = "Anchorite";
   say(byId("signed-out-why"), why);
   byId("signed-out").hidden = false;
-  byId("signed-out-title").focus();
+  if (wasOpen) byId("signed-out-title").focus();
 }
 
 /** @type {(trouble: State["trouble"]) => void} */

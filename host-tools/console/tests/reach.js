@@ -66,6 +66,14 @@ await visit(() =>
       }
     },
 
+    async "a cell shows its binding, its grant and that it is untrusted"() {
+      const cell = find(".cell", "other");
+      await cell.getByText("1 grant").click();
+      assert.match(await cell.innerText(), /untrusted.*customer = 4711.*echo.*\$customer/s);
+      assert.match(await long.innerText(), /Why it waits\s.*grant/s);
+      await picture("grants");
+    },
+
     async "an approval leaves the focus on its outcome"() {
       await enter(cards.first(), "Approve");
       await find(".sequel", "Sent and answered").waitFor();
@@ -101,7 +109,7 @@ await visit(() =>
 
     async "unfolding a payload leaves the focus on it"() {
       await enter(long, "Show them");
-      await assertFocus("PRE", /^POST/);
+      await assertFocus("PRE", /^{"text":"word/);
     },
 
     async "Pause all is in sight wherever the page is"() {
@@ -132,8 +140,8 @@ await visit(() =>
 
     async "Resume all leaves alone what someone else paused"() {
       await enter(page.locator("body"), "Resume all");
-      assert.ok(await dialog.getByLabel(/you paused here agent, other$/).isChecked());
-      assert.ok(!(await dialog.getByLabel(/elsewhere.* suspect$/).isChecked()));
+      await dialog.getByRole("checkbox", { name: /here agent, other$/, checked: true }).waitFor();
+      await dialog.getByRole("checkbox", { name: /the VM suspect$/, checked: false }).waitFor();
       await picture("resume-320", false);
       await enter(dialog, "Resume");
       await find("#notice", "Resumed 2 cells. Still paused: 1 cell.").waitFor();

@@ -95,10 +95,17 @@ fn the_commands_say_what_came_of_an_approval_and_whom_they_paused() {
 #[test]
 fn the_page_can_be_worked_with_a_keyboard_and_on_a_small_phone() {
     let mut scene = Scene::new(600);
-    ["agent", "other", "suspect"].into_iter().for_each(|name| scene.cell(name, "CONFIDENTIAL"));
+    scene.cell("agent", "CONFIDENTIAL");
     (0..6).for_each(|n| scene.post("agent", "api", &n.to_string()));
-    scene.post("other", "api", &"word ".repeat(8000));
-    scene.office.project.anchorite(&["cell", "pause", "suspect"]).ok();
+    let project = &scene.office.project;
+    let grant = r#"echo={"text": {"const": "$customer"}}"#;
+    let bound = ["--bind", "customer=4711", "--allow", grant, "--untrusted"];
+    project.anchorite(&[&["cell", "new", "other"], &bound[..]].concat()).ok();
+    let long = json!({ "text": "word ".repeat(8000) }).to_string();
+    let _long = project.start(&["call", "echo", &long, "--cell", "other"]);
+    waiting(project, 7);
+    scene.cell("suspect", "CONFIDENTIAL");
+    project.anchorite(&["cell", "pause", "suspect"]).ok();
     scene.browse("reach.js", &[]);
     let status = |cell| scene.office.cell(cell)["status"].clone();
     assert_eq!(["agent", "other", "suspect"].map(status), ["active", "active", "paused"]);
