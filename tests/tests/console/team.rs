@@ -153,6 +153,28 @@ fn a_session_serves_only_its_own_browser_page_and_person() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn slow_a_session_ends_with_its_certificate() {
+    let company = Company::new();
+    let Company { directory, office, .. } = &company;
+    let client = directory.vault.json("vault read identity/oidc/client/anchorite");
+    let [id, secret] =
+        ["client_id", "client_secret"].map(|it| client["data"][it].as_str().unwrap());
+    let mut set = office.project.command(&["principal", "provider", "--test", "--minutes", "1"]);
+    set.args(["--issuer", &directory.issuer, "--authority", "provider.pem"]);
+    set.args(["--client-id", id, "--client-secret-stdin"]);
+    Ran::of(set, secret.as_bytes()).ok();
+
+    let _console = company.serve(&[]);
+    let ann = company.sign_in("ann");
+    assert_eq!(company.ask(&ann, STATE).status, 200);
+    std::thread::sleep(std::time::Duration::from_secs(61));
+    let answer = company.ask(&ann, STATE);
+    assert_eq!(answer.status, 401);
+    assert_has(&answer.body, &["Your sign-in has expired"]);
+}
+
+#[test]
 fn a_site_that_could_not_work_is_refused_with_its_cause() {
     let Office { project, authority } = Office::default();
     let (good, other) = (authority.issue(), authority.issue_for("DNS:other.test", 2));
