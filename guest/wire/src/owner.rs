@@ -1,6 +1,7 @@
 //! What principals ask of a running VM at `POST /owner`, and what it answers.
 
 mod approval;
+mod erasure;
 mod import;
 mod scope;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 pub use self::approval::{BadReason, Progress, REASON_BYTES, Reason};
+pub use self::erasure::{Erasable, Erased};
 pub use self::import::{IMPORT_PART_OBJECTS, Import, ImportMode, Version};
 pub use self::scope::{Bindings, Grants, Otherwise, Scope};
 use crate::Time;
@@ -85,6 +87,8 @@ pub enum Request {
     Migrate(Signed<Migration>),
     /// Only checks the right to read the log.
     Audit,
+    /// Checks the right to read retained contents with it, and logs that.
+    Contents,
     /// Sets a cell's budget of tokens.
     Tokens {
         /// The cell.
@@ -137,6 +141,10 @@ pub enum Request {
     },
     /// Stores all the objects of an import, at one moment.
     FinishImport(Id),
+    /// Makes a subject's data, or an object, unreadable everywhere. Repeat it until the reply is logged.
+    EraseForGood(Erasable),
+    /// Asks whether the broker has destroyed the keys of all that has been erased.
+    KeysDestroyed,
 }
 
 /// What the VM answers to a [`Request`] that it did not refuse.
@@ -176,6 +184,10 @@ pub enum Reply {
     Import(Id),
     /// How many objects were deleted.
     Erased(u64),
+    /// How far an erasure has come.
+    ErasedForGood(Erased),
+    /// Whether the keys are destroyed.
+    KeysDestroyed(bool),
 }
 
 /// An effect that waits, as its approver is shown it.

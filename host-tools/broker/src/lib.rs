@@ -6,6 +6,7 @@
 mod home;
 mod log;
 mod oidc;
+mod retention;
 mod server;
 mod storage;
 pub mod tokens;

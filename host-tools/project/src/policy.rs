@@ -84,7 +84,9 @@ impl Project {
             flavour: config.flavour,
             broker: config.broker,
             scheme: spec,
-            approval_seconds: config.approval_seconds.get(),
+            approval_seconds: config.approval_seconds(),
+            pending_seconds: config.pending_seconds.map(Into::into),
+            approval_rules: config.approval.iter().cloned().collect(),
             principals: Default::default(),
             roles: Default::default(),
             signers: Default::default(),
@@ -101,6 +103,8 @@ impl Project {
             templates: Default::default(),
             vault: (config.vault.as_ref().map(|vault| vault.policy(&self.root)).transpose())
                 .with_context(|| format!("{CONFIG}: in [vault]"))?,
+            retention: (config.retention.as_ref().map(|it| it.policy()).transpose())
+                .with_context(|| format!("{CONFIG}: in [retention]"))?,
             screening: anchorite_screen::ScreeningPolicy {
                 actions: config.dlp.actions.clone(),
                 patterns: config.dlp.patterns.clone(),

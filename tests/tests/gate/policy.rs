@@ -84,10 +84,13 @@ pub fn policy() -> Policy {
         screening: Default::default(),
         bases: Default::default(),
         web_roots: Vec::new(),
+        retention: None,
         flavour: Flavour::Enclaved,
         broker: key(BROKER).public(),
         scheme,
         approval_seconds: 300,
+        pending_seconds: None,
+        approval_rules: Vec::new(),
         principals: BTreeMap::from([
             principal("owner", OWNER, TOP, &Right::ALL),
             principal("clerk", CLERK, "INTERNAL", &[Right::Approve, Right::Cells, Right::Data]),

@@ -13,9 +13,7 @@ use anchorite_wire::owner::{Reply, Request, Rollback, Terms};
 use tokio::task::spawn_local;
 
 use crate::policy::{BROKER, OWNER, key, policy};
-use crate::world::{Expect as _, World, settle, test};
-
-const STATE_KEY: Hex<32> = Hex([1; 32]);
+use crate::world::{Expect as _, STATE_KEY, World, settle, test};
 
 #[test]
 fn a_snapshot_opens_after_levels_that_cells_were_made_with_are_renamed_or_dropped() {
@@ -103,16 +101,21 @@ pub async fn take(world: &World) -> Vec<u8> {
 
 /// The gate of a boot of `world`'s image from a snapshot.
 pub fn load(World { dispatcher, .. }: &World, taken: &[u8]) -> Gate {
+    let boot = BootId { instance: "memory".into(), audit_key: key(BROKER).public() };
+    Gate::boot(dispatcher.rules.clone(), state_in(taken), boot, dispatcher.journal.clock(), None)
+        .unwrap()
+}
+
+pub fn state_in(taken: &[u8]) -> State {
     let (snapshot, parts): (_, Vec<_>) = anchorite_wire::decode(taken).unwrap();
     let mut loader = Loader::new(&Secret(STATE_KEY), snapshot).unwrap();
     let mut state = State::default();
     for part in parts {
         let replay = |entry: GroupEntry<'_>| match entry {
             GroupEntry::Change(change) => state.replay(change),
-            GroupEntry::Record(_) => Ok(()),
+            _ => Ok(()),
         };
         loader.read(part, replay).unwrap();
     }
-    let boot = BootId { instance: "memory".into(), audit_key: key(BROKER).public() };
-    Gate::boot(dispatcher.rules.clone(), state, boot, dispatcher.journal.clock(), None).unwrap()
+    state
 }

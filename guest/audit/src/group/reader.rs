@@ -1,10 +1,11 @@
 //! Decrypts stored groups, and checks that they form one log.
 
-use anchorite_wire::fixed::Digest;
+use anchorite_wire::fixed::{Digest, Salt, hash};
 use anchorite_wire::keys::{PublicKey, Secret};
 
 use super::format::{Group, GroupEntry, Head, Position};
 use super::writer::LogWriter;
+use crate::bookmark::Bookmark;
 use crate::cipher::Cipher;
 use crate::damage::{Damage, EntryError, Problem};
 use crate::record::{Event, Record};
@@ -50,6 +51,18 @@ impl LogReader {
         self.position.head
     }
 
+    /// The tree of the records up to there.
+    pub fn tree(&self) -> &MerkleTree {
+        &self.position.tree
+    }
+
+    /// Goes on from `bookmark`, whose hashes must give the root in its head.
+    pub fn skip_to(&mut self, bookmark: &Bookmark) -> Result<(), Damage> {
+        let tree = bookmark.tree().ok_or_else(|| self.damage(Problem::BrokenChain))?;
+        self.position = Position { head: bookmark.head, tree };
+        Ok(())
+    }
+
     /// Sets the state key for the groups that follow, whether they are read or written.
     pub fn use_key(&mut self, state_key: Secret) {
         self.opener.use_key(state_key);
@@ -74,6 +87,33 @@ impl LogReader {
             }
             each(entry).map_err(Into::into)
         })
+    }
+
+    /// Like [`Self::read`], but calls `each` with the group's changes alone. `annexed` is what the broker
+    /// keeps of them in the group's annex.
+    pub fn read_changes<E: Into<EntryError>>(
+        &mut self,
+        group: Group,
+        annexed: &[u8],
+        mut each: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), Damage> {
+        let number = group.number;
+        let mut apply = |entry: GroupEntry<'_>| match entry {
+            GroupEntry::Change(change) => each(change).map_err(Into::into),
+            _ => Ok::<_, EntryError>(()),
+        };
+        let mut expected = None;
+        self.read(group, |entry| {
+            if let GroupEntry::Annexed(hash) = entry {
+                expected = Some(hash);
+            }
+            apply(entry)
+        })?;
+        let Some(expected) = expected else { return Ok(()) };
+        (annexed.get(size_of::<Salt>()..).filter(|_| hash(&[annexed]) == expected))
+            .ok_or(Problem::WrongChanges)
+            .and_then(|changes| GroupEntry::for_each(changes, apply))
+            .map_err(|problem| Damage::Group { number, problem })
     }
 
     /// Ends the reading, which must have reached `head`, and continues the log under a new audit key.
@@ -115,9 +155,16 @@ impl Opener {
     /// `checkpoint.size - 1`.
     pub fn open(
         &mut self,
-        mut group: Group,
+        group: Group,
         each: impl FnMut(GroupEntry<'_>) -> Result<(), EntryError>,
     ) -> Result<(), Damage> {
+        let number = group.number;
+        GroupEntry::for_each(&self.decrypt(group)?, each)
+            .map_err(|problem| Damage::Group { number, problem })
+    }
+
+    /// The group's plaintext.
+    pub(crate) fn decrypt(&mut self, mut group: Group) -> Result<Vec<u8>, Damage> {
         let number = group.number;
         let damage = |problem| Damage::Group { number, problem };
         if !group.has_known_version() {
@@ -125,8 +172,7 @@ impl Opener {
         }
         let cipher = self.cipher_of(group.key);
         cipher.decrypt(number, &mut group.ciphertext, &group.tag).map_err(damage)?;
-        let plaintext = group.ciphertext;
-        GroupEntry::for_each(&plaintext, each).map_err(damage)
+        Ok(group.ciphertext)
     }
 
     fn cipher_of(&mut self, audit_key: PublicKey) -> &Cipher {

@@ -32,9 +32,18 @@ impl Dispatcher {
         self.journal.room().await?;
 
         let changes_cells = matches!(request, Request::NewCell { .. } | Request::Control { .. });
+        let exposed = match &request {
+            Request::EraseForGood(what) => self.gate().cells_that_could_hold(what),
+            _ => Vec::new(),
+        };
         let reply = self.decide(|gate| gate.serve(from, request, Hex(random(&*self.runtime))));
         if changes_cells && reply.is_ok() {
             self.first_results.borrow_mut().divide(&self.gate());
+        }
+        if matches!(reply, Ok(Reply::ErasedForGood(_))) {
+            let is_spared = |cell: &Id| exposed.binary_search(cell).is_err();
+            self.first_results.borrow_mut().retain(is_spared);
+            self.long_results.borrow_mut().retain(|(cell, _), _| is_spared(cell));
         }
         self.signals.principal_acted.notify_waiters();
         self.journal.flush().await?;

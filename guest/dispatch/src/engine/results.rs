@@ -56,6 +56,11 @@ impl FirstResults {
         }
     }
 
+    /// Drops the results of each cell for which `is_kept` is false.
+    pub(super) fn retain(&mut self, is_kept: impl Fn(&Id) -> bool) {
+        self.cells.retain(|cell, _| is_kept(cell));
+    }
+
     /// Shares the room anew, once a principal has made or ended cells.
     pub(super) fn divide(&mut self, gate: &Gate) {
         self.cells.retain(|&cell, kept| {

@@ -66,9 +66,13 @@ impl Gate {
         first: Option<Event>,
     ) -> Result<Self, BootError> {
         let mut gate = Self::new(rules.clone(), state, boot, clock);
+        gate.begin_retention();
         gate.count_sharers();
         let tools = rules.tools.iter().map(Tool::event);
-        for event in first.into_iter().chain(tools) {
+        let collections = rules.areas.iter().filter_map(|area| {
+            Some(Event::Collection { name: area.pattern.clone(), per: area.per.clone()? })
+        });
+        for event in first.into_iter().chain(tools).chain(collections) {
             gate.log(rules.scheme.banner(Label::BOTTOM), event);
         }
         for (cell, call) in Vec::from_iter(gate.state.invoked.keys().copied()) {

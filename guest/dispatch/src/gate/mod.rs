@@ -17,8 +17,8 @@
 //!
 //! The two rules on labels are in [`flow`], and [`objects`], [`outbound`] and [`commit`] apply them. Labels also
 //! decide what a cell may learn of free room ([`room`]), who waits for whom ([`precedence`]), and whether an
-//! approval still holds ([`approvals`]). [`permission`] says what needs a person. The rules on concurrent calls
-//! start in [`isolation`].
+//! approval still holds ([`approvals`]). [`permission`] says what needs a person, and [`quorum`] whom. The rules
+//! on concurrent calls start in [`isolation`], and those on calls that outlive their client in [`keeping`].
 
 // A call's life.
 mod allowance;
@@ -41,11 +41,18 @@ mod lasting;
 mod objects;
 mod outbound;
 mod permission;
+mod quorum;
 mod reads;
+mod retention;
 mod room;
 mod screening;
 mod subjects;
 mod tokens;
+
+// Calls that outlive their client.
+mod collecting;
+mod keeping;
+mod resuming;
 
 // Concurrent calls.
 mod callers;
@@ -59,6 +66,7 @@ mod turns;
 mod boot;
 mod cells;
 mod data;
+mod erasure;
 mod imports;
 mod makers;
 mod migration;
@@ -78,10 +86,13 @@ use anchorite_wire::Time;
 use anchorite_wire::fixed::{Id, Salt};
 use anchorite_wire::keys::PublicKey;
 
+#[cfg(any(test, feature = "model-check"))]
+pub(crate) use self::approvals::Vote;
 pub use self::boot::BootError;
 pub use self::call_state::CallId;
 use self::call_state::CallState;
 pub use self::cells::CELLS_BYTES;
+pub(crate) use self::collecting::{Collected, Earlier};
 pub use self::delivery::{Delivery, ResultForm};
 pub use self::effects::{Queued, Ruling};
 pub use self::ending::{Ended, Finish, NoResult};
@@ -91,6 +102,8 @@ pub use self::moves::HiddenData;
 pub use self::outbound::{Cleared, Outbound, Recall};
 pub use self::people::{PEOPLE_BYTES, Requester};
 pub use self::plans::PLAN_BYTES;
+pub(crate) use self::resuming::Resumed;
+pub use self::retention::{RecordRetention, RetentionStep};
 pub(crate) use self::scopes::BINDINGS;
 pub use self::starting::{Child, DEPTH, NotStarted, Opened, Started};
 use crate::rules::{self, Rules};
@@ -153,6 +166,8 @@ pub enum Entry {
     Record(Record),
     /// How the state changed, for the next boot.
     Change(Change),
+    /// What to keep beside the log, or to erase there.
+    Retention(RetentionStep),
 }
 
 impl Gate {
@@ -213,6 +228,11 @@ impl Gate {
 
     /// Logs an event under the label with this banner.
     fn log(&mut self, label: String, event: Event) {
+        self.retain_original(&label, &event);
+        self.append_record(label, event);
+    }
+
+    fn append_record(&mut self, label: String, event: Event) {
         self.fates.follow(&event);
         // The journal chooses the blind, since the gate has no randomness.
         let record = Record { time: self.clock.estimate, label, blind: Salt::default(), event };

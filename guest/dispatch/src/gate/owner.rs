@@ -51,6 +51,8 @@ impl Gate {
             Request::Get { collection, key } => self.get(by, collection, key),
             Request::List { collection, after } => self.list(by, collection, &after),
             Request::Erase { collection, key } => self.erase(by, collection, key),
+            Request::EraseForGood(what) => self.erase_for_good(by, &what, fresh),
+            Request::KeysDestroyed => Ok(Reply::KeysDestroyed(!self.has_unfinished_erasure())),
             Request::Export { collection, from, since } => {
                 self.export(by, &collection, &from, since)
             }
@@ -65,6 +67,11 @@ impl Gate {
             Request::Deny(signed, reason) => self.record_decision(by, key, *signed, Some(reason)),
             // The gateway serves the log itself, and asks only whether the principal has the right.
             Request::Audit => Ok(Reply::Done),
+            Request::Contents => {
+                let label = self.rules.scheme.banner(by.clearance);
+                self.log(label, Event::Contents { by: by.name.clone() });
+                Ok(Reply::Done)
+            }
             Request::Tokens { cell, budget } => self.set_budget(by, &cell, budget),
             Request::Migrate(signed) => self.migrate(by, key, signed),
             Request::Relocate(signed) => self.relocate(by, key, signed),

@@ -89,8 +89,11 @@ fn right_for(request: &Request) -> Right {
         Request::Put { .. }
         | Request::Get { .. }
         | Request::List { .. }
+        | Request::Contents
         | Request::Overwritten { .. }
         | Request::Erase { .. }
+        | Request::EraseForGood(_)
+        | Request::KeysDestroyed
         | Request::Export { .. }
         | Request::BeginImport(_)
         | Request::ImportPart { .. }

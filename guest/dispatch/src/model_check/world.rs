@@ -122,6 +122,9 @@ impl SmallWorld {
             labelling: Default::default(),
             scheme,
             approval_seconds: 1,
+            pending_seconds: None,
+            approval_rules: Vec::new(),
+            approvers: Default::default(),
             principals: [(OWNER, owner)].into(),
             broker: OWNER,
             roles: BTreeMap::new(),
@@ -133,6 +136,7 @@ impl SmallWorld {
             subject_kinds: BTreeSet::new(),
             totals_of_a_cell: 0,
             relies_on_trust: false,
+            retention: None,
         };
         Self { rules: Rc::new(rules), declared: declared.clone(), moves: moves(declared) }
     }

@@ -7,6 +7,7 @@
 mod apply;
 mod cell;
 mod change;
+mod kept;
 mod outline;
 mod renaming;
 mod restoring;
@@ -20,7 +21,9 @@ use anchorite_wire::owner::Move;
 
 pub use self::apply::StateError;
 pub use self::cell::{Cell, CellGrant};
-pub use self::change::{Change, InvokedCommits, StoredCause};
+pub use self::change::{Change, Erasures, InvokedCommits, StoredCause};
+pub(crate) use self::kept::KeptCall;
+pub use self::kept::{Ballot, CallFacts, Consent, Stage};
 pub use self::renaming::RenameError;
 pub(crate) use self::renaming::new_names;
 pub use self::restoring::Restoring;
@@ -54,6 +57,8 @@ pub struct State {
     pub(crate) moves: Vec<Move>,
     /// By tool and destination, what has been paid with no person on the latest day with such a payment.
     pub(crate) day_totals: BTreeMap<(String, String), DayTotal>,
+    /// None until an image with retention has run.
+    pub(crate) erasures: Option<Erasures>,
     cells_made: u64,
 }
 

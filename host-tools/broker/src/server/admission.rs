@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anchorite_audit::link::{self, Greeting, Hello, Identity, Purpose};
+use anchorite_audit::link::{self, Greeting, Hello, Identity, Purpose, Reading};
 use anchorite_measurement::evidence;
 use anchorite_measurement::pins::{PinnedClaims, Pins, Release};
 use anchorite_wire::Time;
@@ -27,9 +27,9 @@ pub struct Guest {
 
 /// What an admitted guest has connected for.
 pub enum Job {
-    Boot(NewBoot),
+    Boot { new_boot: NewBoot, retains: bool },
     Resume(Running),
-    Read { guest: Running, from: u64 },
+    Read { guest: Running, reading: Reading },
     Snapshot(Running),
 }
 
@@ -67,14 +67,16 @@ impl Broker {
         registration.check_served(&binding.instance)?;
         let instance = self.instance(&binding.instance)?;
         let job = match purpose {
-            Purpose::Boot { token_proof } => {
-                Job::Boot(self.new_boot(&instance, &registration, identity, token_proof).await?)
+            Purpose::Boot { token_proof, retains } => {
+                let new_boot =
+                    self.new_boot(&instance, &registration, identity, token_proof).await?;
+                Job::Boot { new_boot, retains }
             }
             Purpose::Resume { epoch } => {
                 Job::Resume(self.running(&instance, epoch, identity).await?)
             }
-            Purpose::Read { epoch, from } => {
-                Job::Read { guest: self.running(&instance, epoch, identity).await?, from }
+            Purpose::Read { epoch, reading } => {
+                Job::Read { guest: self.running(&instance, epoch, identity).await?, reading }
             }
             Purpose::Snapshot { epoch } => {
                 Job::Snapshot(self.running(&instance, epoch, identity).await?)

@@ -71,6 +71,7 @@ pub async fn serve() -> Result<()> {
     home.read(INSTANCE).map_err(|error| with_help(error, START_AGAIN))?;
     // Only the owner starts a test boot, so that is leave enough after `instance stop`.
     home.start(INSTANCE)?;
+    home.ensure_keyring()?;
     let broker = Broker::new(home, Admits::TestBoot(token), super::broker::say)?;
     // A team's console is given this address, so it stays the same if it can.
     let last = files::read_text(&state.path(TEST_BROKER)).unwrap_or_default();
