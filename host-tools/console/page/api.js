@@ -13,7 +13,7 @@
  * @typedef {{ticket: string, what: string, tone: "open" | "good" | "bad" | "plain",
  *   text: string}} Decided
  * @typedef {{since: number, deadline: number, needed: number, approved_by: string[],
- *   cannot_approve: string | null, cannot_deny: string | null}} Progress
+ *   rules: string[], cannot_approve: string | null, cannot_deny: string | null}} Progress
  * @typedef {{id: string, cell: string, label: string, call: number, tool: string, op: string,
  *   capability: string, target: string, address: string | null, key: string, amount: string,
  *   payload: Piece[], binary: boolean, bytes: number, no_undo: boolean, declassifies: boolean,

@@ -10,9 +10,10 @@ const URGENT_SHARE = 0.2;
 export function progressLine() {
   const age = element("span", "age");
   const left = element("span", "left");
+  const rule = element("span", "rule");
   const count = element("span", "quorum");
   /** @type {(progress: Progress, now: number) => void} */
-  const show = ({ since, deadline, needed, approved_by: names }, now) => {
+  const show = ({ since, deadline, needed, approved_by: names, rules }, now) => {
     say(age, `Asked ${span(now - since)} ago`);
     say(left, deadline > now ? `${span(deadline - now)} left` : "Out of time");
     age.title = `${date(since)} UTC`;
@@ -20,8 +21,9 @@ export function progressLine() {
     left.classList.toggle("urgent", deadline - now < (deadline - since) * URGENT_SHARE);
     const who = names.length > 0 ? `: ${names.join(", ")}` : "";
     say(count, needed > 1 && `${names.length} of ${needed} approvals${who}`);
+    say(rule, rules.length > 0 && `Rule: ${rules.join("; ")}`);
   };
-  return { line: element("p", "progress", age, left, count), show };
+  return { line: element("p", "progress", age, left, count, rule), show };
 }
 
 /** @type {(milliseconds: number) => string} */

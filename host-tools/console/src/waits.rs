@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anchorite_audit::record::{Event, Rule, Verdict};
+use anchorite_audit::record::{End, Event, Rule, Verdict};
 use anchorite_wire::fixed::Id;
 
 /// The effects that wait, by their ids.
@@ -40,7 +40,7 @@ impl Waits {
             Event::Decision { decision, .. } if !decision.statement.approve => {
                 (self.end(decision.statement.intent.id), "it was stopped")
             }
-            Event::Call { cell, call, .. } => {
+            Event::Call { cell, call, end, .. } if *end != End::Pending => {
                 (self.end_each(|wait| (wait.cell, wait.call) == (*cell, *call)), "its call ended")
             }
             Event::Boot { .. } => (self.end_each(|_| true), "the VM restarted"),

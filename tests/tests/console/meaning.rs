@@ -125,6 +125,15 @@ fn the_trail_is_searched_by_date_holds_an_open_record_and_says_how_a_wait_ended(
 }
 
 #[test]
+fn a_card_counts_its_approvals_and_says_why_its_reader_may_not_add_one() {
+    let mut scene = Scene::with(600, "[[approval]]\ntarget = 'api'\npeople = 2");
+    scene.cell("agent", "CONFIDENTIAL");
+    ["first", "second"].into_iter().for_each(|body| scene.post("agent", "api", body));
+    scene.browse("quorum.js", &NURSE);
+    assert_eq!(Vec::from_iter(scene.server.take().iter().map(|it| it.text())), ["first", "second"]);
+}
+
+#[test]
 fn silence_is_recorded_as_a_timeout() {
     let scene = Scene::new(1);
     let request = json!({ "method": "POST", "path": "/" });
@@ -153,6 +162,11 @@ fn the_page_warns_of_a_write_that_has_no_undo() {
 
 impl Scene {
     fn new(approval_seconds: u32) -> Self {
+        Self::with(approval_seconds, "")
+    }
+
+    /// `tables` are added to the project file.
+    fn with(approval_seconds: u32, tables: &str) -> Self {
         let office = Office::default();
         let server = Server::start(&office.authority.issue(), |request, reply| {
             reply.send(if request.text() == "fail" { 500 } else { 200 }, &[], "");
@@ -169,7 +183,7 @@ impl Scene {
         project.write(
             "anchorite.toml",
             format!(
-                "approval_seconds = {approval_seconds}\n{policy}\n[principals.nurse]\n{nurse}\n"
+                "approval_seconds = {approval_seconds}\n{policy}\n[principals.nurse]\n{nurse}\n{tables}\n"
             ),
         );
         Self { booted: project.boot(), office, server, calls: Vec::new() }
