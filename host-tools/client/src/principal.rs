@@ -1,5 +1,7 @@
 //! Acts on the VM for a person: cells, data and approvals.
 
+use std::sync::Arc;
+
 use anchorite_measurement::pins::Pins;
 use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::keys::{PublicKey, SecretKey, Signed};
@@ -20,7 +22,7 @@ use crate::{Channel, Endpoint, Error};
 
 pub struct Principal {
     channel: Channel,
-    key: SecretKey,
+    key: Arc<SecretKey>,
     certificate: Option<Signed<Certificate>>,
 }
 
@@ -46,6 +48,12 @@ impl Principal {
     pub async fn connect(endpoint: &Endpoint, with: impl Into<Credentials>) -> Result<Self, Error> {
         require_instance(&endpoint.pins)?;
         let Credentials { key, certificate } = with.into();
+        Ok(Self { channel: Channel::open(endpoint, None).await?, key: key.into(), certificate })
+    }
+
+    /// The same principal on a further connection.
+    pub async fn connect_again(&self, endpoint: &Endpoint) -> Result<Self, Error> {
+        let (key, certificate) = (self.key.clone(), self.certificate.clone());
         Ok(Self { channel: Channel::open(endpoint, None).await?, key, certificate })
     }
 

@@ -26,6 +26,12 @@
  *   cells: Cell[], trail: Trail, refused: {approvals: string | null, cells: string | null,
  *   audit: string | null}, decided: Decided[], progress: Record<string, Progress>, now: number,
  *   person: string | null}} State
+ * @typedef {{subject: string} | {cell: {cell: string, call: number | null}}} Topic
+ * @typedef {{kind: string, pieces: Piece[], bytes: number, cut: boolean}} Content
+ * @typedef {{index: number, time: string, text: string, tone: string,
+ *   contents: Content[]}} StoryEvent
+ * @typedef {{topic: string, until: string, caveats: string[], earlier: number,
+ *   events: StoryEvent[]}} Story
  * @typedef {{search: string, rows: number, until: number | null}} View
  */
 
@@ -46,6 +52,9 @@ export const getEffect = (ticket) => ask({ effect: ticket });
 
 /** @type {(index: number) => Promise<string>} */
 export const getRecord = (index) => ask({ record: index });
+
+/** @type {(topic: Topic) => Promise<Story>} */
+export const getStory = (topic) => ask({ story: topic });
 
 /** @type {(ticket: string, approve: boolean, reason: string | null) => Promise<null>} */
 export const decide = (ticket, approve, reason) => ask({ decide: { ticket, approve, reason } });

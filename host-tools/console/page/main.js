@@ -7,6 +7,7 @@ import { byId, element, facts, plural, reconcile, say } from "./dom.js";
 import { showEffects } from "./effects.js";
 import { keepFocusInSight, keepingFocus } from "./focus.js";
 import { guardClicks } from "./steady.js";
+import { listenToStoryForm } from "./story.js";
 import { report } from "./tell.js";
 import { listenToTrail, showTrail, trailView } from "./trail.js";
 
@@ -100,6 +101,7 @@ document.addEventListener("acted", refresh);
 document.addEventListener("visibilitychange", refresh);
 guardClicks();
 keepFocusInSight();
+listenToStoryForm();
 listenToTrail(refresh);
 listenToCellButtons();
 refresh();

@@ -40,7 +40,7 @@ export function showTrail({ trail, refused }) {
   if (isHeld() && (rows[0]?.index ?? 0) > (newest ?? 0)) return;
   newest = rows[0]?.index ?? null;
   const list = byId("records");
-  reconcile(list, rows, ({ index, time }) => `${index} ${time}`, row);
+  reconcile(list, rows, ({ index, time, label }) => `${index} ${time} ${label}`, row);
   rows.forEach(({ kind, tone, text }, at) => {
     // A row about a wait changes when the wait ends.
     const [, , shownKind, shownText] = list.children[at]?.querySelectorAll("summary > *") ?? [];

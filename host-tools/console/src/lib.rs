@@ -9,6 +9,7 @@ mod escapes;
 mod fate;
 mod link;
 mod server;
+mod story;
 mod team;
 mod trail;
 mod verified;
@@ -34,13 +35,16 @@ pub use crate::webhook::Webhook;
 pub struct Console {
     link: tokio::sync::Mutex<Link>,
     board: Mutex<Board>,
+    /// Held while a story is read, so that one is at a time.
+    telling: tokio::sync::Mutex<()>,
 }
 
 impl Console {
     /// Fails if the VM will show this principal nothing.
     pub async fn new(principal: Principal, endpoint: Endpoint) -> Result<Self, Error> {
         let board = Board::new(&principal, &endpoint.pins).into();
-        let console = Self { link: Link::new(principal, endpoint).into(), board };
+        let console =
+            Self { link: Link::new(principal, endpoint).into(), board, telling: ().into() };
         console.refresh().await?;
         let refusal = console.board().refused.all();
         refusal.map_or(Ok(console), |reason| Err(Error::Refused(reason)))

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anchorite_client::{Endpoint, Error, Principal, Seen, Waiting};
+use anchorite_measurement::pins::Pins;
 use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::owner::{Control, Fate, Reply, Request};
 
@@ -27,6 +28,11 @@ pub(crate) struct Link {
 impl Link {
     pub fn new(principal: Principal, endpoint: Endpoint) -> Self {
         Self { principal, endpoint, sound: true, turn: 0 }
+    }
+
+    /// A second connection for the same principal, and the pins that it was held to.
+    pub async fn second(&mut self) -> Result<(Principal, Pins), Error> {
+        Ok((self.principal.connect_again(&self.endpoint).await?, self.endpoint.pins.clone()))
     }
 }
 
@@ -76,6 +82,7 @@ impl Console {
             };
             let more = may_have_more(&page);
             board.trail.extend(page, place);
+            let more = more || board.trail.start_again_if_erased();
             if board.trail.trouble.is_none() {
                 board.heard = Instant::now();
             }

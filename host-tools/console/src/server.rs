@@ -14,6 +14,7 @@ use hyper::{Method, Request, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::story::Asked;
 use crate::trail::View;
 use crate::{Console, effect};
 
@@ -42,6 +43,7 @@ const FILES: &[(&str, &str, &str)] = &[
     file!("focus.js", "text/javascript"),
     file!("progress.js", "text/javascript"),
     file!("steady.js", "text/javascript"),
+    file!("story.js", "text/javascript"),
     file!("tell.js", "text/javascript"),
     file!("text.js", "text/javascript"),
     file!("trail.js", "text/javascript"),
@@ -69,6 +71,7 @@ pub(crate) enum Question {
     State(View),
     Effect(Digest),
     Record(u64),
+    Story(Asked),
     Decide {
         ticket: Digest,
         approve: bool,
@@ -159,6 +162,7 @@ async fn answer_to(console: &Console, question: Question) -> Result<Value, Error
         Question::State(view) => console.board().state(&view),
         Question::Effect(ticket) => effect::describe(console.board().effect(ticket)?),
         Question::Record(index) => json!(console.board().trail.record(index)?),
+        Question::Story(asked) => console.story(asked).await?,
         Question::Decide { ticket, approve, reason } => {
             json!(console.decide(ticket, approve, reason.as_deref()).await?)
         }

@@ -49,12 +49,12 @@ await visit(async () => {
   await find("#waiting-note", "Nothing is waiting").waitFor();
 
   // The trail is live, can be searched, and opens to whole records.
-  await find("#records summary", "assistant, call 3: send_referral succeeded").waitFor();
+  await find("#records summary", '"assistant", call 3: send_referral succeeded').waitFor();
   await find("#records summary", "the request to referrals was answered").waitFor();
   assert.ok(await page.locator("#older").isHidden());
-  await page.getByRole("searchbox").fill("DENIED clinician");
+  await page.getByRole("searchbox").fill("DENIED clinician may");
   await find("#audit-count", "1 of").waitFor();
-  await find("#records summary", "clinician denied send_referral").click();
+  await find("#records summary", "clinician denied that send_referral").click();
   await find("#records pre", '"approve": false').waitFor();
 
   // A new effect appears by itself. It is long, so its end must be seen before it can be approved.

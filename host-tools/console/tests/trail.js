@@ -15,7 +15,7 @@ async function search(words) {
 }
 
 await visit(async () => {
-  await find("#records summary", "agent is now revoked").waitFor();
+  await find("#records summary", 'revoked cell "agent"').waitFor();
   await checkAll({
     async "the empty state says that effects may wait above the clearance"() {
       assert.match(await page.locator("#waiting-note").innerText(), /above it may be waiting/);
@@ -49,7 +49,7 @@ await visit(async () => {
       await find("#audit-count", "54 newer").waitFor();
       await picture("held");
       await rows.first().click();
-      await find("#records summary", "late-17 is now active").waitFor();
+      await find("#records summary", 'resumed cell "late-17"').waitFor();
     },
   });
 });

@@ -1,6 +1,6 @@
-//! A person uses the page in Chromium, on the clinic's VM.
+//! A person uses the page in Chromium, on the clinic's VM and on one with subjects.
 
-use anchorite_tests::{Ran, assert_has};
+use anchorite_tests::{Project, Ran, assert_has};
 use serde_json::json;
 
 use crate::{browser, clinic, console, waiting};
@@ -52,4 +52,21 @@ fn a_person_approves_one_effect_denies_another_and_stops_a_cell() {
     );
     project.call("triage", "read_chart", json!({ "patient": "1001" })).fails(1, &["revoked"]);
     project.call("assistant", "read_chart", json!({ "patient": "1001" })).fails(1, &["paused"]);
+}
+
+#[test]
+fn the_page_tells_the_same_story_as_audit_show_and_forgets_what_is_erased() {
+    let project = Project::starter();
+    let accounts = "[collections.accounts]\nlabel = 'PUBLIC'\nper = 'customer'\nsize_mib = 1\n";
+    project.append("anchorite.toml", accounts);
+    project.add_puppet(&["fs.write.rev=accounts"]);
+    let _booted = project.boot();
+    for (cell, customer) in [("job", "4711"), ("other", "4712")] {
+        project.anchorite(&["cell", "new", cell, "--bind", &format!("customer={customer}")]).ok();
+        for value in ["<b>first</b>", "second"] {
+            project.act(cell, &format!("put accounts {customer} {value}")).ok();
+        }
+    }
+    let (_console, url) = console(&project, &[]);
+    Ran::of(browser(&project, "story.js", &url), b"").ok();
 }

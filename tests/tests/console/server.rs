@@ -110,20 +110,18 @@ fn only_its_own_page_can_decide_and_only_on_the_effect_that_it_was_shown() {
     assert_has(&index, &["default-src 'none'", "frame-ancestors 'none'", "trusted-types 'none'"]);
     waiting(&project, 1);
 
-    // The page outlasts a reboot, and the ticket does not, even for a like effect.
+    // The page outlasts a reboot, and the ticket does not, even for the same effect.
     let port = booted.url.rsplit_once(':').unwrap().1.to_owned();
     booted.stop();
-    first.finish().fails(3, &[]);
     page.state(|state| state["trouble"].is_string());
     let mut run = project.start(&["run", "--json", "--port", &port]);
     run.next_json();
-    let second = project.start_acting("agent", "overwrite notes k first");
     page.state(|state| state["trouble"].is_null() && state["tickets"][0] != ticket);
     let fresh = page.ticket();
     assert_has(&page.approve(&ticket).to_string(), &["no longer waits"]);
     waiting(&project, 1);
     assert_eq!(page.approve(&fresh), Value::Null);
-    second.finish().ok();
+    first.finish().ok();
 
     signal(console.pid(), Signal::TERM);
     let said = console.finish().err;
@@ -145,7 +143,7 @@ fn a_principal_sees_only_what_its_rights_allow_and_is_refused_once() {
     let page = Page::at(&url);
     for cell in ["one", "two"] {
         project.new_cell(cell);
-        page.state(|state| state["trail"].to_string().contains(&format!("made {cell}")));
+        page.state(|state| state["trail"].to_string().contains(&format!(r#"made cell \"{cell}"#)));
     }
     let state = page.state(|_| true);
     assert_has(state["refused"]["cells"].as_str().unwrap(), &["does not have the right"]);
