@@ -39,7 +39,7 @@ await visit(async () => {
     async "an open record stays while more than a page of others arrive"() {
       const [newest = ""] = await search("");
       await rows.first().click();
-      const record = find("#records pre", '"revoked"');
+      const record = find("#records pre", '"event"');
       await record.waitFor();
       const cells = Array.from({ length: 18 }, (_, at) => `late-${at}`);
       for (const cell of cells) execFileSync(anchorite, ["cell", "new", cell]);
