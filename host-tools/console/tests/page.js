@@ -31,8 +31,9 @@ await visit(async () => {
   await find("#records summary", "<b>x</b>U+202E").waitFor();
   assert.equal(await page.locator("main img, #records b").count(), 0);
 
-  await honest.locator(".approve[aria-disabled=false]").waitFor();
-  await picture("waiting");
+  await page.setViewportSize({ width: 1280, height: 1310 });
+  await honest.locator(".approve").click({ trial: true });
+  await picture("waiting", false);
   await page.emulateMedia({ colorScheme: "dark" });
   await page.setViewportSize({ width: 420, height: 800 });
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
