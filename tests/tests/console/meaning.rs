@@ -5,7 +5,7 @@ use anchorite_tests::office::{Office, PUBLIC};
 use anchorite_tests::{Background, Booted, Project, Ran, assert_has};
 use serde_json::json;
 
-use crate::{browser, console, waiting};
+use crate::{add_courier_that_asks, browser, console, waiting};
 
 /// A principal who is cleared for less than the owner, and may not read the log.
 const NURSE: [&str; 2] = ["--key", ".anchorite/keys/signer.key"];
@@ -93,6 +93,47 @@ fn the_commands_say_what_came_of_an_approval_and_whom_they_paused() {
 }
 
 #[test]
+fn the_page_can_be_worked_with_a_keyboard_and_on_a_small_phone() {
+    let mut scene = Scene::new(600);
+    scene.cell("agent", "CONFIDENTIAL");
+    (0..6).for_each(|n| scene.post("agent", "api", &n.to_string()));
+    let project = &scene.office.project;
+    let grant = r#"echo={"text": {"const": "$customer"}}"#;
+    let bound = ["--bind", "customer=4711", "--allow", grant, "--untrusted"];
+    project.anchorite(&[&["cell", "new", "other"], &bound[..]].concat()).ok();
+    let long = json!({ "text": "word ".repeat(8000) }).to_string();
+    let _long = project.start(&["call", "echo", &long, "--cell", "other"]);
+    waiting(project, 7);
+    scene.cell("suspect", "CONFIDENTIAL");
+    project.anchorite(&["cell", "pause", "suspect"]).ok();
+    scene.browse("reach.js", &[]);
+    let status = |cell| scene.office.cell(cell)["status"].clone();
+    assert_eq!(["agent", "other", "suspect"].map(status), ["active", "active", "paused"]);
+}
+
+#[test]
+fn the_trail_is_searched_by_date_holds_an_open_record_and_says_how_a_wait_ended() {
+    let mut scene = Scene::new(600);
+    scene.cell("agent", "CONFIDENTIAL");
+    scene.post("agent", "api", "cut short");
+    let Scene { office, booted, .. } = scene;
+    booted.stop();
+    let _booted = office.project.boot();
+    office.project.anchorite(&["cell", "revoke", "agent"]).ok();
+    let (_console, url) = console(&office.project, &[]);
+    Ran::of(browser(&office.project, "trail.js", &url), b"").ok();
+}
+
+#[test]
+fn a_card_counts_its_approvals_and_says_why_its_reader_may_not_add_one() {
+    let mut scene = Scene::with(600, "[[approval]]\ntarget = 'api'\npeople = 2");
+    scene.cell("agent", "CONFIDENTIAL");
+    ["first", "second"].into_iter().for_each(|body| scene.post("agent", "api", body));
+    scene.browse("quorum.js", &NURSE);
+    assert_eq!(Vec::from_iter(scene.server.take().iter().map(|it| it.text())), ["first", "second"]);
+}
+
+#[test]
 fn silence_is_recorded_as_a_timeout() {
     let scene = Scene::new(1);
     let request = json!({ "method": "POST", "path": "/" });
@@ -121,6 +162,11 @@ fn the_page_warns_of_a_write_that_has_no_undo() {
 
 impl Scene {
     fn new(approval_seconds: u32) -> Self {
+        Self::with(approval_seconds, "")
+    }
+
+    /// `tables` are added to the project file.
+    fn with(approval_seconds: u32, tables: &str) -> Self {
         let office = Office::default();
         let server = Server::start(&office.authority.issue(), |request, reply| {
             reply.send(if request.text() == "fail" { 500 } else { 200 }, &[], "");
@@ -130,16 +176,14 @@ impl Scene {
             (&office.project, format!("capability = 'net.egress'\nmethods = ['POST']\n{PUBLIC}"));
         office.declare("destinations.api", &server.url("/"), &rest);
         office.declare("destinations.impostor", &impostor.url("/"), &rest);
+        add_courier_that_asks(&office, &["net.egress=api", "net.egress=impostor"]);
         let policy = project.read("anchorite.toml");
-        office.add_courier(&["net.egress=api", "net.egress=impostor"]);
-        // The policy from before the courier's pre-approvals is put back.
-        let policy = policy.replacen("tools = [", "tools = ['courier', ", 1);
         let key = policy.split_once("[signers.author]\n").unwrap().1.lines().next().unwrap();
         let nurse = format!("{key}\nclearance = 'CONFIDENTIAL'\nmay = ['cells', 'approve']");
         project.write(
             "anchorite.toml",
             format!(
-                "approval_seconds = {approval_seconds}\n{policy}\n[principals.nurse]\n{nurse}\n"
+                "approval_seconds = {approval_seconds}\n{policy}\n[principals.nurse]\n{nurse}\n{tables}\n"
             ),
         );
         Self { booted: project.boot(), office, server, calls: Vec::new() }

@@ -1,7 +1,6 @@
 //! Serves guests. One thread does the handshake of every connection. Each guest that passes gets a thread of
 //! its own, so no instance waits for another's storage.
 
-mod accept;
 mod admission;
 mod certificate;
 mod grants;
@@ -24,6 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anchorite_audit::link::{self, Greeting, Hello, OPENING_BYTES, Purpose};
+use anchorite_client::accept;
 use anchorite_tls::{Acceptor, ServerStream};
 use anchorite_wire::attestation::Binding;
 use anchorite_wire::fixed::Hex;
