@@ -217,9 +217,19 @@ fn a_boot_needs_nothing_from_before_its_snapshot_and_two_snapshots_are_kept() {
     let numbers =
         Vec::from_iter(store.groups(kept.segment, end).map(|group| group.unwrap().group.number));
     assert!(numbers.ends_with(&Vec::from_iter(100..120)));
-    assert_eq!(Vec::from_iter(store.parts(kept, &mut log.keys).flat_map(Result::unwrap)), sent);
+    assert_eq!(
+        Vec::from_iter(
+            store
+                .parts(kept, &mut world.home.erasable_keys(NAME).unwrap())
+                .flat_map(Result::unwrap)
+        ),
+        sent
+    );
     replace(&objects[1], &fs::read(&objects[0]).unwrap());
-    assert_says(store.parts(kept, &mut log.keys).next().unwrap(), "snapshot object 2");
+    assert_says(
+        store.parts(kept, &mut world.home.erasable_keys(NAME).unwrap()).next().unwrap(),
+        "snapshot object 2",
+    );
 }
 
 #[test]
