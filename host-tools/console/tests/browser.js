@@ -28,7 +28,7 @@ export const page = await browser.newPage({
 page.setDefaultTimeout(Number(process.env.PAGE_PATIENCE_MS ?? 120_000));
 
 /** @type {string[]} */
-const faults = [];
+export const faults = [];
 page.on("pageerror", (error) => faults.push(error.message));
 page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
 page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()));

@@ -3,7 +3,7 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { anchorite, find, page, picture, visit } from "./browser.js";
+import { anchorite, faults, find, page, picture, visit } from "./browser.js";
 
 const section = page.locator("#story");
 
@@ -50,6 +50,7 @@ await visit(async () => {
   await picture("story-320", false);
   await ask("subject", "4711");
   await find("#story-note.alarm", "as in customer=4711").waitFor();
+  assert.match(faults.pop() ?? "", /status of 400/);
 
   // What the console had read of the subject goes too.
   await page.getByRole("searchbox").fill("accounts/4711");
