@@ -1,19 +1,17 @@
 //! Gives each error its exit status, by its type.
 
+#[cfg(feature = "full")]
+mod full;
+
 use std::error::Error as StdError;
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 
 use anchorite_airgap::Error as AirGapError;
 use anchorite_auditor::export::Error as ExportError;
-use anchorite_broker::Error as BrokerError;
 use anchorite_client::Error as ClientError;
-use anchorite_dispatch::admission::Rejection;
-use anchorite_engine::recipe::BuildError;
-use anchorite_firmware::FirmwareError;
-use anchorite_image::LayoutError;
-use anchorite_launcher::Error as LaunchError;
 use anchorite_project::files::WithHelp;
+#[cfg(unix)]
 use rustix::io::Errno;
 use serde_json::{Value, json};
 
@@ -62,20 +60,18 @@ impl Failure {
 }
 
 fn of_type(error: &(dyn StdError + 'static)) -> Option<Status> {
+    #[cfg(feature = "full")]
+    if let Some(status) = full::of_type(error) {
+        return Some(status);
+    }
     let is_internal = error.is::<getrandom::Error>()
         || error.is::<tokio::task::JoinError>()
         || error.is::<std::fmt::Error>();
     (error.downcast_ref().map(of_io))
         .or(error.downcast_ref().map(of_client))
-        .or(error.downcast_ref().map(of_broker))
-        .or(error.downcast_ref().map(of_launch))
-        .or(error.downcast_ref().map(of_firmware))
-        .or(error.downcast_ref().map(of_engine))
         .or(error.downcast_ref().map(of_export))
         .or(error.downcast_ref().map(of_air_gap))
         .or(error.downcast_ref().map(of_advice))
-        .or(error.downcast_ref().and_then(of_layout))
-        .or(error.is::<Rejection>().then_some(Status::Refused))
         .or(is_internal.then_some(Status::Unreachable))
 }
 
@@ -96,6 +92,7 @@ fn of_io(error: &io::Error) -> Status {
         | ErrorKind::InvalidData
         | ErrorKind::UnexpectedEof => Status::BadInput,
         // A path that is a loop of links, or that names a socket. These have no stable kind.
+        #[cfg(unix)]
         _ if matches!(Errno::from_io_error(error), Some(Errno::LOOP | Errno::NXIO)) => {
             Status::BadInput
         }
@@ -112,43 +109,6 @@ fn of_client(error: &ClientError) -> Status {
         ClientError::Refused(_) | ClientError::Unverified(_) => Status::Refused,
         ClientError::BadInput(_) => Status::BadInput,
         ClientError::Unreachable(_) => Status::Unreachable,
-    }
-}
-
-fn of_broker(error: &BrokerError) -> Status {
-    match error {
-        BrokerError::Refused(_) | BrokerError::Damaged(_) => Status::Refused,
-        BrokerError::Later(_) => Status::Unreachable,
-        BrokerError::Local(error) => Status::of(error),
-        BrokerError::Link(error) => of_io(error),
-    }
-}
-
-fn of_launch(error: &LaunchError) -> Status {
-    match error {
-        LaunchError::Missing { .. } | LaunchError::Start(_) => Status::Unreachable,
-        LaunchError::Read { cause, .. }
-        | LaunchError::Write { cause, .. }
-        | LaunchError::Listen { cause, .. } => of_io(cause),
-        _ => Status::BadInput,
-    }
-}
-
-fn of_firmware(error: &FirmwareError) -> Status {
-    match error {
-        FirmwareError::Fetch(_) | FirmwareError::MissingTool(_) => Status::Unreachable,
-        FirmwareError::Io { cause, .. } => of_io(cause),
-        FirmwareError::NoCache => Status::BadInput,
-        _ => Status::Refused,
-    }
-}
-
-fn of_engine(error: &BuildError) -> Status {
-    match error {
-        BuildError::Io { cause, .. } => of_io(cause),
-        BuildError::NoCache => Status::BadInput,
-        BuildError::WrongSource { .. } => Status::Refused,
-        _ => Status::Unreachable,
     }
 }
 
@@ -179,15 +139,10 @@ fn of_air_gap(error: &AirGapError) -> Status {
     }
 }
 
-fn of_layout(error: &LayoutError) -> Option<Status> {
-    match error {
-        LayoutError::Io { cause, .. } => Some(of_io(cause)),
-        _ => None,
-    }
-}
-
-#[cfg(test)]
+#[cfg(all(test, feature = "full"))]
 mod tests {
+    use anchorite_broker::Error as BrokerError;
+    use anchorite_launcher::Error as LaunchError;
     use anchorite_project::files::with_help;
     use anyhow::{Error, anyhow};
 

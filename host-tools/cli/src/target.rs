@@ -87,7 +87,9 @@ impl AsAgent {
     /// The cell, with `--url` and `--pins` applied, and its file.
     pub async fn find(&self) -> Result<(CellFile, PathBuf)> {
         let is_file = |cell: &&str| {
-            cell.contains('/') || cell.ends_with(".json") || Path::new(cell).is_file()
+            cell.contains(std::path::is_separator)
+                || cell.ends_with(".json")
+                || Path::new(cell).is_file()
         };
         match self.cell.as_deref().filter(is_file) {
             Some(path) => {
@@ -235,7 +237,16 @@ impl Vm {
         check_name("cell", name).map_err(Error::msg)?;
         let folder =
             self.test.as_ref().map_or(Path::new(PRIVATE).join("cells"), |test| test.path("cells"));
-        Ok(folder.join(format!("{name}.json")))
+        let path = folder.join(format!("{name}.json"));
+        // macOS and Windows ignore case in a file's name, and the VM does not in a cell's.
+        let is_it = |entry: fs::DirEntry| entry.path() == path;
+        ensure!(
+            !path.exists() || fs::read_dir(&folder)?.flatten().any(is_it),
+            "{} is the file of a cell whose name differs from \"{name}\" only in case\n  \
+             help: choose another name, or name a file with --out or --cell",
+            path.display()
+        );
+        Ok(path)
     }
 }
 

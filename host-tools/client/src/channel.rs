@@ -59,6 +59,7 @@ impl Channel {
         virtual_key: Option<Id>,
     ) -> Result<Result<Self, Refused>, Error> {
         let address = address(&endpoint.url)?;
+        crate::processor::check()?;
         let unreachable = |cause: &dyn std::fmt::Display| {
             Error::Unreachable(format!("cannot reach {}: {cause}", endpoint.url))
         };

@@ -11,6 +11,7 @@ mod events;
 pub mod login;
 mod objects;
 mod principal;
+pub mod processor;
 pub mod proxy;
 pub mod receipts;
 mod reply;

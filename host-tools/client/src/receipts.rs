@@ -1,8 +1,7 @@
 //! Files of receipts: one on each line, with its own version, so that several programs can add to one file.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, Read as _, Write as _};
-use std::os::unix::fs::{FileExt as _, OpenOptionsExt as _};
+use std::io::{self, BufRead, Read as _, Seek as _, SeekFrom, Write as _};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -40,11 +39,11 @@ impl ReceiptFile {
         if fs::symlink_metadata(path).is_ok_and(|found| found.is_symlink()) {
             return Err(io::Error::other("it is a link"));
         }
-        let file = File::options().create(true).read(true).append(true).mode(0o600).open(path)?;
+        let mut file = anchorite_files::append_private(path)?;
         let (found, mut last) = (file.metadata()?, [b'\n']);
         if let Some(offset) = found.len().checked_sub(1) {
             let mut first = [0; OPENING.len() + 1];
-            let read = file.read_at(&mut first, 0)?;
+            let read = file.read(&mut first)?;
             // The first receipt too can be torn, or follow the line break of a write that failed.
             let start =
                 first[..read].strip_prefix(b"\n").unwrap_or(&first[..read.min(OPENING.len())]);
@@ -52,7 +51,8 @@ impl ReceiptFile {
             if line.len() < 2 || !OPENING.starts_with(line) {
                 return Err(io::Error::other("it holds something other than receipts"));
             }
-            file.read_exact_at(&mut last, offset)?;
+            file.seek(SeekFrom::Start(offset))?;
+            file.read_exact(&mut last)?;
         }
         anchorite_files::make_private(path)
             .and_then(|_| anchorite_files::prepare_for_secret(path))

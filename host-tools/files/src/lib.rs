@@ -1,19 +1,21 @@
 //! Reads files within a limit, and replaces them whole or not at all.
 
+mod access;
+#[cfg(unix)]
 pub mod building;
 mod git;
 mod help;
 mod parse;
 mod secret;
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Write as _};
-use std::os::unix::fs::{DirBuilderExt as _, PermissionsExt as _};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use serde::de::DeserializeOwned;
 
+use crate::access::{Access, sync_folder};
 pub use crate::help::{WithHelp, with_help};
 pub use crate::parse::{Mistake, any_case, from_json, from_toml};
 pub use crate::secret::{
@@ -58,35 +60,49 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    replace(path, 0o666, |file| Ok(file.write_all(bytes.as_ref())?))
+    replace(path, Access::Usual, |file| Ok(file.write_all(bytes.as_ref())?))
 }
 
 /// The file, and any folder made for it, are for the owner alone. Outside a [`secret_folder`], use
 /// [`write_secret`].
 pub fn write_private(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    replace(path, 0o600, |file| Ok(file.write_all(bytes.as_ref())?))
+    replace(path, Access::Private, |file| Ok(file.write_all(bytes.as_ref())?))
+}
+
+/// Opens a file to read it and add to it. If it is missing, it is made for the owner alone.
+pub fn append_private(path: &Path) -> io::Result<File> {
+    match access::new_file(path, Access::Private) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => File::options().read(true).append(true).open(path),
+    }
 }
 
 /// Opens a file to lock it, and leaves its contents alone.
 pub fn lock_file(path: &Path) -> Result<File> {
+    // Windows locks no file that is open only for appending.
     File::options()
         .create(true)
+        .read(true)
         .append(true)
         .open(path)
         .with_context(|| format!("cannot open {}", path.display()))
 }
 
 pub fn private_folder(path: &Path) -> Result<()> {
-    make_folder(path, 0o700).with_context(|| format!("cannot make the folder {}", path.display()))
+    make_folder(path, Access::Private)
+        .with_context(|| format!("cannot make the folder {}", path.display()))
 }
 
 /// Makes a private folder with all that `fill` writes into it, or none of it. The folder must be missing
 /// or empty.
+#[cfg(unix)]
 pub fn create_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    use std::os::unix::fs::PermissionsExt as _;
+
     let context = || format!("cannot make the folder {}", path.display());
     private_folder(parent(path))?;
     let draft = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o700))
+        .permissions(fs::Permissions::from_mode(0o700))
         .tempdir_in(parent(path))
         .with_context(context)?;
     fill(draft.path())?;
@@ -96,7 +112,7 @@ pub fn create_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Res
 /// Returns once the new name is durable.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
-    File::open(parent(to))?.sync_all()
+    sync_folder(parent(to))
 }
 
 fn parent(path: &Path) -> &Path {
@@ -104,16 +120,16 @@ fn parent(path: &Path) -> &Path {
 }
 
 /// Each new folder is durable in its parent, or a power cut could take a flushed file with it.
-fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+fn make_folder(path: &Path, access: Access) -> io::Result<()> {
     if path.is_dir() || path == parent(path) {
         return Ok(());
     }
-    make_folder(parent(path), mode)?;
-    fs::DirBuilder::new().recursive(true).mode(mode).create(path)?;
-    File::open(parent(path))?.sync_all()
+    make_folder(parent(path), access)?;
+    access::new_folder(path, access)?;
+    sync_folder(parent(path))
 }
 
-fn replace(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+fn replace(path: &Path, access: Access, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     let write = || {
         // A link is replaced and not followed, so a project cannot steer a write to someone's other files.
         let found = fs::symlink_metadata(path);
@@ -122,15 +138,14 @@ fn replace(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> Result<()>) -
             "it is not a regular file"
         );
         let folder = parent(path);
-        make_folder(folder, mode | (mode & 0o444) >> 2)?;
+        make_folder(folder, access)?;
         let mut file = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(mode))
             .suffix(&format!(".{DRAFT}"))
-            .tempfile_in(folder)?;
+            .make_in(folder, |draft| access::new_file(draft, access))?;
         fill(file.as_file_mut())?;
         file.as_file().sync_all()?;
         file.persist(path)?;
-        anyhow::Ok(File::open(folder)?.sync_all()?)
+        anyhow::Ok(sync_folder(folder)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -18,7 +18,7 @@ pub fn path(root: &Path, role: &str) -> PathBuf {
 /// Makes a key and writes it to `path`. It never replaces a key.
 pub fn create(path: &Path) -> Result<SecretKey> {
     ensure!(!path.exists(), "{} already exists", path.display());
-    let pair = KeypairBytes { secret_key: anchorite_broker::random()?, public_key: None };
+    let pair = KeypairBytes { secret_key: anchorite_machine::system::random()?, public_key: None };
     files::write_secret(
         path,
         pair.to_pkcs8_pem(LineEnding::LF).map_err(|error| anyhow!("{error}"))?.as_bytes(),

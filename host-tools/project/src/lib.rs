@@ -1,18 +1,25 @@
 //! Reads and writes a project: its configuration, tools and keys.
 
+// The client reads the whole project file, and makes no policy of it.
+#![cfg_attr(not(feature = "full"), allow(dead_code))]
+
 pub mod bases;
 mod config;
 mod destinations;
 pub mod endpoint;
+#[cfg(feature = "full")]
 pub mod formal;
 pub mod keys;
 pub mod pinned;
+#[cfg(feature = "full")]
 mod policy;
 mod retention;
 pub mod seed;
+#[cfg(feature = "full")]
 pub mod starter;
 mod templates;
 pub mod test_state;
+#[cfg(feature = "full")]
 pub mod tools;
 mod vault;
 
@@ -24,6 +31,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 
 use crate::config::Config;
 pub use crate::config::parse_time;
+#[cfg(feature = "full")]
 pub use crate::policy::UNNAMED;
 pub use crate::templates::grant_texts;
 

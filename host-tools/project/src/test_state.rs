@@ -4,16 +4,19 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+#[cfg(feature = "full")]
 use anchorite_broker::Home;
 use anchorite_labels::{Label, Scheme};
 use anchorite_wire::keys::SecretKey;
 use anchorite_wire::policy::{Policy, Principal, Right, Tee};
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, bail};
 
 use crate::{PRIVATE, files, keys};
 
 /// The name of a test boot's instance.
-pub const INSTANCE: &str = anchorite_broker::TEST_INSTANCE;
+pub const INSTANCE: &str = "test";
+#[cfg(feature = "full")]
+const _: () = assert!(matches!(anchorite_broker::TEST_INSTANCE.as_bytes(), b"test"));
 /// What to do about test state that cannot be used.
 pub const START_AGAIN: &str = "restore it, or start again with `anchorite run --fresh`";
 /// The principal that a test boot adds, with every right and a clearance for all that the project holds.
@@ -41,10 +44,11 @@ impl TestState {
     }
 
     /// The local broker's folder.
+    #[cfg(feature = "full")]
     pub fn home(&self) -> Result<Home> {
         let unusable = |error: anyhow::Error| files::with_help(error, START_AGAIN);
         if !self.home_folder().exists() {
-            return Err(unusable(anyhow!("{} is missing", self.home_folder().display())));
+            return Err(unusable(anyhow::anyhow!("{} is missing", self.home_folder().display())));
         }
         Home::open(&self.home_folder()).map_err(|error| unusable(error.into()))
     }
@@ -76,6 +80,7 @@ impl TestState {
 
     /// Makes the keys and the broker's folder, all or none, unless the folder is there. If it is, nothing in it is
     /// made anew, so that lost state is noticed.
+    #[cfg(feature = "full")]
     pub fn prepare(&self) -> Result<()> {
         if self.exists() {
             return Ok(());
@@ -92,7 +97,7 @@ impl TestState {
 
     /// Moves the state out of the way, and returns where to.
     pub fn set_aside(&self) -> Result<Option<PathBuf>> {
-        let old = self.folder.with_extension(anchorite_broker::now().to_string());
+        let old = self.folder.with_extension(anchorite_machine::system::now().to_string());
         Ok(self.exists().then(|| fs::rename(&self.folder, &old).map(|()| old)).transpose()?)
     }
 

@@ -87,7 +87,14 @@ impl Connect {
             );
         }
         arguments.extend(url.into_iter().flat_map(|url| ["--url".into(), url.into()]));
-        let server = json!({ "command": text(&std::env::current_exe()?)?, "args": arguments });
+        let program = std::env::current_exe()?;
+        if program.iter().any(|folder| folder == "_npx" || folder == "archive-v0") {
+            note(
+                "warning: this entry names a program in the cache of npx or uvx, which they may clear\n  \
+                 help: install it with `npm install --global` or `uv tool install`, and run this again",
+            );
+        }
+        let server = json!({ "command": text(&program)?, "args": arguments });
 
         if let Some(client) = client {
             let entry = client.entry(server);

@@ -12,7 +12,7 @@ use anchorite_project::files;
 use anyhow::{Result, bail};
 use serde_json::json;
 
-pub use self::verdict::{lines, provider_line, read_root};
+pub use self::verdict::read_root;
 use crate::output::{Failure, Output, Status};
 
 #[derive(clap::Subcommand)]

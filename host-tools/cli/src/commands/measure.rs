@@ -21,7 +21,8 @@ use serde_json::{Value, json};
 
 use self::machine::Machine;
 use super::build::{Build, path_field};
-use super::evidence::{Signature, provider_line};
+use super::checks::provider_line;
+use super::evidence::Signature;
 use crate::output::{Failure, Output, Status, note, table};
 use crate::target::warn;
 

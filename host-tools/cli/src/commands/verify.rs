@@ -7,7 +7,7 @@ use anchorite_measurement::evidence::{Accepted, Refused};
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::evidence::{lines, provider_line};
+use super::checks::{lines, provider_line};
 use crate::output::{Failure, Output, Status};
 use crate::target::{Target, warn};
 

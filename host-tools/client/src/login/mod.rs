@@ -49,6 +49,7 @@ impl SignIn {
     pub fn new(url: &str, pins: &Pins) -> Result<Self, Error> {
         crate::principal::require_instance(pins)?;
         crate::channel::address(url)?;
+        crate::processor::check()?;
         let (broker, instance) = (pins.broker, pins.instance.clone());
         Ok(Self { url: url.into(), broker, instance, roles: BTreeSet::new() })
     }

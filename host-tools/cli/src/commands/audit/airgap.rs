@@ -247,10 +247,7 @@ fn read_all(paths: &[PathBuf]) -> Vec<Result<Vec<String>>> {
 }
 
 fn size_for_terminal(asked: Option<Size>) -> Result<Size> {
-    let window =
-        rustix::termios::tcgetwinsize(io::stdout()).context("cannot tell the terminal's size")?;
-    let columns = window.ws_col.into();
-    let rows = window.ws_row.into();
+    let (columns, rows) = crate::terminal::for_drawing()?;
     let size =
         asked.map_or(Size::fitting(columns, rows), |size| size.fits(columns, rows).then_some(size));
     size.with_context(|| {

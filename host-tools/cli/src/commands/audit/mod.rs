@@ -4,6 +4,8 @@ mod airgap;
 mod check;
 mod events;
 mod export;
+#[cfg(not(feature = "full"))]
+mod no_storage;
 mod show;
 mod source;
 mod verify;

@@ -1,5 +1,7 @@
 //! Where a command reads the log: in a broker's storage, or through the VM.
 
+#![cfg_attr(not(feature = "full"), allow(unused_imports))]
+
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -7,6 +9,7 @@ use anchorite_audit::extract::{self, Piece};
 use anchorite_audit::group::Opener;
 use anchorite_audit::query::Query;
 use anchorite_auditor::export::{self, Exporter};
+#[cfg(feature = "full")]
 use anchorite_broker::Home;
 use anchorite_client::{ExportError, Seen};
 use anchorite_project::Project;
@@ -14,6 +17,9 @@ use anchorite_project::test_state::{INSTANCE, TestState};
 use anyhow::{Error, Result, ensure};
 use clap::builder::ArgPredicate::IsPresent;
 
+#[cfg(not(feature = "full"))]
+pub use super::no_storage::Storage;
+#[cfg(feature = "full")]
 use crate::commands::broker::Place;
 use crate::target::AsPrincipal;
 
@@ -36,6 +42,7 @@ pub struct Source {
 }
 
 /// One instance in a broker's storage.
+#[cfg(feature = "full")]
 pub struct Storage {
     pub home: Home,
     pub instance: String,
@@ -43,6 +50,7 @@ pub struct Storage {
 
 impl Source {
     /// The storage to read, unless the VM is to be asked.
+    #[cfg(feature = "full")]
     pub fn storage(&self) -> Result<Option<Storage>> {
         Ok(Some(match &self.instance {
             Some(instance) => Storage {
@@ -56,6 +64,13 @@ impl Source {
                 Storage { home: state.home()?, instance: INSTANCE.into() }
             }
         }))
+    }
+
+    #[cfg(not(feature = "full"))]
+    pub fn storage(&self) -> Result<Option<Storage>> {
+        let part = "the reading of a broker's storage; with --url and --pins it asks the VM";
+        ensure!(self.vm && self.instance.is_none(), crate::client_build::lacks(part));
+        Ok(None)
     }
 
     /// Whether it names an instance in storage, and pins too.
@@ -72,6 +87,7 @@ impl Source {
     }
 }
 
+#[cfg(feature = "full")]
 impl Storage {
     /// Writes an export that the broker's key signs, and returns the number of records in the log.
     pub fn export(&self, query: Query, out: impl Write) -> Result<u64> {

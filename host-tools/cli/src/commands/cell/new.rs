@@ -128,7 +128,7 @@ fn grant(text: &str) -> Result<(String, Vec<String>)> {
 fn expiry(text: &str) -> Result<Time> {
     match humantime::parse_duration(text) {
         Ok(duration) => {
-            Ok(anchorite_broker::now().saturating_add(duration.as_millis().try_into()?))
+            Ok(anchorite_machine::system::now().saturating_add(duration.as_millis().try_into()?))
         }
         Err(_) => anchorite_project::parse_time(text)
             .map_err(|error| anyhow::anyhow!("{error}, or a duration such as 8h")),

@@ -8,7 +8,8 @@ use anchorite_wire::policy::Tee;
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::verdict::{Parts, Terms, lines, maybe, read};
+use super::verdict::{Parts, Terms, maybe, read};
+use crate::commands::checks::lines;
 use crate::output::{Failure, Output, Status, table};
 
 #[derive(clap::Args)]

@@ -2,17 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anchorite_measurement::evidence::{
-    Checks, Collateral, Exhibit, FormatError, Outcome, Sources, now, saved,
-};
+use anchorite_measurement::evidence::{Collateral, Exhibit, FormatError, Sources, now, saved};
 use anchorite_measurement::hardware::{Der, root_caveat};
 use anchorite_measurement::pins::Pins;
-use anchorite_measurement::provider::Provider;
 use anchorite_project::files;
 use anchorite_wire::Time;
 use anyhow::{Context as _, Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::commands::checks::{lines, provider_line};
 use crate::output::{Failure, Output, Status, note, table};
 use crate::target::read_pins;
 
@@ -98,25 +96,6 @@ impl Terms {
         }
         bail!(Failure::new(status, format!("the evidence {verdict}: {failures}")).with(fields))
     }
-}
-
-/// One line for each check.
-pub fn lines(checks: &Checks) -> String {
-    table(checks.iter().map(|check| {
-        let result = match check.result {
-            Outcome::Passed => "ok",
-            Outcome::Failed => "FAILED",
-            Outcome::Skipped => "skipped",
-        };
-        [result.into(), check.name.into(), check.detail.clone()]
-    }))
-}
-
-/// The line that follows a verdict which trusts a cloud, or nothing. It is added to `fields` too.
-pub fn provider_line(provider: Option<Provider>, fields: &mut Value) -> String {
-    let Some(provider) = provider else { return String::new() };
-    fields["provider"] = provider.to_string().into();
-    format!("\n{provider}")
 }
 
 pub fn read_root(path: &Path) -> Result<Der> {
