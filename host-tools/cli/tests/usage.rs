@@ -16,7 +16,7 @@ fn anchorite(arguments: &[&str]) -> (Option<i32>, String) {
 fn bad_usage_and_a_missing_project_exit_2_with_one_line_of_json() {
     let cases: [(&[&str], &str); 4] = [
         (&["frobnicate"], "frobnicate"),
-        (&["build"], "anchorite init"),
+        (&["build"], if cfg!(feature = "full") { "anchorite init" } else { "lacks `build`" }),
         (&["call", "echo", "{oops"], "not JSON"),
         (&["audit", "verify", "log.jsonl"], "--pins"),
     ];

@@ -1,8 +1,8 @@
 //! The release archive, whose bytes depend on the source and the toolchains alone.
 
-mod notices;
+pub mod notices;
 #[path = "../../../image/guest/remap.rs"]
-mod remap;
+pub mod remap;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -11,6 +11,9 @@ use anyhow::{Context as _, Result};
 use serde_json::Value;
 
 use crate::shell::{PLATFORM, cargo, output, root, run, sources, target, tool};
+
+/// Where a toolchain keeps the licences of its standard library.
+pub const RUST_NOTICES: &str = "share/doc/rust/COPYRIGHT-library.html";
 
 const NAME: &str = concat!("anchorite-", env!("CARGO_PKG_VERSION"), "-x86_64-linux");
 const DOCS: &str = "share/doc/anchorite";
@@ -40,14 +43,19 @@ pub fn write(folder: &Path) -> Result<()> {
     lay_out(&anchorite, &draft.path().join(NAME))?;
 
     let name = format!("{NAME}.tar.gz");
-    let mut tar = tool("tar");
-    tar.current_dir(&draft).env_remove("TAR_OPTIONS").env_remove("GZIP");
-    tar.args(["--create", "--format=gnu", "--sort=name", "--mtime=2020-01-01T00:00:00Z"]);
-    tar.args(["--owner=0", "--group=0", "--numeric-owner", "--mode=a-st,u=rwX,go=rX"]);
-    run(tar.args(["--use-compress-program=gzip --no-name", "--file", &name, NAME]))?;
+    tar(draft.path(), NAME, &name)?;
     fs::rename(draft.path().join(&name), folder.join(&name))?;
     println!("{}", folder.join(name).display());
     Ok(())
+}
+
+/// Within `folder`, packs `tree` as `name`, with no trace of who did so or when.
+pub fn tar(folder: &Path, tree: &str, name: &str) -> Result<()> {
+    let mut tar = tool("tar");
+    tar.current_dir(folder).env_remove("TAR_OPTIONS").env_remove("GZIP");
+    tar.args(["--create", "--format=gnu", "--sort=name", "--mtime=2020-01-01T00:00:00Z"]);
+    tar.args(["--owner=0", "--group=0", "--numeric-owner", "--mode=a-st,u=rwX,go=rX"]);
+    run(tar.args(["--use-compress-program=gzip --no-name", "--file", name, tree]))
 }
 
 /// A profile of its own keeps these flags from rebuilding `target/release`, and shares its guest.
@@ -104,6 +112,6 @@ fn lay_out(anchorite: &Path, prefix: &Path) -> Result<()> {
     }
     let edk2 = Path::new(built["source"].as_str().context("the command named no edk2 source")?);
     fs::write(prefix.join(DOCS).join("THIRD-PARTY.txt"), notices::collect(edk2, anchorite)?)?;
-    let standard_library = remap::sysroot()?.join("share/doc/rust/COPYRIGHT-library.html");
+    let standard_library = remap::sysroot()?.join(RUST_NOTICES);
     copy(&standard_library, Path::new(DOCS).join("THIRD-PARTY-rust.html"))
 }

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
 use crate::shell::{cargo, output, root, run, sources, target, tool};
-use crate::{manual, programs, setup};
+use crate::{client, manual, programs, setup};
 
 const WORKSPACES: &[&str] = &["Cargo.toml", "tests/rmcp/Cargo.toml"];
 
@@ -15,6 +15,7 @@ pub fn all() -> Result<()> {
     manual::check()?;
     setup::for_linting()?;
     WORKSPACES.iter().copied().try_for_each(rust)?;
+    client::check_dependencies()?;
     // It links OpenSSL, which the rules for dependencies ban.
     format_and_clippy("tests/eif-reader/Cargo.toml")?;
     python()?;

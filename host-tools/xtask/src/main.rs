@@ -2,6 +2,7 @@
 
 mod apt;
 mod backports;
+mod client;
 mod demo;
 mod dist;
 mod fuzz;
@@ -35,6 +36,10 @@ const USAGE: &str = "usage: cargo xtask TASK
   fuzz [TARGET] [SECONDS]
                  run the fuzz targets; by default all of them, for 900 seconds in all
   dist [FOLDER]  set up, and write the release archive; by default into target/dist
+  client TARGET [FOLDER]
+                 write the client's wheel and npm package; by default into target/dist
+  client --for-tests
+                 set up, build the clients that the slow tests run, and lint that for macOS
   hardware       on a TEE host, an enclave's parent or with a cloud's VM: try everything, and report";
 
 fn main() -> ExitCode {
@@ -52,6 +57,9 @@ fn main() -> ExitCode {
         ["fuzz", ref options @ ..] => fuzz::run(options),
         ["dist"] => dist(&shell::target().join("dist")),
         ["dist", folder] if !folder.starts_with('-') => dist(Path::new(folder)),
+        ["client", "--for-tests"] => client::build::for_slow_tests(),
+        ["client", target] => client(target, &shell::target().join("dist")),
+        ["client", target, folder] if !folder.starts_with('-') => client(target, Path::new(folder)),
         ["bench", ref sections @ ..] => bench(sections),
         ["agentdojo", ref options @ ..] => agentdojo(options),
         ["hardware", ref options @ ..] => {
@@ -95,6 +103,7 @@ fn test(full: bool) -> Result<()> {
         programs::linux()?;
         setup::for_enclave_machine()?;
         setup::for_slow_tests()?;
+        client::build::for_slow_tests()?;
     }
     let is_set = |name| std::env::var_os(name).is_some_and(|folder| !folder.is_empty());
     let (vectors, wassette) = (is_set("ANCHORITE_VECTORS"), is_set("ANCHORITE_WASSETTE"));
@@ -144,6 +153,10 @@ fn soak(seconds: &str) -> Result<()> {
 fn dist(folder: &Path) -> Result<()> {
     setup::for_packing()?;
     dist::write(folder)
+}
+
+fn client(target: &str, folder: &Path) -> Result<()> {
+    client::pack(client::Platform::of(target)?, folder)
 }
 
 fn bench(sections: &[&str]) -> Result<()> {

@@ -55,16 +55,7 @@ pub fn conda(packages: &[(&str, &str)]) -> Result<()> {
         if folder.join("bin").exists() {
             continue;
         }
-        ensure!(
-            tool("micromamba").arg("--version").output().is_ok(),
-            "{name} comes from conda-forge: put micromamba on PATH, and run this again"
-        );
-        eprintln!("Installing with micromamba, into {}: {name}", folder.display());
-        let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
-        run(tool("micromamba")
-            .args(create)
-            .arg(folder)
-            .args(format!("{name}{version}").split(' ')))?;
+        create(&folder, name, version)?;
     }
     Ok(())
 }
@@ -72,4 +63,24 @@ pub fn conda(packages: &[(&str, &str)]) -> Result<()> {
 /// A program of a package that [`conda`] has installed.
 pub fn installed(package: &str, program: &str) -> PathBuf {
     root().join("target/conda").join(package).join("bin").join(program)
+}
+
+/// The source of the standard library of this version of Rust.
+pub fn rust_source(version: &str) -> Result<PathBuf> {
+    let folder = root().join(format!("target/conda/rust-src-{version}"));
+    let library = folder.join("lib/rustlib/src/rust/library");
+    if !library.exists() {
+        create(&folder, "rust-src", &format!("={version}"))?;
+    }
+    Ok(library)
+}
+
+fn create(folder: &Path, name: &str, version: &str) -> Result<()> {
+    ensure!(
+        tool("micromamba").arg("--version").output().is_ok(),
+        "{name} comes from conda-forge: put micromamba on PATH, and run this again"
+    );
+    eprintln!("Installing with micromamba, into {}: {name}", folder.display());
+    let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
+    run(tool("micromamba").args(create).arg(folder).args(format!("{name}{version}").split(' ')))
 }

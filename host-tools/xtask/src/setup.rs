@@ -22,12 +22,16 @@ const TO_CHECK: &str =
 /// What AWS's reader of enclave images links.
 const TO_READ_EIF: &str = "libssl-dev pkg-config";
 const TO_LINT: &str = "clang-tidy wasi-libc shellcheck git python3-venv";
+const TO_BUILD_FOR_WINDOWS: &str = "gcc-mingw-w64-x86-64-win32 nasm";
+/// What runs the client for Windows, and the client on old processors.
+const TO_RUN_CLIENTS: &str = "wine wine64 qemu-user";
 const CONDA: &[(&str, &str)] = &[
     ("actionlint", ">=1.7"),
     ("cosign", ">=3"),
     ("kubernetes-helm", ">=4"),
     ("nodejs", ">=24"),
     ("seaweedfs", ""),
+    ("uv", ""),
     ("vault", ">=2"),
 ];
 /// The compilers of tools. This Rust has a library for wasm, and never builds the workspace.
@@ -68,6 +72,15 @@ pub fn for_testing() -> Result<()> {
 
 pub fn for_slow_tests() -> Result<()> {
     programs::conda(&[PROVIDERS])
+}
+
+pub fn for_windows() -> Result<()> {
+    packages(&[TO_BUILD_FOR_WINDOWS])
+}
+
+pub fn for_other_clients() -> Result<()> {
+    packages(&[TO_BUILD_FOR_WINDOWS, TO_RUN_CLIENTS])?;
+    programs::conda(&[("cargo-zigbuild", " zig=0.15")])
 }
 
 pub fn for_enclave_machine() -> Result<()> {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context as _, Result, ensure};
 
-/// The only platform that the command and the guest are built for.
+/// The only platform that the full command and the guest are built for.
 pub const PLATFORM: &str = "x86_64-unknown-linux-gnu";
 
 pub fn root() -> &'static Path {
@@ -76,7 +76,11 @@ pub struct Linked {
 /// The crates of a package, without those that run only while it is compiled.
 /// `selection` is the package's name, and any options that choose its features.
 pub fn linked_crates(selection: &[&str]) -> Result<BTreeSet<Linked>> {
-    let mut tree = cargo(&["tree", "--locked", "--target", PLATFORM, "--prefix", "none"]);
+    linked_crates_on(PLATFORM, selection)
+}
+
+pub fn linked_crates_on(target: &str, selection: &[&str]) -> Result<BTreeSet<Linked>> {
+    let mut tree = cargo(&["tree", "--locked", "--target", target, "--prefix", "none"]);
     tree.args(["--edges", "normal,no-proc-macro", "--color", "never", "--package"]);
     let linked = |line: &str| {
         let line = line.trim_end_matches(" (*)");

@@ -1,8 +1,11 @@
-//! The ways to get the command: the release archive, the release's files, and `cargo install`.
+//! The ways to get the command: the release archive, the release's files, `cargo install`, and the client's packages.
 
 mod archive;
+mod client;
+mod laptop;
 mod release;
 mod source;
+mod windows;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
