@@ -75,7 +75,13 @@ fn redact(event: &mut Event, has_subject: bool) {
                 *signature = Default::default();
             }
         }
+        Event::Reason { reason, .. } => {
+            reason.statement.text.clear();
+            reason.signature = Default::default();
+        }
         Event::Boot { .. }
+        | Event::Quorum { .. }
+        | Event::Dropped { .. }
         | Event::Tool { .. }
         | Event::Status { .. }
         | Event::Call { .. }

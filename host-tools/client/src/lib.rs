@@ -10,6 +10,7 @@ mod channel;
 mod events;
 pub mod login;
 mod objects;
+mod pending;
 mod principal;
 pub mod processor;
 pub mod proxy;

@@ -65,6 +65,8 @@ pub struct Elsewhere {
     pub cells_bytes: Cell<Option<usize>>,
     /// What the next boot finds after the log's own changes, as an earlier release would have stored it.
     pub inherited: RefCell<Vec<Change>>,
+    /// The state that the next boot starts from, in place of the log's.
+    pub snapshot: RefCell<Option<State>>,
     /// The heap for calls.
     memory: usize,
     epoch: Cell<u64>,
@@ -120,6 +122,7 @@ impl World {
         for (group, annex) in outside.groups.borrow().iter().zip(outside.annexes.borrow().iter()) {
             reader.read_changes(group.clone(), &annex.changes, |it| state.replay(it)).unwrap();
         }
+        let mut state = outside.snapshot.take().unwrap_or(state);
         for change in outside.inherited.take() {
             state.replay(&anchorite_wire::encode(&change)).unwrap();
         }
@@ -247,6 +250,7 @@ impl World {
             waiting: &|_| (),
             cancel: &tokio::sync::Notify::new(),
             endpoint: CallEndpoint::Tools,
+            following: engine::Following::default(),
         };
         self.dispatcher.call(request).await
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anchorite_machine::{random, timeout};
 use anchorite_wire::fixed::{Hex, Id};
-use anchorite_wire::owner::{Erasable, Reply, Request, Status};
+use anchorite_wire::owner::{Reply, Request, Status};
 use anchorite_wire::person::Revocations;
 
 use super::{Dispatcher, Unavailable};
@@ -32,13 +32,18 @@ impl Dispatcher {
         self.journal.room().await?;
 
         let changes_cells = matches!(request, Request::NewCell { .. } | Request::Control { .. });
-        let erases_subject = matches!(request, Request::EraseForGood(Erasable::Subject { .. }));
+        let exposed = match &request {
+            Request::EraseForGood(what) => self.gate().cells_that_could_hold(what),
+            _ => Vec::new(),
+        };
         let reply = self.decide(|gate| gate.serve(from, request, Hex(random(&*self.runtime))));
         if changes_cells && reply.is_ok() {
             self.first_results.borrow_mut().divide(&self.gate());
         }
         if matches!(reply, Ok(Reply::ErasedForGood(_))) {
-            self.first_results.borrow_mut().forget_erased(&self.gate(), erases_subject);
+            let is_spared = |cell: &Id| exposed.binary_search(cell).is_err();
+            self.first_results.borrow_mut().retain(is_spared);
+            self.long_results.borrow_mut().retain(|(cell, _), _| is_spared(cell));
         }
         self.signals.principal_acted.notify_waiters();
         self.journal.flush().await?;

@@ -9,7 +9,6 @@ use anchorite_wire::fixed::{Digest, Id};
 
 use crate::gate::{Gate, ResultForm};
 use crate::memory::bounds::results_bytes;
-use crate::state::Cell;
 
 /// The longest result that is kept.
 pub(super) const RESULT_BYTES: usize = 64 << 10;
@@ -57,11 +56,9 @@ impl FirstResults {
         }
     }
 
-    /// Drops every result that could hold something erased. A live cell that is bound to a subject holds
-    /// nothing of another.
-    pub(super) fn forget_erased(&mut self, gate: &Gate, is_subject: bool) {
-        let is_spared = |cell: &Cell| cell.clearance.subject().is_some() && !gate.is_over(cell);
-        self.cells.retain(|&cell, _| is_subject && gate.cell(cell).is_some_and(is_spared));
+    /// Drops the results of each cell for which `is_kept` is false.
+    pub(super) fn retain(&mut self, is_kept: impl Fn(&Id) -> bool) {
+        self.cells.retain(|cell, _| is_kept(cell));
     }
 
     /// Shares the room anew, once a principal has made or ended cells.
