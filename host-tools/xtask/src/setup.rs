@@ -80,7 +80,7 @@ pub fn for_windows() -> Result<()> {
 
 pub fn for_other_clients() -> Result<()> {
     packages(&[TO_BUILD_FOR_WINDOWS, TO_RUN_CLIENTS])?;
-    programs::conda(&[("cargo-zigbuild", " zig=0.15")])
+    programs::conda(&[("zig", "=0.15")])
 }
 
 pub fn for_enclave_machine() -> Result<()> {

@@ -48,10 +48,15 @@ pub fn for_slow_tests() -> Result<()> {
     run(gcc.arg("-shared").arg(&source).arg("-o").arg(source.with_extension("dll")))?;
 
     // Zig compiles the dependencies' C, since it has Apple's headers.
-    let zigbuild = programs::installed("cargo-zigbuild", "cargo-zigbuild");
+    let zig = programs::installed("zig", "zig").display().to_string();
     for triple in [MINGW, APPLE_SILICON] {
-        let mut clippy = if triple == MINGW { cargo(&[]) } else { tool(&zigbuild) };
-        clippy.env("CARGO_ZIGBUILD_ZIG_PATH", zigbuild.with_file_name("zig"));
+        let mut clippy = cargo(&[]);
+        if triple == APPLE_SILICON {
+            clippy.env("CC_aarch64_apple_darwin", format!("{zig} cc -target aarch64-macos"));
+            clippy.env("AR_aarch64_apple_darwin", format!("{zig} ar"));
+            // The usual flags are for Xcode.
+            clippy.env("CRATE_CC_NO_DEFAULTS", "1");
+        }
         clippy.env("CARGO_ENCODED_RUSTFLAGS", library(triple)?.join("\x1f"));
         clippy.args(["clippy", "--locked", "--target", triple, "--package"]).args(SELECTION);
         run(clippy.args(["--", "-D", "warnings"]))?;
