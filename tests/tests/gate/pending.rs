@@ -468,7 +468,7 @@ fn a_cell_keeps_only_its_share_and_then_at_least_the_outcome() {
         world.decide(APPROVER, &world.only_waiting().await, true).await.unwrap();
         assert_eq!(world.result(cell, handle).await.ok(), format!("reply {long}"));
         let world = world.reboot(&patient()).unwrap();
-        assert_has(&world.result(cell, handle).await.ok(), &["succeeded", "too long to keep"]);
+        assert_has(&world.result(cell, handle).await.ok(), &["succeeded", "it was too long"]);
     });
 }
 
