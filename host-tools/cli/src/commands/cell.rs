@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use self::new::New;
+#[cfg(feature = "full")]
 pub use self::new::{binding, bindings};
 use crate::output::{Failure, Output, Status, date, table};
 use crate::target::AsPrincipal;

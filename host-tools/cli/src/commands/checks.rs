@@ -2,7 +2,7 @@
 
 use anchorite_measurement::evidence::{Checks, Outcome};
 use anchorite_measurement::provider::Provider;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::output::table;
 
