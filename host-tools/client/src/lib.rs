@@ -13,6 +13,7 @@ pub mod login;
 mod objects;
 mod pending;
 mod principal;
+pub mod processor;
 pub mod proxy;
 pub mod receipts;
 mod reply;

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use self::filter::Filter;
 use self::new::New;
+#[cfg(feature = "full")]
 pub use self::new::{binding, bindings};
 use crate::output::{Failure, Output, Status, date, table};
 use crate::target::AsPrincipal;
