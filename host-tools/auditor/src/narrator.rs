@@ -79,6 +79,8 @@ pub struct Facts {
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
     Done,
+    /// A write that takes effect only with its call's commit.
+    Staged,
     /// It waits for a person.
     Waiting,
     Approved,
@@ -299,9 +301,15 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
                 End::Refused(_) => (Standing::Refused, format!("{call} was refused: {why}")),
             }
         }
-        Event::Effect { verdict, .. } => match verdict {
+        Event::Effect { verdict, op, .. } => match verdict {
+            // The request's outcome has a record of its own.
+            Verdict::Admitted if leaves_the_vm(*op) => {
+                done(format!("{call}: {tool} was allowed to {to_do}"))
+            }
             Verdict::Admitted => done(format!("{call}: {tool} {did}")),
-            Verdict::Staged => done(format!("{call}: {tool} is to {to_do}, if the call succeeds")),
+            Verdict::Staged => {
+                (Standing::Staged, format!("{call}: {tool} is to {to_do}, if the call succeeds"))
+            }
             Verdict::Waiting => {
                 (Standing::Waiting, format!("{call}: {tool} asked for approval to {to_do}"))
             }
@@ -329,7 +337,7 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
             format!("{call}: the project's rules ask for at least {people} approvers"),
         ),
         Event::Dropped { .. } => (
-            Standing::Failed,
+            Standing::Refused,
             format!("{call}: what waited when the VM restarted waits no longer, and was not done"),
         ),
         Event::SignIn { certificate } => {
@@ -344,7 +352,7 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
                 None => format!("the request {intent}"),
             };
             match outcome {
-                Outcome::Answered => done(format!("{request} was answered")),
+                Outcome::Answered => done(format!("{request} was answered, perhaps with an error")),
                 Outcome::NotSent => (Standing::Failed, format!("{request} was not sent")),
                 Outcome::Unknown => {
                     (Standing::Unknown, format!("{request} may or may not have arrived"))
@@ -436,6 +444,8 @@ fn object(facts: &Facts, erased: bool) -> String {
     let collection = facts.target.as_deref().unwrap_or_default();
     match &facts.key {
         _ if erased => format!("an erased key of {collection}"),
+        // A key can hold anything, such as words that would read as another record.
+        Some(key) if key.contains(char::is_whitespace) => format!("{collection}/{key:?}"),
         Some(key) => format!("{collection}/{key}"),
         None => collection.into(),
     }
@@ -464,13 +474,13 @@ fn reason(rule: Rule) -> &'static str {
         Rule::Budget => "a budget is used up",
         Rule::Limit => "it would pass a limit",
         Rule::Conflict => "it conflicts with another call, or with what is stored",
-        Rule::Denied => "an approver denied it",
+        Rule::Denied => "approvers did not allow it",
         Rule::Repeated => "it is a repeat",
         Rule::Right => "the principal lacks the right",
         Rule::Route => "the destination does not allow that request",
         Rule::Screened => "screening blocked it",
         Rule::Mismatch => "the server is not what was pinned",
-        Rule::TimedOut => "no approver answered in time",
+        Rule::TimedOut => "it was not approved in time",
         Rule::LabelRose => "the cell's label rose after it was approved",
         Rule::Grant => "it fits no grant",
         Rule::Restarted => "the VM restarted, and the call could not be run again",

@@ -195,6 +195,7 @@ fn ruling(class: Class, standing: Standing) -> (Enum, Enum, Enum) {
     match (class, standing) {
         (Class::DetectionFinding, _) => ((1, "New"), (3, "Observed"), (15, "Detected")),
         (_, Standing::Done) => (success, allowed, allowed),
+        (_, Standing::Staged) => ((OTHER, "Staged"), allowed, allowed),
         (_, Standing::Waiting) => ((OTHER, "Waiting"), (OTHER, "Held"), (14, "Delayed")),
         (_, Standing::Approved) => (success, allowed, (8, "Approved")),
         (_, Standing::Denied) => (failure, denied, (25, "Rejected")),

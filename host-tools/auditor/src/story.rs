@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::content::Content;
 use crate::export::{Form, Line};
-use crate::narrator::{Narrator, Told};
+use crate::narrator::{Facts, Narrator, Told};
 use crate::verify::{Checks, Error, Verified};
 
 /// What a story is about.
@@ -82,6 +82,10 @@ pub fn tell(
             "{topic} was erased. The records from before that are in the log, but no longer say whom they \
              are about."
         ));
+    }
+    // Nothing says whom such a record was about, so not even the log's signer can count those that belong here.
+    if matches!(topic, Topic::Subject(_)) || events.is_empty() {
+        caveats.push("A record whose names and keys have expired or been erased can be found only by its cell's id.".into());
     }
     if erased > 0 {
         caveats.push(format!("Records below whose keys, names and subject are erased: {erased}."));
@@ -188,10 +192,30 @@ fn keep_call(events: &mut Vec<StoryEvent>, call: u64) {
     let all_facts = || events.iter().map(|event| &event.told.facts);
     let own = all_facts().filter(|facts| facts.call == Some(call));
     let mut calls = BTreeSet::from_iter(own.map(|facts| (facts.cell_id, facts.call)));
+    let ends = events.iter().map(|event| &event.told).filter(|told| told.kind == "call");
+    let ended = BTreeSet::from_iter(ends.map(|told| (told.facts.cell_id, told.facts.call)));
     // A call has a higher number than the one that started it, so in this order parents come first.
     let children = all_facts().map(|facts| (facts.call, facts.cell_id, facts.parent));
     for (child, cell, parent) in BTreeSet::from_iter(children) {
-        if parent.is_some() && calls.contains(&(cell, parent)) {
+        let of_child = || {
+            events
+                .iter()
+                .map(|it| &it.told)
+                .filter(|it| (it.facts.cell_id, it.facts.call) == (cell, child))
+        };
+        // Only a call's end names its parent. One that has none is kept if these calls started its tool.
+        let may_be_started_here = || {
+            let tool = of_child().find_map(|it| it.facts.tool.as_ref());
+            let starts_it = |it: &Facts| {
+                calls.contains(&(it.cell_id, it.call))
+                    && it.cell_id == cell
+                    && it.target.as_ref() == tool
+            };
+            child > Some(call) && tool.is_some() && all_facts().any(starts_it)
+        };
+        if (parent.is_some() && calls.contains(&(cell, parent)))
+            || (!ended.contains(&(cell, child)) && may_be_started_here())
+        {
             calls.insert((cell, child));
         }
     }

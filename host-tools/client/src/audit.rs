@@ -123,8 +123,13 @@ impl Principal {
             }
             exported => exported?,
         };
-        let accept = |attestation: &_| accept(pins, attestation).map(drop);
-        Ok(story::tell(Checks::new(&pins.broker, &accept), topic, contents, export.as_slice())?)
+        let (pins, topic) = (pins.clone(), topic.clone());
+        // A long story must not hold up a console's other pages.
+        let telling = tokio::task::spawn_blocking(move || {
+            let accept = |attestation: &_| accept(&pins, attestation).map(drop);
+            story::tell(Checks::new(&pins.broker, &accept), &topic, contents, export.as_slice())
+        });
+        Ok(telling.await.expect("verifying does not panic")?)
     }
 
     /// Writes an export that the VM signs, and returns the number of records in the log.

@@ -14,6 +14,8 @@ import { listenToTrail, showTrail, trailView } from "./trail.js";
 const POLL_MS = 500;
 
 let asked = 0;
+/** @type {State["person"]} */
+let shownTo = null;
 let timer = 0;
 
 async function refresh() {
@@ -25,6 +27,9 @@ async function refresh() {
   if (state instanceof SignedOut) return showSignedOut(state.message);
   timer = window.setTimeout(refresh, POLL_MS);
   if (state instanceof Error) return showLink(state.message);
+  // Someone else has signed in from another tab, and must not see what this one holds.
+  if (shownTo !== null && shownTo !== state.person) return location.reload();
+  shownTo = state.person;
   keepingFocus(() => {
     showFrame(state);
     showLink(state.trouble);

@@ -163,7 +163,7 @@ impl Row {
             index,
             time: date(time),
             record,
-            kind: if is_ruling && standing != Standing::Done {
+            kind: if is_ruling && !matches!(standing, Standing::Done | Standing::Staged) {
                 word(json!(standing))
             } else {
                 kind
@@ -195,7 +195,7 @@ impl Row {
 
 pub(crate) fn tone(standing: Standing) -> &'static str {
     match standing {
-        Standing::Done => "",
+        Standing::Done | Standing::Staged => "",
         Standing::Approved => "good",
         Standing::Waiting | Standing::Failed => "warn",
         Standing::Denied | Standing::Refused | Standing::Unknown => "bad",

@@ -5,6 +5,6 @@ import { find, visit } from "./browser.js";
 
 await visit(async () => {
   const call = await find("#records summary", "courier was refused").textContent();
-  assert.match(call ?? "", /no approver answered in time/);
+  assert.match(call ?? "", /it was not approved in time/);
   assert.equal(await find("#records summary", "denied").count(), 0);
 });

@@ -2,7 +2,7 @@
 
 use anchorite_audit::group::{GroupEntry, Opener};
 use anchorite_audit::link::FRAME_BYTES;
-use anchorite_audit::record::Rule;
+use anchorite_audit::record::{Event, Record, Rule};
 use anchorite_audit::retained::{Annex, CONTENT_BYTES, Kept, Part, Retained};
 use anchorite_audit::snapshot::Loader;
 use anchorite_dispatch::refusal::Refusal;
@@ -270,6 +270,41 @@ fn calls_that_are_all_dropped_at_once_make_no_frame_that_the_broker_would_refuse
                 && sizes.iter().all(|&size| size < FRAME_BYTES),
             "{sizes:?}"
         );
+    });
+}
+
+#[test]
+fn what_a_cell_for_all_did_for_one_subject_stays_in_their_story_when_another_is_erased() {
+    test_with(erasable(), async |world| {
+        let office =
+            Terms { name: "office".into(), clearance: Some(ALL.into()), ..Terms::default() };
+        let office = world.cell_with(office).await;
+        world.call(office, "clerk", "get accounts stayer").await.ok();
+        let acting = world.start(office, "clerk", "overwrite accounts stayer v");
+        world.decide(OWNER, &world.waiting(OWNER).await[0], true).await.unwrap();
+        acting.await.unwrap().ok();
+        let story = || {
+            let retained = retained(&world);
+            let originals = retained.iter().filter(|kept| kept.part == Part::Original);
+            let records =
+                originals.map(|kept| anchorite_wire::decode::<Record>(kept.bytes).unwrap());
+            Vec::from_iter(records.filter(|it| !matches!(it.event, Event::Raised { .. })))
+        };
+        let before = story();
+        assert_eq!(before.iter().filter(|it| it.label.ends_with("customer:stayer")).count(), 6);
+        erase(&world, customer("leaver")).await.unwrap();
+        erase(&world, object("accounts", "other")).await.unwrap();
+        assert_eq!(story(), before);
+    });
+}
+
+#[test]
+fn a_wait_that_began_without_retention_is_asked_afresh_with_it_and_the_log_verifies() {
+    test_with(Policy { retention: None, ..erasable() }, async |world| {
+        world.pending(world.cell("agent").await, "clerk", "overwrite scratch k v").await;
+        let before = world.waiting(OWNER).await[0].id;
+        let world = world.reboot(&erasable()).unwrap();
+        assert_ne!(world.waiting(OWNER).await[0].id, before);
     });
 }
 

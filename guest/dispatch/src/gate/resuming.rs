@@ -71,7 +71,9 @@ impl Gate {
         let Effect { op, target, key, payload, amount } = effect;
         let run = (self.basis(tool), keeping.environment, keeping.told, call.lasting.is_empty());
         let address = self.notes(id, effect, wait).address;
-        let shown = (&*cell.banner, wait.declassifies, call.waives_undo, address);
+        // With retention the log has the effect in another form, so an auditor could not match the two.
+        let is_redacted = self.rules.retention.is_some();
+        let shown = (&*cell.banner, wait.declassifies, call.waives_undo, address, is_redacted);
         hash(&[&anchorite_wire::encode(&(run, shown, op, target, key, amount)), payload])
     }
 

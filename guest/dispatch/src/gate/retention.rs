@@ -11,9 +11,9 @@ use anchorite_labels::{About, is_about_all_subjects, split_subject};
 use anchorite_wire::effect::{Effect, Op};
 use anchorite_wire::fixed::Id;
 
-use super::{CallId, Entry, Gate};
+use super::{CallId, CallState, Entry, Gate};
 use crate::refusal::Refusal;
-use crate::state::{Change, Erasures};
+use crate::state::{Cell, Change, Erasures};
 
 /// How many topics a call collects before wider ones stand for any more.
 const NARROW_TOPICS: usize = 8;
@@ -188,7 +188,7 @@ impl Gate {
 
     /// Logs an event that may tell of whatever the call has read.
     pub(super) fn log_of_call(&mut self, id: CallId, event: Event) {
-        let retention = self.retention_of_call(id, Vec::new());
+        let retention = self.retention_of_call(id, Some(&event), Vec::new());
         self.log_retaining(self.calls[&id].cell, event, retention);
     }
 
@@ -200,12 +200,7 @@ impl Gate {
             !matches!(effect.op, Op::Invoke | Op::Spawn | Op::Start) && !effect.payload.is_empty();
         let payload = is_kept.then(|| self.content(&effect.payload)).flatten();
         let contents = Vec::from_iter(payload.map(|it| (Part::Payload(call.salts.effects), it)));
-        let mut retention = self.retention_of_call(id, contents);
-        if let Some(retention) = retention.as_mut().filter(|_| effect.op.uses_the_store()) {
-            // Such a record tells of one key, so it outlasts the erasure of others.
-            let topics = self.topics_of_record(&self.running(id).1.banner, &event);
-            retention.original_topics = call.retaining.may_keep(&topics).then_some(topics);
-        }
+        let retention = self.retention_of_call(id, Some(&event), contents);
         self.log_retaining(call.cell, event, retention);
     }
 
@@ -217,7 +212,7 @@ impl Gate {
         // Nothing says what a call that did not start is about, and its answer can repeat another's.
         let text = (call.number > 0).then(|| self.content(text.as_bytes())).flatten();
         let contents = arguments.into_iter().chain(text.map(|it| (Part::Result(result), it)));
-        self.retention_of_call(id, contents.collect())
+        self.retention_of_call(id, None, contents.collect())
     }
 
     /// Logs an event under the cell's present label, with what is to be kept of it.
@@ -231,16 +226,26 @@ impl Gate {
         self.append_record(self.state.cells[&cell].banner.to_string(), event);
     }
 
+    /// For one of the call's records: `event`, or with none that of its end.
     fn retention_of_call(
         &self,
         id: CallId,
+        event: Option<&Event>,
         mut contents: Vec<(Part, Vec<u8>)>,
     ) -> Option<RecordRetention> {
         self.rules.retention?;
         let topics = self.topics_of_call(id);
-        let may_keep = self.calls[&id].retaining.may_keep(&topics);
-        contents.retain(|_| may_keep);
-        let original_topics = may_keep.then(|| topics.clone());
+        let (CallState { retaining, .. }, Cell { banner, .. }) = self.running(id);
+        contents.retain(|_| retaining.may_keep(&topics));
+        // A record that shows all that it is about stays in its subject's story when another is erased.
+        let original_topics = match event {
+            None => Vec::from_iter(topic_of_label(banner)),
+            Some(event) if tells_only_of_its_key(event, banner) => {
+                self.topics_of_record(banner, event)
+            }
+            Some(_) => topics.clone(),
+        };
+        let original_topics = Some(original_topics).filter(|topics| retaining.may_keep(topics));
         Some(RecordRetention { original_topics, content_topics: topics, contents })
     }
 
@@ -283,6 +288,15 @@ impl Gate {
     /// A copy of the bytes, if such contents are retained.
     fn content(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         (self.rules.retains_contents() && bytes.len() <= CONTENT_BYTES).then(|| bytes.into())
+    }
+}
+
+/// Whether the event holds no text that its call could have made up, but for an object's key.
+fn tells_only_of_its_key(event: &Event, banner: &str) -> bool {
+    match event {
+        Event::Effect { .. } => true,
+        Event::Decision { decision, .. } => decision.statement.intent.label == banner,
+        _ => false,
     }
 }
 

@@ -27,7 +27,12 @@ impl Lookout {
         webhook: Webhook,
     ) -> Result<Self, Error> {
         principal.ask(&Request::Audit).await?;
-        for (request, can) in [(Request::Approvals, "approve"), (Request::Cells, "govern cells")] {
+        let more = [
+            (Request::Approvals, "approve"),
+            (Request::Cells, "govern cells"),
+            (Request::Contents, "read and erase data"),
+        ];
+        for (request, can) in more {
             match principal.ask(&request).await {
                 Err(Error::Refused(_)) => {}
                 Err(error) => return Err(error),

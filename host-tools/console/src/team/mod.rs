@@ -7,6 +7,7 @@ mod cookies;
 mod lookout;
 mod sessions;
 mod site;
+mod throttle;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -28,6 +29,7 @@ use self::cookies::Token;
 pub use self::lookout::Lookout;
 use self::sessions::{ATTEMPT_TIME, Session, Sessions};
 pub use self::site::Site;
+use self::throttle::Throttle;
 use crate::server::{self, Question, Response};
 use crate::{Console, now};
 
@@ -42,13 +44,20 @@ pub struct Team {
     endpoint: Endpoint,
     sign_in: SignIn,
     sessions: Mutex<Sessions>,
+    sign_ins: Throttle,
 }
 
 impl Team {
     /// Fails unless the broker offers a sign-in, so that the first visitor is not the one to find out.
     pub async fn new(site: Site, endpoint: Endpoint, sign_in: SignIn) -> Result<Self, Error> {
         sign_in.begin(&site.redirect_uri()).await?;
-        Ok(Self { site, endpoint, sign_in, sessions: Mutex::default() })
+        Ok(Self {
+            site,
+            endpoint,
+            sign_in,
+            sessions: Mutex::default(),
+            sign_ins: Throttle::default(),
+        })
     }
 
     /// `warn` is told when the lookout or its webhook fails.
@@ -117,6 +126,12 @@ impl Team {
 
     /// Sends the browser to the provider, with a cookie that ties the attempt to that browser.
     async fn begin(&self, peer: IpAddr) -> Result<Response, Fault> {
+        if !self.sign_ins.admits(peer, now()) {
+            return Err(Fault::http(
+                429,
+                "this address has begun too many sign-ins; wait a minute",
+            ));
+        }
         let token = Token::new()?;
         let mut response = match self.sign_in.begin(&self.site.redirect_uri()).await {
             Ok(attempt) => {
