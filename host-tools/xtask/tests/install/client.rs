@@ -30,7 +30,7 @@ fn uvx_and_npx_serve_mcp_from_the_packages() {
 #[ignore = "slow"]
 fn slow_the_client_for_linux_does_a_laptops_work_and_is_packed() {
     let program = built(LINUX, "debug/anchorite");
-    laptop::works(|| Command::new(&program));
+    laptop::works(|| Command::new(&program), 0o077);
     serves_mcp_from_packages(&program, tempfile::tempdir().unwrap().path());
 }
 

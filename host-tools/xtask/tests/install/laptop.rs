@@ -13,8 +13,8 @@ const ROLE: &str = "[roles.staff]\nclearance = 'SCI'\nmay = ['approve', 'cells',
 /// Beyond any one code page.
 const TEXT: &str = "héllo, 世界";
 
-/// `client` gives a command that starts the client.
-pub fn works(client: impl Fn() -> Command) {
+/// `client` gives a command that starts the client. No secret file may have the bits `open` in its mode.
+pub fn works(client: impl Fn() -> Command, open: u32) {
     let directory = Directory::serve(&[("ann", &["support"])]);
     let project = Project::starter();
     project.append("anchorite.toml", ROLE);
@@ -49,13 +49,13 @@ pub fn works(client: impl Fn() -> Command) {
     assert!(login.wait().unwrap().success());
 
     // A secret is made private, and one that is not is mended or refused.
-    let mode = |name| fs::metadata(file(name)).unwrap().permissions().mode() & 0o077;
+    let mode = |name| fs::metadata(file(name)).unwrap().permissions().mode() & open;
     let expose = |name| fs::set_permissions(file(name), fs::Permissions::from_mode(0o644)).unwrap();
     run("cell new agent --out cells/agent.json VM").ok();
     let public = run("key new mine.key").ok();
     assert_eq!(run("key show mine.key").ok(), public);
     assert_eq!(["cells", "cells/agent.json", "mine.key"].map(mode), [0; 3]);
-    ["cells/agent.json", "mine.key"].map(expose);
+    ["cells/agent.json", "mine.key"].into_iter().for_each(expose);
     run("key show mine.key").fails(2, &["other users have access to it"]);
     let arguments = json!({ "text": TEXT }).to_string();
     let called = Ran::of(command("call echo - --cell cells/agent.json"), arguments.as_bytes());
@@ -85,7 +85,9 @@ pub fn works(client: impl Fn() -> Command) {
     assert_eq!(mode("cells/agent.receipts.jsonl"), 0);
 
     let mut console = Background::start(command("console --json VM"));
-    assert_has(&visit(console.next_json()["url"].as_str().unwrap()), &["200 OK", "<html"]);
+    let mut curl = Command::new("curl");
+    curl.args(["--fail", "--noproxy", "*", console.next_json()["url"].as_str().unwrap()]);
+    assert_has(&Ran::of(curl, b"").ok(), &["<html"]);
     drop(console);
 
     let export = run("audit export VM").ok();

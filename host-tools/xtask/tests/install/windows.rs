@@ -28,7 +28,8 @@ fn slow_the_client_for_windows_does_a_laptops_work_from_its_wheel() {
         client.arg(downloads.path().join(program));
         client
     };
-    laptop::works(client);
+    // Wine gives a file's group whatever an access list gives its user.
+    laptop::works(client, 0o007);
 
     let project = Project::starter();
     let _booted = project.boot();
