@@ -60,6 +60,18 @@ impl AsPrincipal {
         Ok(self.connect_to_vm().await?.0)
     }
 
+    /// The VM, for a command that acts as nobody unless it was given `--key`.
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        let endpoint = self.target.endpoint(None)?;
+        warn(&endpoint.pins);
+        Ok(endpoint)
+    }
+
+    /// What was given as `--key`.
+    pub fn key(&self) -> Option<&Path> {
+        self.key.as_deref()
+    }
+
     /// Like [`Self::connect`], but gives no warning again.
     pub async fn reconnect(&self) -> Result<Principal> {
         self.target.vm()?.principal(self.key.as_deref()).await

@@ -191,16 +191,18 @@ fn a_changed_export_tells_no_story(project: &Project, whole: &str) {
         assert_eq!(ran.out, "");
     };
     let other_content = |mut line| {
-        if let Line::Content { content, .. } = &mut line {
+        if let Line::Content(content) = &mut line {
             content.value = ContentValue::Text("{}".into());
         }
         Some(line)
     };
     fails(other_content, "just above, has the hash");
-    fails(
-        |line| Some(line).filter(|line| !matches!(line, Line::Content { .. })),
-        "hidden or shown",
-    );
+    let mut lines = Vec::from_iter(whole.lines());
+    let arguments = lines.iter().position(|line| line.contains(r#""kind":"arguments""#)).unwrap();
+    lines[arguments] = lines[arguments + 1];
+    project.write("changed.jsonl", lines.join("\n"));
+    show(project, &["changed.jsonl", "--cell", "clerk"]).fails(1, &["hidden or shown"]);
+    fails(|line| Some(line).filter(|line| !matches!(line, Line::Content(_))), "hidden or shown");
     let as_if_erased = |line| match line {
         Line::Entry { index, leaf, record, form: Some(Form::Original) } => Some(Line::Entry {
             index,

@@ -391,7 +391,7 @@ fn the_log_accounts_for_effects_that_nothing_keeps() {
 fn a_long_wait_holds_no_data_against_other_calls_and_then_does_not_act_on_it() {
     test_with(patient(), async |world| {
         let cell = world.cell_with_money("agent", 50).await;
-        let holder = world.start(cell, "trusted", "get public k;publish feed x;pay bank 20");
+        let holder = world.start(cell, "trusted", "get public k;fetch web x;pay bank 20");
         settle().await;
         let began = Instant::now();
         world.call(cell, "puppet", "put public k new").await.ok();
@@ -400,9 +400,35 @@ fn a_long_wait_holds_no_data_against_other_calls_and_then_does_not_act_on_it() {
         world.approve_by_two().await;
         assert_has(
             &world.result(cell, handle).await.refused(Rule::Conflict),
-            &["stands: sink_publish"],
+            &["stands: net_fetch"],
         );
-        assert_eq!(world.sent(), ["feed x 0"]);
+        assert_eq!(world.sent(), ["web x 0"]);
+    });
+}
+
+#[test]
+fn a_call_that_has_paid_keeps_its_read_however_long_it_waits() {
+    test_with(patient(), async |world| {
+        let text = "get public paid;if -;pay bank 5;pay bank 20;put public paid yes";
+        world.pending(world.cell_with_money("first", 50).await, "trusted", text).await;
+        let second = world.cell_with_money("second", 50).await;
+        let second = world.start(second, "trusted", "get public paid;if -;pay bank 5");
+        tokio::time::sleep(std::time::Duration::from_secs(120)).await;
+        world.approve_by_two().await;
+        second.await.unwrap().ok();
+        assert_eq!(world.sent(), ["bank  5", "bank  20"]);
+    });
+}
+
+#[test]
+fn the_time_that_a_call_spent_behind_another_counts_towards_its_pending_answer() {
+    test_with(patient(), async |world| {
+        let cell = world.cell_with_money("agent", 50).await;
+        let _holder = world.start(cell, "trusted", "get public k;fetch web x;pay bank 20");
+        settle().await;
+        let began = Instant::now();
+        world.pending(cell, "trusted", "overwrite public k new;pay bank 21").await;
+        assert_eq!(began.elapsed().as_secs(), 30);
     });
 }
 

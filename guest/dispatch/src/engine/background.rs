@@ -1,7 +1,8 @@
 //! Runs an agent's call so that it can outlive its client.
 //!
-//! At first the client's task polls the call, which ends if that client goes. Once the call has waited for an
-//! approver for `pending_seconds`, it moves to a task of its own. A call from before this boot has one at once.
+//! At first the client's task polls the call, which ends if that client goes. Once the call has asked an
+//! approver, and has taken `pending_seconds`, it moves to a task of its own. A call from before this boot has
+//! one at once.
 
 use std::cell::Cell;
 use std::future::pending;
@@ -78,9 +79,13 @@ impl Call {
                 report_next_wait().await;
             }
         };
+        // A client's patience also runs while its call works, or waits for other calls.
+        let began = dispatcher.runtime.uptime();
         let patience = async {
             report_next_wait().await;
-            timeout(&*dispatcher.runtime, dispatcher.pending_wait(), report_waits()).await;
+            let used = dispatcher.runtime.uptime().saturating_sub(began);
+            let left = dispatcher.pending_wait().saturating_sub(used);
+            timeout(&*dispatcher.runtime, left, report_waits()).await;
         };
         let pass_on_cancellation = async {
             cancelled.as_mut().await;
@@ -179,10 +184,10 @@ impl Dispatcher {
             // If the broker does not answer, the call is dropped, and so is logged as cancelled.
             let Ok(ended) = work.await else { return };
             let Err(ended) = sender.send(ended) else { return };
-            if dispatcher.gate().kept_text_bytes(cell, handle).is_some() {
+            let (call, Finished { ended, .. }) = *ended;
+            if ended.is_erased || dispatcher.gate().kept_text_bytes(cell, handle).is_some() {
                 return;
             }
-            let (call, Finished { ended, .. }) = *ended;
             let mut lease = call.into_lease();
             lease.iter_mut().for_each(|lease| lease.shrink(ended.text.capacity()));
             dispatcher.long_results.borrow_mut().insert((cell, handle), ended.text);
