@@ -80,6 +80,7 @@ impl ForTeam {
         target: &AsPrincipal,
         webhook: Option<Webhook>,
     ) -> Result<()> {
+        anchorite_client::processor::check()?;
         let key = files::text(&self.tls_key, files::read_secret(&self.tls_key)?)?;
         let site = Site::new(&self.public_url, &files::read_text(&self.tls_cert)?, &key)?;
         ensure!(
