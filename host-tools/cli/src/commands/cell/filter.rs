@@ -2,7 +2,7 @@
 
 use anchorite_wire::owner::{CellView, Status};
 
-use super::binding;
+use super::new::binding;
 
 /// A cell must pass each option that is given.
 #[derive(clap::Args)]
