@@ -57,6 +57,8 @@ fn waiting(project: &Project) -> String {
 #[test]
 fn receipts_are_kept_across_a_restart_and_no_call_is_repeated() {
     let project = Project::starter();
+    // Without this, a restart ends a call that waits.
+    project.edit("anchorite.toml", "pending_seconds = 30", "");
     project.add_puppet(&["fs.write.irrev=notes"]);
     let booted = project.boot();
     let mut stdio = project.start(&["connect"]);

@@ -113,7 +113,7 @@ impl Home {
             false => reachable(storage.unwrap_or(&broker.storage))?,
         };
         let restored = now().max(broker.restored.saturating_add(1));
-        let config = Config { storage, restored, ..broker };
+        let config = Config { storage, restored, has_keyring: keyring.is_some(), ..broker };
         files::create_folder(folder, |draft| {
             for (name, Instance { registration, watermark, people }) in instances {
                 check_name("instance", &name)?;
@@ -144,7 +144,7 @@ impl Home {
             broker: self.config.clone(),
             instances: self.instances()?.into_iter().map(instance).collect::<Result<_>>()?,
             secrets: self.secrets()?,
-            keyring: Some(self.keyring().read_or_create()?),
+            keyring: Some(self.read_or_create_keyring()?),
             has_storage: self.has_own_storage(),
         })
     }

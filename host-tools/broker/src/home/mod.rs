@@ -53,6 +53,9 @@ struct Config {
     key: Secret,
     /// Every other key that lasts comes from this, so a backup also opens what is stored after it.
     master: Secret,
+    /// Whether a keyring has been made. One that is then lost must never be made anew.
+    #[serde(default)]
+    has_keyring: bool,
 }
 
 impl Home {
@@ -65,7 +68,13 @@ impl Home {
             }
             reachable(location)
         })?;
-        let config = Config { storage: location, restored: 0, key, master: Secret(Hex(random()?)) };
+        let config = Config {
+            storage: location,
+            restored: 0,
+            key,
+            master: Secret(Hex(random()?)),
+            has_keyring: true,
+        };
         files::create_folder(folder, |draft| {
             if storage.is_none() {
                 files::private_folder(&draft.join(OWN_STORAGE))?;
@@ -123,7 +132,21 @@ impl Home {
     /// Makes the keyring if the folder is from before there were any. No earlier backup then opens what is
     /// stored under it.
     pub fn ensure_keyring(&self) -> Result<()> {
-        self.keyring().read_or_create().map(drop)
+        let _editing = self.lock_for_editing()?;
+        self.read_or_create_keyring().map(drop)
+    }
+
+    /// The caller must have [`Self::lock_for_editing`].
+    fn read_or_create_keyring(&self) -> Result<Keyring> {
+        let path = self.folder.join(CONFIG);
+        let config: Config = versioned::read(&path)?;
+        if config.has_keyring {
+            return versioned::read(&self.folder.join(KEYRING));
+        }
+        let keyring = self.keyring().read()?.map_or_else(Keyring::new, Ok)?;
+        self.keyring().write(&keyring)?;
+        versioned::write(&path, &Config { has_keyring: true, ..config })?;
+        Ok(keyring)
     }
 
     pub(crate) fn erasable_keys(&self, instance: &str) -> Result<ErasableKeys> {

@@ -235,15 +235,19 @@ fn a_boot_needs_nothing_from_before_its_snapshot_and_two_snapshots_are_kept() {
 #[test]
 fn lost_files_of_the_broker_are_never_made_anew() {
     let world = World::with_history();
-    for file in
-        ["instances/prod/floor.json", "instances/prod/instance.json", "secrets.json", "broker.json"]
-    {
+    for file in [
+        "instances/prod/floor.json",
+        "instances/prod/instance.json",
+        "secrets.json",
+        "broker.json",
+        "keyring.json",
+    ] {
         let path = world.path("home").join(file);
         let bytes = fs::read(&path).unwrap();
         let open = || Home::open(&world.path("home"))?.backup(&mut Vec::new());
         replace(&path, b"");
         assert_says(open(), file);
-        replace(&path, br#"{"version":3}"#);
+        replace(&path, br#"{"version":4}"#);
         assert_says(open(), "needs a later release");
         fs::remove_file(&path).unwrap();
         assert_says(open(), file);

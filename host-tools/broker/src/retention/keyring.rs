@@ -6,7 +6,6 @@
 //! can: a backup opens whatever is stored after it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anchorite_files as files;
@@ -125,18 +124,10 @@ impl KeyringFile {
         exists?.then(|| versioned::read(&self.0)).transpose()
     }
 
-    pub fn read_or_create(&self) -> Result<Keyring> {
-        let _lock = self.lock()?;
-        if let Some(keyring) = self.read()? {
-            return Ok(keyring);
-        }
-        let keyring = Keyring::new()?;
-        self.write(&keyring).map(|()| keyring)
-    }
-
     /// Changes the keyring while no other thread or process does.
     pub fn amend(&self, change: impl FnOnce(&mut Keyring)) -> Result<Keyring> {
-        let _lock = self.lock()?;
+        let lock = files::lock_file(&self.0.with_extension("lock"))?;
+        lock.lock().context("cannot lock the broker's keyring")?;
         let mut keyring = versioned::read(&self.0)?;
         change(&mut keyring);
         self.write(&keyring).map(|()| keyring)
@@ -156,12 +147,6 @@ impl KeyringFile {
         Err(Error::Refused(
             "it erases something, and the broker's keyring is full; launch it again".into(),
         ))
-    }
-
-    fn lock(&self) -> Result<File> {
-        let file = files::lock_file(&self.0.with_extension("lock"))?;
-        file.lock().context("cannot lock the broker's keyring")?;
-        Ok(file)
     }
 }
 
