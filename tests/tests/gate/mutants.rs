@@ -131,8 +131,8 @@ const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         file: "subjects.rs",
-        original: "Some(key_after(subject.id()))",
-        mutated: "Some(key_after(subject.id()).replace(char::MIN, \"/\"))",
+        original: "[Self::of_key(id), ",
+        mutated: "[Self { from: id.into(), before: Some([id, \"/\"].concat()) }, ",
         test: JOBS,
         finding: "a cell learned of another customer",
     },

@@ -461,7 +461,7 @@ fn pending_calls_give_up_their_sandboxes_and_repeat_no_effect_to_get_them_back()
         let mut pending = Vec::new();
         for call in 0..calls {
             let cell = world.cell_with_money(&format!("c{call}"), 50).await;
-            let text = "spin 1 @5000000;get public k;publish feed $;pay bank 20 $;say done";
+            let text = "spin 1 @5000000;get public k;fetch web $;pay bank 20 $;say done";
             pending.push((cell, world.pending(cell, "trusted", text).await));
         }
         for intent in world.waiting(OWNER).await {
@@ -472,7 +472,7 @@ fn pending_calls_give_up_their_sandboxes_and_repeat_no_effect_to_get_them_back()
             assert_eq!(world.result(cell, handle).await.ok(), "v reply reply done");
         }
         let count = |line| world.sent().iter().filter(|it| *it == line).count();
-        assert_eq!([count("feed v 0"), count("bank reply 20")], [calls, calls]);
+        assert_eq!([count("web v 0"), count("bank reply 20")], [calls, calls]);
     });
 }
 

@@ -34,7 +34,8 @@ use tokio::task::{JoinHandle, spawn_local};
 use crate::policy::{BROKER, OWNER, key, policy};
 
 const INSTANCE: &str = "memory";
-pub const STATE_KEY: Hex<32> = Hex([7; 32]);
+/// That of the stored snapshot too.
+pub const STATE_KEY: Hex<32> = Hex([1; 32]);
 /// The largest payment that is pre-approved.
 pub const CAP: u64 = 10;
 
