@@ -17,7 +17,7 @@ fn rewritten(export: &str, broker: Option<&SecretKey>) -> String {
     let rewrite = |text| {
         let mut line = serde_json::from_str(text).unwrap();
         match (&mut line, broker) {
-            (Line::Entry { leaf, record, .. }, _) => {
+            (Line::Entry { leaf, record, form, .. }, _) => {
                 match (&mut record.event, broker) {
                     (Event::Call { fuel, .. }, _) => *fuel = 0,
                     (Event::Boot { attestation, .. }, Some(broker)) => {
@@ -30,7 +30,7 @@ fn rewritten(export: &str, broker: Option<&SecretKey>) -> String {
                     }
                     _ => {}
                 }
-                *leaf = record.leaf();
+                *leaf = form.and(record.redacted()).as_ref().unwrap_or(record).leaf();
                 tree.push(*leaf);
             }
             (Line::Checkpoint(note), _) => {

@@ -61,11 +61,11 @@ fn the_guest_boots_attests_and_serves_mcp_calls(tee: Tee) {
     let shows = |bytes: &[u8]| shared.windows(bytes.len()).any(|window| window == bytes);
     assert!(shows(&mac) && !shows(secret.as_bytes()) && shared.len() < 6 << 20);
 
-    // A text goes in once and out once, and the log has only its hash.
+    // A text goes in once and out once, and to the broker as the retained arguments and result.
     let before = vm.ram.copied_bytes();
     echo(&deployment, &cell, &"x".repeat(100_000), &[]).ok();
     let copied = vm.ram.copied_bytes() - before;
-    assert!((200_000..400_000).contains(&copied), "{copied}");
+    assert!((400_000..600_000).contains(&copied), "{copied}");
 
     let export = deployment.anchorite(&vm, &["audit", "export"]).ok();
     let audit =

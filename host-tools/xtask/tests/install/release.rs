@@ -26,7 +26,10 @@ fn actionlint_accepts_the_workflows() {
         let workflow = fs::read_to_string(&path).unwrap();
         lint(&workflow).ok();
         lint(&workflow.replace("runs-on:", "rnus-on:")).fails(1, &["rnus-on"]);
-        assert_has(&workflow, &[&image]);
+        // Without a version, rustup installs that of the toolchain file.
+        let has_toolchain =
+            workflow.contains(&image) || workflow.contains("rustup toolchain install\n");
+        assert!(has_toolchain, "{path:?} does not use the project's Rust");
         for line in workflow.lines().filter(|line| line.contains("uses: ")) {
             let commit = line.split(['@', '#']).nth(1).unwrap_or_default().trim();
             let is_pinned = commit.len() == 40 && commit.bytes().all(|it| it.is_ascii_hexdigit());
