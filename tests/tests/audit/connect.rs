@@ -90,7 +90,7 @@ fn receipts_are_kept_across_a_restart_and_no_call_is_repeated() {
     booted.run.finish();
     let lost = stdio.next_json();
     assert_eq!(lost["id"], 2);
-    assert_has(&lost.to_string(), &["was not repeated"]);
+    assert_has(&lost.to_string(), &["What waited was not carried out"]);
     stdio.send(&echo);
     let mut run = project.start(&["run", "--json", "--port", &port]);
     run.next_json();
