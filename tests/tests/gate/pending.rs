@@ -412,11 +412,30 @@ fn a_call_that_has_paid_keeps_its_read_however_long_it_waits() {
         let text = "get public paid;if -;pay bank 5;pay bank 20;put public paid yes";
         world.pending(world.cell_with_money("first", 50).await, "trusted", text).await;
         let second = world.cell_with_money("second", 50).await;
-        let second = world.start(second, "trusted", "get public paid;if -;pay bank 5");
-        tokio::time::sleep(std::time::Duration::from_secs(120)).await;
+        let began = Instant::now();
+        let handle = world.pending(second, "trusted", "get public paid;if -;pay bank 5").await;
+        assert!(began.elapsed().as_secs() <= 31, "{:?}", began.elapsed());
+        assert_has(&world.result(second, handle).await.text, &["PENDING", "another call"]);
+        sleep(Duration::from_secs(120)).await;
         world.approve_by_two().await;
-        second.await.unwrap().ok();
+        world.result(second, handle).await.ok();
         assert_eq!(world.sent(), ["bank  5", "bank  20"]);
+    });
+}
+
+#[test]
+fn a_call_that_is_pending_behind_another_can_be_withdrawn_and_outlasts_a_restart() {
+    test_with(patient(), async |world| {
+        let cell = world.cell_with_money("agent", 50).await;
+        world.pending(cell, "trusted", "get public k;pay bank 5;pay bank 20").await;
+        let withdrawn = world.pending(cell, "puppet", "put public k withdrawn").await;
+        let kept = world.pending(cell, "puppet", "put public k kept;say done").await;
+        let withdrawal = json!({ "handle": withdrawn, "withdraw": true });
+        world.call_with(cell, RESULT_TOOL, withdrawal).await.refused(Rule::Withdrawn);
+
+        let world = world.reboot(&patient()).unwrap();
+        assert_eq!(world.result(cell, kept).await.ok(), "done");
+        assert_eq!(world.call(cell, "puppet", "get public k").await.ok(), "kept");
     });
 }
 

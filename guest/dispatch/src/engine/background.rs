@@ -1,8 +1,8 @@
 //! Runs an agent's call so that it can outlive its client.
 //!
-//! At first the client's task polls the call, which ends if that client goes. Once the call has asked an
-//! approver, and has taken `pending_seconds`, it moves to a task of its own. A call from before this boot has
-//! one at once.
+//! At first the client's task polls the call, which ends if that client goes. Once the call has taken
+//! `pending_seconds`, and has asked an approver or waits for another call, it moves to a task of its own. A
+//! call from before this boot has one at once.
 
 use std::cell::Cell;
 use std::future::pending;
@@ -17,7 +17,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::call::{Call, Cancelled, ClientLink, Finished, Requester};
 use super::{CallRequest, Dispatcher, Unavailable};
-use crate::gate::{Gate, NoResult, Resumed, Started};
+use crate::gate::{CallId, Gate, NoResult, Resumed, Started};
 use crate::memory::Awaiting;
 use crate::refusal::Refusal;
 
@@ -25,6 +25,9 @@ use crate::refusal::Refusal;
 const RESUMING_WAIT: Duration = Duration::from_secs(15);
 /// How long a result is held in its call's memory, if its cell has no room to keep it.
 const LONG_RESULT_WAIT: Duration = Duration::from_secs(600);
+
+/// How often a call that has taken `pending_seconds` is looked at, to see whether it is queued.
+const QUEUE_CHECK: Duration = Duration::from_secs(1);
 
 /// What a client's request has come to.
 pub(super) enum Served {
@@ -55,6 +58,7 @@ impl Call {
         dispatcher.decide(|gate| gate.keep_if_it_waits(&started, request.arguments));
         let withdrawal = dispatcher.signals.withdrawal_of(id);
         let latest = Rc::new(LatestWait::default());
+        let waits_long = self.waits_long.clone();
         let mut work: Work = {
             let (withdrawal, latest) = (withdrawal.clone(), latest.clone());
             let arguments = request.arguments.into();
@@ -87,6 +91,13 @@ impl Call {
             let left = dispatcher.pending_wait().saturating_sub(used);
             timeout(&*dispatcher.runtime, left, report_waits()).await;
         };
+        let queued = async {
+            if request.following.waits {
+                pending::<()>().await;
+            }
+            dispatcher.keep_once_queued(id, &waits_long).await;
+        };
+        let patience = cancel_on(queued, patience);
         let pass_on_cancellation = async {
             cancelled.as_mut().await;
             withdrawal.notify_one();
@@ -159,6 +170,20 @@ impl Dispatcher {
             }
         };
         timeout(&*self.runtime, RESUMING_WAIT, resumed).await;
+    }
+
+    /// Finishes once the call has taken `pending_seconds`, waits for another call, and is kept. It then gives up
+    /// its sandbox.
+    async fn keep_once_queued(&self, call: CallId, waits_long: &Notify) {
+        self.runtime.sleep(self.pending_wait()).await;
+        loop {
+            self.runtime.sleep(QUEUE_CHECK).await;
+            if self.journal.room().await.is_ok()
+                && self.decide(|gate| gate.keep_if_queued(call)).is_some()
+            {
+                return waits_long.notify_waiters();
+            }
+        }
     }
 
     /// Takes up the calls that the last boot left.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::call::{Call, MEMORY_WAIT};
 use super::{CallEndpoint, CallRequest, Dispatcher};
-use crate::gate::{Collected, Earlier, NoResult, Opened, ResultForm};
+use crate::gate::{Collected, Earlier, NoResult, Opened, ResultForm, WaitsFor};
 use crate::memory::CallMemory;
 use crate::memory::bounds::reply_bytes;
 use crate::refusal::Refusal;
@@ -48,7 +48,7 @@ impl Call {
             let Arguments { handle, withdraw } = parse(request.arguments)?;
             dispatcher.decide(|gate| gate.check_handle(opened, handle, None))?;
             if withdraw == Some(true)
-                && let Some(call) = dispatcher.gate().waiting_call(self.cell, handle)
+                && let Some((call, _)) = dispatcher.gate().waiting_call(self.cell, handle)
             {
                 dispatcher.signals.withdrawal_of(call).notify_one();
             }
@@ -123,7 +123,10 @@ impl Dispatcher {
             _ if is_paused => {
                 "is in a paused cell, so its outcome is told only once a person resumes that"
             }
-            Some(_) => {
+            Some((_, WaitsFor::OtherCall)) => {
+                "is waiting for another call that uses the same data. It has neither succeeded nor failed, and it goes on by itself"
+            }
+            Some((_, WaitsFor::Person)) => {
                 "is waiting for a person's approval, which can take hours. It has neither succeeded nor failed, and it goes on by itself"
             }
             None => "has not ended yet, and it goes on by itself",

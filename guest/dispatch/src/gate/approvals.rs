@@ -20,7 +20,7 @@ use crate::rules::AdmittedPrincipal;
 use crate::state::{Ballot, Change, Consent};
 
 /// The most effects that one cell may have waiting.
-const WAITING: usize = 16;
+pub(super) const WAITING: usize = 16;
 /// The heap for an intent, and for what an approver is told beside it.
 const INTENT_BYTES: usize = 64 << 10;
 

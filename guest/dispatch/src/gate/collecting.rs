@@ -31,6 +31,12 @@ pub(crate) enum Earlier {
     Undecided,
 }
 
+/// What holds up a kept call.
+pub(crate) enum WaitsFor {
+    Person,
+    OtherCall,
+}
+
 impl Gate {
     /// Looks for a kept call that this one repeats. `arguments` are those that it was opened with.
     ///
@@ -101,9 +107,13 @@ impl Gate {
         })
     }
 
-    /// The call with this handle, if it can go on only when a person lets it.
-    pub(crate) fn waiting_call(&self, cell: Id, handle: Id) -> Option<CallId> {
-        self.call_with_handle(cell, handle).filter(|&id| self.waits_for_a_person(id))
+    /// The call with this handle and what it waits for, if it cannot go on by itself.
+    pub(crate) fn waiting_call(&self, cell: Id, handle: Id) -> Option<(CallId, WaitsFor)> {
+        let id = self.call_with_handle(cell, handle)?;
+        if self.waits_for_a_person(id) {
+            return Some((id, WaitsFor::Person));
+        }
+        self.queue.has(id).then_some((id, WaitsFor::OtherCall))
     }
 
     /// The length of the text that [`Self::collect`] would give.

@@ -1,4 +1,5 @@
-//! Keeps an agent's call in the state, from its first wait for an approver until its end has been collected.
+//! Keeps an agent's call in the state, from its first wait for an approver, or a long one for another call,
+//! until its end has been collected.
 //!
 //! The call's [`Stage`] says what a boot is to make of it. It changes in the same step as the call does, so
 //! the two are durable together: a call that has acted is never stored as one to run again.
@@ -15,6 +16,7 @@ use anchorite_wire::manifest::Level;
 use anchorite_wire::text::{clip, minify};
 use serde_json::value::RawValue;
 
+use super::approvals::WAITING;
 use super::{CallId, Gate, ResultForm, Started};
 use crate::memory::bounds::{KEPT_ARGUMENTS_BYTES, kept_bytes, kept_calls};
 use crate::refusal::Refusal;
@@ -75,6 +77,17 @@ impl Gate {
         if let Some(keeping) = &mut self.call_mut(call.id).keeping {
             keeping.form = form;
         }
+    }
+
+    /// Keeps a call that waits behind another, which may itself wait hours for a person. Returns its handle,
+    /// unless it is not queued or there is no room.
+    pub(crate) fn keep_if_queued(&mut self, root: CallId) -> Option<Id> {
+        let call = self.calls.get(&root).filter(|_| self.queue.has(root))?;
+        let kept = self.state.cells[&call.cell].kept.iter().filter(|it| !it.has_ended()).count();
+        if kept < WAITING && self.check_room_to_keep(root).is_ok() {
+            self.keep(root, hash(&[b"queued", &call.salts.effects.0]).id());
+        }
+        self.keeping(root)?.handle
     }
 
     /// Lets a kept call go on with no client, and returns its handle.

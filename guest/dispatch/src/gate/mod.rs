@@ -92,7 +92,7 @@ pub use self::boot::BootError;
 pub use self::call_state::CallId;
 use self::call_state::CallState;
 pub use self::cells::CELLS_BYTES;
-pub(crate) use self::collecting::{Collected, Earlier};
+pub(crate) use self::collecting::{Collected, Earlier, WaitsFor};
 pub use self::delivery::{Delivery, ResultForm};
 pub use self::effects::{Queued, Ruling};
 pub use self::ending::{Ended, Finish, NoResult};

@@ -27,7 +27,8 @@ pub(crate) struct KeptCall {
 /// What never changes about a kept call.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CallFacts {
-    /// The name by which its agent asks for it: the id of the first effect with which it waited.
+    /// The name by which its agent asks for it: the id of the first effect with which it waited, unless it
+    /// was kept while it waited for another call.
     pub handle: Id,
     /// Its number in its cell.
     pub number: u64,

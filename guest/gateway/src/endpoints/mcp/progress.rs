@@ -74,8 +74,13 @@ impl ProgressEvents {
             &*self.exchange.approval.borrow()
         {
             let progress = self.sent;
+            let message = if self.exchange.gateway.dispatcher.gate().is_decided(*intent) {
+                "waiting".into()
+            } else {
+                format!("waiting for approval {intent}")
+            };
             let notification = format!(
-                r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{{"progressToken":{token},"progress":{progress},"message":"waiting for approval {intent}"}}}}"#
+                r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{{"progressToken":{token},"progress":{progress},"message":"{message}"}}}}"#
             );
             write_event(notification.as_bytes(), &mut event);
         } else {
