@@ -50,6 +50,8 @@ pub enum BannerError {
     EmptyMarking,
     #[error("the banner gives an audience twice; write one list, as in REL TO A, B")]
     TwoAudiences,
+    #[error("a subject is a kind and an id, as in customer=4711")]
+    NotASubject,
     #[error(
         "{0:?} cannot name a binding or a kind of subject: use 1 to {KIND_BYTES} small letters, digits or '_', \
          starting with a letter"

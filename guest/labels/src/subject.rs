@@ -1,6 +1,7 @@
 //! Whom data is about: nobody, one subject, or several.
 
 use std::fmt;
+use std::str::FromStr;
 
 use crate::BannerError;
 use crate::name::excerpt;
@@ -78,6 +79,16 @@ impl About {
             _ if self == other => self,
             _ => Self::All,
         }
+    }
+}
+
+impl FromStr for Subject {
+    type Err = BannerError;
+
+    /// Reads what a person types: `customer=4711` or `customer:4711`.
+    fn from_str(text: &str) -> Result<Self, BannerError> {
+        let (kind, id) = text.split_once(['=', ':']).ok_or(BannerError::NotASubject)?;
+        Self::new(kind.trim(), id.trim())
     }
 }
 

@@ -29,6 +29,8 @@ use serde::{Deserialize, Serialize};
 
 /// Milliseconds since 1970, UTC.
 pub type Time = u64;
+/// The length of a day in [`Time`]. Days begin at midnight in UTC.
+pub const DAY_MILLIS: Time = 24 * 60 * 60 * 1000;
 
 /// The postcard encoding of `value`.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {

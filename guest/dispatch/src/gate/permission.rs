@@ -2,6 +2,7 @@
 
 use anchorite_audit::record::Basis;
 use anchorite_labels::Integrity;
+use anchorite_wire::DAY_MILLIS;
 use anchorite_wire::effect::{Capability, Effect, Op};
 use anchorite_wire::manifest::Level;
 use anchorite_wire::name::matches;
@@ -12,8 +13,6 @@ use super::{CallId, Gate};
 use crate::refusal::Refusal;
 use crate::rules::{Tool, level_to_go_unattended};
 use crate::state::{Cell, Change};
-
-const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
 
 /// Why an effect needs a person.
 #[derive(Clone, Default)]

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use anchorite_audit::retained::Topic;
+use anchorite_wire::DAY_MILLIS;
 use anchorite_wire::keys::Secret;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,6 @@ const DAYS: u64 = 1;
 const FURTHEST_GENERATION: u64 = 1 << 24;
 /// How many keys are remembered, so that those in steady use are derived once.
 const REMEMBERED: usize = 4096;
-const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
 
 /// Names one of an instance's destroyable keys. This is stored, so its fields never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use anchorite_audit::query::Query;
 use anchorite_labels::Subject;
 use anchorite_wire::Time;
 use anchorite_wire::name::{NameError, check_name};
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::source::Source;
@@ -136,9 +136,7 @@ impl Export {
 
 /// `KIND=ID` as a label spells it, which is also taken.
 pub fn subject(text: &str) -> Result<String> {
-    let (kind, id) =
-        text.split_once(['=', ':']).context("expected a kind and an id, as in customer=4711")?;
-    Ok(Subject::new(kind, id)?.to_string())
+    Ok(text.parse::<Subject>()?.to_string())
 }
 
 pub fn named(kind: &'static str, name: &str) -> Result<String, NameError> {

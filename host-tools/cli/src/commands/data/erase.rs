@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anchorite_client::{Error as ClientError, Principal};
+use anchorite_labels::Subject;
 use anchorite_wire::owner::{Erasable, Erased, Reply, Request};
 use anyhow::{Result, bail};
 use serde_json::json;
@@ -23,16 +24,19 @@ pub struct Erase {
     #[arg(value_name = "KEY")]
     name: Option<String>,
     /// Erase this subject's keys in every collection, its cells, and all that is retained about it
-    #[arg(long, value_name = "KIND=ID", value_parser = parse_subject)]
-    subject: Option<Erasable>,
+    #[arg(long, value_name = "KIND=ID")]
+    subject: Option<Subject>,
 }
 
 impl Erase {
     pub async fn run(self, principal: &AsPrincipal, output: Output) -> Result<()> {
-        let what = self.subject.unwrap_or_else(|| Erasable::Object {
-            collection: self.collection.unwrap_or_default(),
-            key: self.name.unwrap_or_default(),
-        });
+        let what = match self.subject {
+            Some(it) => Erasable::Subject { kind: it.kind().into(), id: it.id().into() },
+            None => Erasable::Object {
+                collection: self.collection.unwrap_or_default(),
+                key: self.name.unwrap_or_default(),
+            },
+        };
         let principal = &mut principal.connect().await?;
         let name = match &what {
             Erasable::Subject { kind, id } => format!("{kind} {id}"),
@@ -107,10 +111,4 @@ async fn pause(since: Instant, too_long: &str) -> Result<()> {
     }
     tokio::time::sleep(PAUSE).await;
     Ok(())
-}
-
-fn parse_subject(text: &str) -> Result<Erasable, &'static str> {
-    let (kind, id) =
-        text.split_once(['=', ':']).ok_or("expected KIND=ID, such as customer=4711")?;
-    Ok(Erasable::Subject { kind: kind.trim().into(), id: id.trim().into() })
 }
