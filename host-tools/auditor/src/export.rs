@@ -208,7 +208,7 @@ impl<W: Write> Lines<W> {
             Piece::Checkpoint(note) => Line::Checkpoint(note.into()),
             Piece::Close(extract) => Line::Close(extract),
             Piece::CloseVersion2(extract) => Line::CloseVersion2(extract),
-            Piece::Reached(_) => return Err(Error::NotAnExport),
+            Piece::Reached { .. } => return Err(Error::NotAnExport),
             Piece::Short { size, from } => return Err(Error::StartsPastTheEnd { size, from }),
             Piece::Failed(reason) => return Err(Error::Aborted(reason.into())),
         };

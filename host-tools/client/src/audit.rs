@@ -1,6 +1,6 @@
 //! Reads the log through the VM, for a principal with the right `audit`.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use anchorite_audit::extract::{AuditRequest, Piece};
 use anchorite_audit::query::Query;
@@ -23,6 +23,8 @@ use crate::{Error, Principal};
 pub struct Trail {
     next: u64,
     seen: Digest,
+    /// How many erasures had finished before the last page was read.
+    erasures: Option<u64>,
 }
 
 /// A durable record, on the word of the attested VM.
@@ -72,11 +74,16 @@ impl Seen {
 impl Trail {
     /// An earlier place, from which nothing is read until the log has grown.
     pub fn back_to(&self, index: u64) -> Self {
-        Self { next: index, seen: self.seen }
+        Self { next: index, ..*self }
     }
 
     pub fn from_index(index: u64) -> Self {
-        Self { next: index, seen: Digest::default() }
+        Self { next: index, seen: Digest::default(), erasures: None }
+    }
+
+    /// Whether what was read up to this place may hold something that was erased before `later` was read.
+    pub fn is_outdated_by(&self, later: &Self) -> bool {
+        self.erasures.is_some() && self.erasures != later.erasures
     }
 }
 
@@ -86,7 +93,7 @@ impl Principal {
         let (mut page, mut reached) = (Vec::new(), None);
         let each = |piece: Piece<'_>| {
             match piece {
-                Piece::Reached(head) => reached = Some(head),
+                Piece::Reached { head, erasures } => reached = Some((head, erasures)),
                 Piece::Failed(reason) => return Err(Error::Unreachable(reason.into())),
                 piece => {
                     let seen = Seen::in_piece(trail.next + page.len() as u64, &piece);
@@ -101,22 +108,21 @@ impl Principal {
             each,
         )
         .await?;
-        *trail = Trail {
-            next: trail.next + page.len() as u64,
-            seen: reached.ok_or_else(Error::unexpected)?,
-        };
+        let (seen, erasures) = reached.ok_or_else(Error::unexpected)?;
+        *trail = Trail { next: trail.next + page.len() as u64, seen, erasures: Some(erasures) };
         Ok(page)
     }
 
     /// Tells a story from a fresh export, whose boots `pins` must accept. A principal who may not read
-    /// `contents` gets it without them, and its caveats say so.
+    /// `contents` gets it without them, and its caveats say so. The export is held in memory, up to `most_bytes`.
     pub async fn story(
         &mut self,
         pins: &Pins,
         topic: &Topic,
         contents: bool,
+        most_bytes: usize,
     ) -> Result<Story, StoryError> {
-        let mut export = Vec::new();
+        let mut export = BoundedExport { bytes: Vec::new(), most_bytes };
         match self.export_log(topic.query(contents), &mut export).await {
             Err(ExportError::Vm(Error::Refused(_))) if contents => {
                 self.export_log(topic.query(false), &mut export).await?
@@ -127,7 +133,12 @@ impl Principal {
         // A long story must not hold up a console's other pages.
         let telling = tokio::task::spawn_blocking(move || {
             let accept = |attestation: &_| accept(&pins, attestation).map(drop);
-            story::tell(Checks::new(&pins.broker, &accept), &topic, contents, export.as_slice())
+            story::tell(
+                Checks::new(&pins.broker, &accept),
+                &topic,
+                contents,
+                export.bytes.as_slice(),
+            )
         });
         Ok(telling.await.expect("verifying does not panic")?)
     }
@@ -142,6 +153,25 @@ impl Principal {
         };
         read(body, each).await?;
         Ok(lines.finish()?)
+    }
+}
+
+/// Takes an export until it is too large.
+struct BoundedExport {
+    bytes: Vec<u8>,
+    most_bytes: usize,
+}
+
+impl Write for BoundedExport {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.len() > self.most_bytes - self.bytes.len() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -81,12 +81,11 @@ impl Console {
                 page => page?.unwrap_or_default(),
             };
             let more = may_have_more(&page);
-            board.trail.extend(page, place);
-            let more = more || board.trail.start_again_if_erased();
+            let starts_again = board.trail.extend(page, place);
             if board.trail.trouble.is_none() {
                 board.heard = Instant::now();
             }
-            Ok(more)
+            Ok(more || starts_again)
         };
         let more = patiently(refreshing).await?;
         link.sound = true;

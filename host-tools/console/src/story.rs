@@ -1,6 +1,7 @@
 //! The story of a subject, a cell or a call, as `audit show` tells it, in the form that the page shows.
 
 use anchorite_auditor::content::Content;
+use anchorite_auditor::export;
 use anchorite_auditor::story::{Story, StoryEvent, Topic};
 use anchorite_client::{Error, ExportError, StoryError};
 use anchorite_labels::Subject;
@@ -17,6 +18,8 @@ use crate::trail::{date, tone};
 const EVENTS: usize = 1000;
 /// How much is shown of each argument, result or payload.
 const CONTENT_BYTES: usize = 8 << 10;
+/// The largest export that is held for one story. A team's console does so for each person.
+const EXPORT_BYTES: usize = 64 << 20;
 
 /// What the person typed.
 #[derive(Deserialize)]
@@ -34,8 +37,12 @@ impl Console {
         let _telling = self.telling.try_lock().map_err(busy)?;
         let story = patiently(async {
             let (mut principal, pins) = self.link.lock().await.second().await?;
-            principal.story(&pins, &topic, true).await.map_err(|error| match error {
+            principal.story(&pins, &topic, true, EXPORT_BYTES).await.map_err(|error| match error {
                 StoryError::Export(ExportError::Vm(error)) => error,
+                StoryError::Export(ExportError::Export(export::Error::Io(_))) => Error::Refused(format!(
+                    "this story has more than {} MiB\n  help: read it with `anchorite audit show`",
+                    EXPORT_BYTES >> 20
+                )),
                 error => Error::Unverified(format!("its log does not verify: {error}")),
             })
         });
@@ -48,9 +55,7 @@ impl Asked {
         let bad = |problem: &dyn std::fmt::Display| Error::BadInput(problem.to_string());
         match self {
             Self::Subject(text) => {
-                let (kind, id) = (text.split_once(['=', ':']))
-                    .ok_or_else(|| bad(&"a subject is a kind and an id, as in customer=4711"))?;
-                let subject = Subject::new(kind.trim(), id.trim()).map_err(|error| bad(&error))?;
+                let subject: Subject = text.parse().map_err(|error| bad(&error))?;
                 Ok(Topic::Subject(subject.to_string()))
             }
             Self::Cell { cell, call } => {

@@ -10,11 +10,8 @@ use anchorite_wire::Time;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::now;
 use crate::waits::Waits;
 
-/// How far the broker's clock may be behind this machine's.
-const SKEW: Time = 60_000;
 const KEPT: usize = 50_000;
 /// The most rows in one answer.
 const ROWS: usize = 2000;
@@ -28,11 +25,6 @@ pub(crate) struct Trail {
     narrator: Narrator,
     dropped: u64,
     withheld: u64,
-    /// When this reading of the log began.
-    began: Time,
-    /// The index of the last erasure that may have come since then, and of the last one that cannot have.
-    late_erasure: Option<u64>,
-    heeded_erasure: Option<u64>,
 }
 
 /// Which rows the page wants.
@@ -70,15 +62,18 @@ impl Default for Trail {
             narrator: Narrator::default(),
             dropped: 0,
             withheld: 0,
-            began: now(),
-            late_erasure: None,
-            heeded_erasure: None,
         }
     }
 }
 
 impl Trail {
-    pub fn extend(&mut self, page: Vec<Seen>, place: anchorite_client::Trail) {
+    /// Adds the page that leads to `place`. Rows that were read before an erasure hold what it erased, so then
+    /// all are dropped, to be read again. Returns whether they were.
+    pub fn extend(&mut self, page: Vec<Seen>, place: anchorite_client::Trail) -> bool {
+        if self.place.is_outdated_by(&place) {
+            *self = Self::default();
+            return true;
+        }
         self.place = place;
         for Seen { index, leaf, record, erased } in page {
             let Some(record) = record else {
@@ -89,26 +84,12 @@ impl Trail {
                 self.rows.pop_front();
                 self.dropped += 1;
             }
-            if matches!(record.event, Event::Erasure { .. })
-                && record.time.saturating_add(SKEW) > self.began
-            {
-                self.late_erasure = Some(index);
-            }
             let (ended, how) = self.waits.follow(index, &record.event);
             ended.into_iter().for_each(|waited| self.end_wait(waited, how));
             let told = self.narrator.tell(index, leaf, &record, erased);
             self.rows.push_back(Row::new(told, record));
         }
-    }
-
-    /// Rows that were read before an erasure hold what it erased, so they are dropped and read again.
-    /// Returns whether that is so.
-    pub fn start_again_if_erased(&mut self) -> bool {
-        let is_stale = self.late_erasure > self.heeded_erasure;
-        if is_stale {
-            *self = Self { heeded_erasure: self.late_erasure, ..Self::default() };
-        }
-        is_stale
+        false
     }
 
     /// The newest rows that have every word of the search, and the row whose number it is.

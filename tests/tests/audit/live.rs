@@ -3,6 +3,7 @@
 use anchorite_audit::query::Query;
 use anchorite_audit::record::{Event, Record};
 use anchorite_auditor::export::Line;
+use anchorite_auditor::story::Topic;
 use anchorite_client::{Principal, Seen, Trail};
 use anchorite_project::keys;
 use anchorite_tests::{Project, assert_has, eventually};
@@ -146,6 +147,12 @@ fn the_vm_and_storage_give_the_same_log_filtered_alike_across_an_upgrade() {
         project.write("odd.jsonl", String::from_utf8(odd).unwrap());
         let report = verify(&project, &["odd.jsonl"]).ok();
         assert_has(&report, &[r#"(cell "x\nForged"; tool "x\nForged";"#]);
+
+        let (pins, topic) =
+            (project.endpoint(&booted).pins, Topic::Cell { cell: "writer".into(), call: None });
+        assert!(!intern.story(&pins, &topic, false, 1 << 20).await.unwrap().events.is_empty());
+        let too_long = intern.story(&pins, &topic, false, 1000).await.unwrap_err();
+        assert_has(&too_long.to_string(), &["cannot write the export"]);
 
         let mut trail = Trail::from_index(2);
         let page = intern.follow(&mut trail).await.unwrap();

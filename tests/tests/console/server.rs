@@ -155,6 +155,33 @@ fn a_principal_sees_only_what_its_rights_allow_and_is_refused_once() {
 }
 
 #[test]
+fn a_reader_who_is_not_cleared_for_an_erasures_record_loses_what_it_erased() {
+    let project = Project::starter();
+    let key = project.json(&["key", "new", "intern.key"])["key"].clone();
+    project.append(
+        "anchorite.toml",
+        &format!(
+            "[collections.accounts]\nlabel = 'PUBLIC'\nper = 'customer'\nsize_mib = 1\n\
+             [collections.debts]\nlabel = 'CONFIDENTIAL'\nper = 'customer'\nsize_mib = 1\n\
+             [principals.intern]\nkey = {key}\nclearance = 'PUBLIC//ALL SUBJECTS'\nmay = ['audit']"
+        ),
+    );
+    project.add_puppet(&["fs.write.rev=accounts"]);
+    let _booted = project.boot();
+    let bound = ["cell", "new", "job", "--clearance", "PUBLIC", "--bind", "customer=marked"];
+    project.anchorite(&bound).ok();
+    project.act("job", "put accounts marked 1").ok();
+    let (_console, url) = console(&project, &["--key", "intern.key"]);
+    let page = Page::at(&url);
+    let shows = |state: &Value, text: &str| state["trail"].to_string().contains(text);
+    page.state(|state| shows(state, "accounts/marked"));
+
+    project.anchorite(&["data", "erase", "--subject", "customer=marked"]).ok();
+    let state = page.state(|state| shows(state, "puppet") && !shows(state, "marked"));
+    assert!(!shows(&state, "erasure"), "{state}");
+}
+
+#[test]
 fn on_the_platform_model_it_shows_the_measurement_and_warns_of_the_root() {
     let deployment = Deployment::starter(Tee::Snp);
     let vm = deployment.launch(&[]);

@@ -45,8 +45,13 @@ pub enum Piece<'a> {
     Checkpoint(&'a str),
     /// Ends an export of version 2, in the QR frames of an earlier release.
     CloseVersion2(Box<Signed<version_2::Extract>>),
-    /// Ends a page. It holds the log's hash chain if the page reached the log's end, and otherwise zeros.
-    Reached(Digest),
+    /// Ends a page.
+    Reached {
+        /// The log's hash chain if the page reached the log's end, and otherwise zeros.
+        head: Digest,
+        /// How many erasures had finished before the page was read. Pages from before one may hold what it erased.
+        erasures: u64,
+    },
     /// Ends an export or a page early, with the reason.
     Failed(&'a str),
     /// Says that the log ends before the first record that was asked for.

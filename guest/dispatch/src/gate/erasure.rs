@@ -100,6 +100,11 @@ impl Gate {
         self.state.erasures.is_some_and(|erasures| erasures.finished < erasures.made)
     }
 
+    /// How many erasures have had all their keys destroyed.
+    pub fn finished_erasures(&self) -> u64 {
+        self.state.erasures.map_or(0, |erasures| erasures.finished)
+    }
+
     /// Notes that the keys of all eras before this one are destroyed.
     pub(crate) fn finish_erasures(&mut self, era: u64) {
         if let Some(erasures) = self.state.erasures.filter(|erasures| erasures.finished < era) {

@@ -25,7 +25,8 @@ impl Extraction<'_> {
         let last = match ask {
             AuditRequest::Export(query) => self.export(query).await,
             AuditRequest::Follow { from, seen } => {
-                self.follow(from, seen).await.map(Piece::Reached)
+                let erasures = self.gateway.dispatcher.gate().finished_erasures();
+                self.follow(from, seen).await.map(|head| Piece::Reached { head, erasures })
             }
         };
         match last {

@@ -70,7 +70,7 @@ impl Show {
         }
         let (mut principal, vm) = self.source.principal.connect_to_vm().await?;
         let pins = &vm.endpoint().pins;
-        match principal.story(pins, topic, contents).await {
+        match principal.story(pins, topic, contents, usize::MAX).await {
             Ok(story) => Ok((story, pins.clone())),
             Err(StoryError::Export(error)) => Err(cause(error)),
             Err(StoryError::Verify(error)) => Err(failure("the VM's log", pins, error)),
