@@ -255,7 +255,11 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
         (Some(name), _) => format!("cell {name:?}"),
         (None, id) => format!("cell {}", id.map(|id| id.to_string()).unwrap_or_default()),
     };
-    let call = format!("{cell}, call {}", facts.call.unwrap_or_default());
+    // Only a call that starts gets a number.
+    let call = match facts.call {
+        None | Some(0) => cell.clone(),
+        Some(number) => format!("{cell}, call {number}"),
+    };
     let by = facts.by.as_deref().unwrap_or_default();
     let target = facts.target.as_deref().unwrap_or_default();
     let tool = facts.tool.as_deref().unwrap_or_default();
