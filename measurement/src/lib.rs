@@ -3,6 +3,8 @@
 pub mod digest;
 #[cfg(feature = "evidence")]
 pub mod evidence;
+#[cfg(feature = "evidence")]
+pub mod gpu;
 pub mod hardware;
 pub mod launch;
 mod minimums;

@@ -1,4 +1,4 @@
-//! Follows a list of certificates from a root that is known by its hash, as AWS's and Google's are.
+//! Follows a list of certificates from a root that is known by its hash, as most vendors' are.
 
 use anchorite_wire::fixed::hash;
 
@@ -17,6 +17,8 @@ pub struct PinnedRoot {
 /// Certificates of which each may sign, and has signed, the next. Their dates are not yet judged.
 pub struct Chain {
     pub leaf: Certificate,
+    /// Those above it, starting with the root.
+    pub authorities: Vec<Certificate>,
     pub periods: Vec<Period>,
     /// Whose root it starts at, and that root's name.
     pub root: String,
@@ -64,6 +66,6 @@ impl PinnedRoot {
             }
         }
         let periods = authorities.iter().chain([&leaf]).map(Certificate::period).collect();
-        Ok(Chain { root: format!("{whose} {}", root.name()), leaf, periods })
+        Ok(Chain { root: format!("{whose} {}", root.name()), leaf, authorities, periods })
     }
 }

@@ -76,6 +76,31 @@ pub enum FormatError {
     #[error("the document has no PCR{0} of SHA-384")]
     NoPcr(u8),
 
+    #[error("the GPU's report {0}")]
+    GpuReport(&'static str),
+    #[error("the report has no well-formed {0}, as a GPU's would")]
+    GpuField(&'static str),
+    #[error("its JSON is malformed ({0})")]
+    Json(String),
+    #[error("it has no text in the field \"{0}\"")]
+    NoField(&'static str),
+    #[error("it holds no GPU's evidence, which is an object with \"evidence\" and \"certificate\"")]
+    NoGpu,
+    #[error("it holds the evidence of over {0} GPUs")]
+    TooManyGpus(usize),
+    #[error("its XML is malformed ({})", quoted(.0))]
+    Xml(String),
+    #[error("it has {found} elements {name} where one belongs")]
+    NotOneElement { name: &'static str, found: usize },
+    #[error("its signature is not ECDSA with SHA-384 over the whole document in C14N 1.1")]
+    XmlSignature,
+    #[error("an attribute \"{0}\" is missing, malformed or repeated")]
+    RimAttribute(&'static str),
+    #[error("it gives no active measurement")]
+    EmptyRim,
+    #[error("it is not a usable OCSP reply ({0})")]
+    Ocsp(String),
+
     #[error("it is not a launch endorsement in protobuf")]
     NotAnEndorsement,
     #[error("the firmware's file is not the one that the endorsement names")]

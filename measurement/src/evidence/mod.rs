@@ -4,7 +4,7 @@
 //! [`saved`] reads them from files. Either way the result lists each check in words.
 
 mod appraisal;
-mod chain;
+pub(crate) mod chain;
 mod checks;
 mod disk;
 mod format;
@@ -17,7 +17,7 @@ pub mod saved;
 mod snp;
 mod sources;
 mod tdx;
-mod x509;
+pub(crate) mod x509;
 
 pub use anchorite_machine::system::now;
 use anchorite_wire::Time;

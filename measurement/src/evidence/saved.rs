@@ -126,18 +126,18 @@ fn ders(file: &[u8], label: &'static str) -> Result<Vec<Der>, FormatError> {
 }
 
 /// Raw bytes, or the same in hex or base64. No raw report, log or DER object is all text.
-fn binary(file: &[u8]) -> Vec<u8> {
+pub(crate) fn binary(file: &[u8]) -> Vec<u8> {
     let mut digits = text(file).to_vec();
     digits.retain(|byte| !byte.is_ascii_whitespace() && *byte != b'=');
     let hex = hex::decode(digits.strip_prefix(b"0x").unwrap_or(&digits)).ok();
     hex.or_else(|| STANDARD_NO_PAD.decode(&digits).ok()).unwrap_or_else(|| file.into())
 }
 
-fn text(file: &[u8]) -> &[u8] {
+pub(crate) fn text(file: &[u8]) -> &[u8] {
     file.strip_prefix(BOM).unwrap_or(file).trim_ascii()
 }
 
-fn refuse_text(bytes: &[u8], what: &'static str) -> Result<(), FormatError> {
+pub(crate) fn refuse_text(bytes: &[u8], what: &'static str) -> Result<(), FormatError> {
     let is_utf16 = bytes.starts_with(&[0xFF, 0xFE]) || bytes.starts_with(&[0xFE, 0xFF]);
     match is_utf16 || !bytes.contains(&0) {
         true => Err(FormatError::NotBinary(what)),

@@ -86,6 +86,15 @@ impl Certificate {
         common_name(&self.parsed.tbs_certificate.subject)
     }
 
+    /// Its common name, as it is.
+    pub fn common_name(&self) -> String {
+        unquoted_name(&self.parsed.tbs_certificate.subject)
+    }
+
+    pub fn fields(&self) -> &x509_cert::TbsCertificate {
+        &self.parsed.tbs_certificate
+    }
+
     pub fn issuer_name(&self) -> String {
         common_name(&self.parsed.tbs_certificate.issuer)
     }
@@ -165,7 +174,7 @@ impl Certificate {
     }
 
     /// Checks the signed bytes as they came: AMD's older certificates are not canonical DER.
-    fn made(
+    pub fn made(
         &self,
         signature: &BitString,
         named: [&AlgorithmIdentifierOwned; 2],
@@ -221,9 +230,13 @@ fn pss_hash(algorithm: &AlgorithmIdentifierOwned) -> Option<ObjectIdentifier> {
 }
 
 fn common_name(name: &Name) -> String {
+    quoted(&unquoted_name(name))
+}
+
+fn unquoted_name(name: &Name) -> String {
     let mut parts = name.0.iter().flat_map(|part| part.0.iter());
     let common = parts.find(|part| part.oid == COMMON_NAME).map(|part| part.value.value());
-    quoted(&String::from_utf8_lossy(common.unwrap_or_default()))
+    String::from_utf8_lossy(common.unwrap_or_default()).into()
 }
 
 fn seconds(time: x509_cert::time::Time) -> u64 {

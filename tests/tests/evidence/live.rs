@@ -444,7 +444,17 @@ pub fn binding(nonce: Hex<32>, exporter: Hex<32>, tls_key: Hex<32>) -> Binding {
 pub fn sources(documents: Vec<vendor::Document>) -> (&'static Service, Sources) {
     let service = Box::leak(Box::new(Service::start(documents).unwrap()));
     let url = Some(service.url());
-    (service, Sources { cache: None, kds: url.clone(), pcs: url.clone(), google: url })
+    (
+        service,
+        Sources {
+            cache: None,
+            kds: url.clone(),
+            pcs: url.clone(),
+            google: url.clone(),
+            nvidia_rim: url.clone(),
+            nvidia_ocsp: url,
+        },
+    )
 }
 
 fn audit() -> SecretKey {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode, Url, redirect};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -35,9 +35,16 @@ pub struct HttpResponse {
     pub body: Vec<u8>,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Request {
+    url: String,
+    /// An OCSP request, which is posted.
+    body: Option<Vec<u8>>,
+}
+
 struct History {
-    /// By URL, with the time until which each stands.
-    answers: BTreeMap<String, (Instant, Result<Arc<HttpResponse>, FetchError>)>,
+    /// With the time until which each stands.
+    answers: BTreeMap<Request, (Instant, Result<Arc<HttpResponse>, FetchError>)>,
     /// By service, the time before which it asked to be left alone.
     pauses: BTreeMap<String, Instant>,
 }
@@ -67,16 +74,28 @@ impl Service {
     }
 
     pub async fn get_url(&self, url: &str) -> Result<Arc<HttpResponse>, FetchError> {
+        self.ask(Request { url: url.into(), body: None }).await
+    }
+
+    pub async fn post_ocsp(
+        &self,
+        path: &str,
+        body: &[u8],
+    ) -> Result<Arc<HttpResponse>, FetchError> {
+        self.ask(Request { url: format!("{}{path}", self.base), body: Some(body.into()) }).await
+    }
+
+    async fn ask(&self, request: Request) -> Result<Arc<HttpResponse>, FetchError> {
         let ask = async {
             let mut history = HISTORY.lock().await;
             history.answers.retain(|_, (until, _)| *until > Instant::now());
-            if let Some((_, answer)) = history.answers.get(url) {
+            if let Some((_, answer)) = history.answers.get(&request) {
                 return answer.clone();
             }
             let pause = history.pauses.entry(self.base.clone()).or_insert_with(Instant::now);
-            let answer = self.persist(url, pause).await.map(Arc::new);
+            let answer = self.persist(&request, pause).await.map(Arc::new);
             if !answer.as_ref().is_err_and(FetchError::is_temporary) {
-                history.answers.insert(url.into(), (Instant::now() + REPEAT_AFTER, answer.clone()));
+                history.answers.insert(request, (Instant::now() + REPEAT_AFTER, answer.clone()));
             }
             answer
         };
@@ -85,20 +104,24 @@ impl Service {
     }
 
     /// Tries again while the service is busy and there is time.
-    async fn persist(&self, url: &str, pause: &mut Instant) -> Result<HttpResponse, FetchError> {
+    async fn persist(
+        &self,
+        request: &Request,
+        pause: &mut Instant,
+    ) -> Result<HttpResponse, FetchError> {
         let mut last = None;
         for attempt in 0..ATTEMPTS {
             if *pause >= self.deadline {
                 break;
             }
             sleep_until(*pause).await;
-            let reply = self.once(url).await?;
+            let reply = self.once(request).await?;
             let status = reply.status;
             if status == StatusCode::OK {
                 return Ok(reply);
             }
             let reason = reply.header("Error-Message").map(String::from);
-            let answer = ErrorStatus { url: url.into(), status, reason };
+            let answer = ErrorStatus { url: request.url.clone(), status, reason };
             let usual = match status {
                 StatusCode::TOO_MANY_REQUESTS => REPEAT_AFTER,
                 _ if status.is_server_error() => Duration::from_millis(250) * 2_u32.pow(attempt),
@@ -114,12 +137,19 @@ impl Service {
         })
     }
 
-    async fn once(&self, url: &str) -> Result<HttpResponse, FetchError> {
+    async fn once(&self, request: &Request) -> Result<HttpResponse, FetchError> {
+        let url = &request.url;
         let lost = |error: reqwest::Error| FetchError::Unreachable {
             service: self.base.clone(),
             cause: causes(&error.without_url()),
         };
-        let mut response = self.client.get(url).send().await.map_err(lost)?;
+        let outgoing = match request.body.clone() {
+            Some(body) => {
+                self.client.post(url).header(CONTENT_TYPE, "application/ocsp-request").body(body)
+            }
+            None => self.client.get(url),
+        };
+        let mut response = outgoing.send().await.map_err(lost)?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(lost)? {
             body.extend_from_slice(&chunk);

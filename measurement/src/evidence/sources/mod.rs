@@ -4,6 +4,7 @@ mod error;
 mod google;
 mod http;
 mod kds;
+mod nvidia;
 mod pcs;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ pub(super) use self::pcs::Edition;
 use super::appraisal::Standing;
 use super::revocation::Revocations;
 use super::{Appraisal, Collateral, Exhibit, saved};
+use crate::hardware::Der;
 
 const KDS_VARIABLE: &str = "ANCHORITE_AMD_KDS";
 const PCS_VARIABLE: &str = "ANCHORITE_INTEL_PCS";
@@ -45,6 +47,10 @@ pub struct Sources {
     pub pcs: Option<String>,
     /// The base URL of a mirror of Google's bucket of firmware and endorsements.
     pub google: Option<String>,
+    /// The base URL of a mirror of NVIDIA's RIM service.
+    pub nvidia_rim: Option<String>,
+    /// The URL of a relay for NVIDIA's OCSP responder.
+    pub nvidia_ocsp: Option<String>,
 }
 
 impl Sources {
@@ -56,6 +62,8 @@ impl Sources {
             kds: variable(KDS_VARIABLE),
             pcs: variable(PCS_VARIABLE),
             google: variable(GOOGLE_VARIABLE),
+            nvidia_rim: variable(nvidia::RIM_VARIABLE),
+            nvidia_ocsp: variable(nvidia::OCSP_VARIABLE),
         }
     }
 
@@ -84,7 +92,7 @@ impl Sources {
         let revocations = Revocations::new(self.revoked());
         let mut appraisal = self.best(edition, exhibit, offered, at, &revocations).await;
         if let Some(mrtd) = appraisal.wanted_from_google {
-            let base = base_for(exhibit, &self.google, google::GOOGLE);
+            let base = base_for(exhibit.root, &self.google, google::GOOGLE);
             let connect = || connect(GOOGLE_VARIABLE, base.clone(), TIMEOUT);
             let bucket = Bucket { cache: self.cache.as_deref(), connect };
             match bucket.fetch(exhibit, mrtd, at.unwrap_or_else(now) / 1000).await {
@@ -171,8 +179,8 @@ impl Sources {
     /// The base URL of the chip maker's service.
     fn service(&self, exhibit: &Exhibit<'_>) -> Option<String> {
         match exhibit.tee {
-            Tee::Snp => base_for(exhibit, &self.kds, kds::AMD),
-            Tee::Tdx => base_for(exhibit, &self.pcs, pcs::INTEL),
+            Tee::Snp => base_for(exhibit.root, &self.kds, kds::AMD),
+            Tee::Tdx => base_for(exhibit.root, &self.pcs, pcs::INTEL),
             Tee::None | Tee::Nitro => None,
         }
     }
@@ -195,9 +203,9 @@ impl Sources {
 
 /// The `named` mirror, or else the `vendor`. A vendor knows nothing of another root, and must not be
 /// told of its chips.
-fn base_for(exhibit: &Exhibit<'_>, named: &Option<String>, vendor: &str) -> Option<String> {
+fn base_for(root: Option<&Der>, named: &Option<String>, vendor: &str) -> Option<String> {
     let base = named.as_deref().map_or(vendor, |url| pcs::base(url.trim()));
-    (exhibit.root.is_none() || !base.eq_ignore_ascii_case(vendor)).then(|| base.into())
+    (root.is_none() || !base.eq_ignore_ascii_case(vendor)).then(|| base.into())
 }
 
 fn connect(
@@ -211,15 +219,18 @@ fn connect(
 
 /// An entry, and whether it is fresh.
 fn load(path: &Path) -> Option<(Collateral, bool)> {
+    let (bytes, is_fresh) = read_entry(path)?;
+    Some((Collateral::decode(&bytes)?, is_fresh))
+}
+
+fn read_entry(path: &Path) -> Option<(Vec<u8>, bool)> {
     let age = path.metadata().and_then(|it| it.modified()).ok()?.elapsed();
-    let collateral = Collateral::decode(&files::read(path, saved::MAX_BYTES).ok()?)?;
-    Some((collateral, age.is_ok_and(|age| age < FRESH)))
+    Some((files::read(path, saved::MAX_BYTES).ok()?, age.is_ok_and(|age| age < FRESH)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hardware::Der;
 
     #[test]
     fn no_vendor_is_asked_about_another_root() {
