@@ -1,5 +1,6 @@
 //! `evidence`: checks saved evidence.
 
+mod gpu;
 mod hardware;
 mod verdict;
 
@@ -23,6 +24,8 @@ pub enum Evidence {
     Tdx(hardware::Tdx),
     /// Check a Nitro enclave's attestation document
     Nitro(hardware::Nitro),
+    /// Check the reports of NVIDIA's GPUs
+    Gpu(gpu::Gpu),
     /// Replay a TDX event log, and print the registers that it leads to
     Replay(hardware::Replay),
     /// Check a Sigstore bundle, as Cosign writes it, over a digest
@@ -64,6 +67,7 @@ impl Evidence {
             Self::Snp(command) => return command.run(output).await,
             Self::Tdx(command) => return command.run(output).await,
             Self::Nitro(command) => return command.run(output).await,
+            Self::Gpu(command) => return command.run(output).await,
             Self::Replay(command) => return command.run(output),
             Self::Sigstore { digest, signature } => (digest, signature),
         };

@@ -54,10 +54,7 @@ impl Terms {
             );
             anyhow::Ok((parts, pins, given.or(pinned)))
         };
-        let (Parts { exhibit, collateral, fetch }, pins, root) = read_all().map_err(|error| {
-            let fields = json!({ "authentic": false, "accepted": false });
-            Failure::new(Status::of(&error), format!("{error:#}")).with(fields)
-        })?;
+        let (Parts { exhibit, collateral, fetch }, pins, root) = read_all().map_err(unreadable)?;
         if let Some(root) = &root {
             note(format_args!("warning: {}", root_caveat(root)));
         }
@@ -83,19 +80,30 @@ impl Terms {
         let checks = lines(&appraisal.checks);
         let failures = appraisal.checks.failures();
         let text = if appraisal.authentic() { format!("{checks}\n\n{values}") } else { checks };
-        let (status, verdict) = match (appraisal.authentic(), appraisal.unreachable) {
-            _ if appraisal.accepted() => {
-                return output.report(fields, format_args!("{text}\n\nAccepted.{trusted}"));
-            }
-            (_, true) => (Status::Unreachable, "cannot be checked"),
-            (true, _) => (Status::Refused, "is authentic, and refused"),
-            (false, _) => (Status::Refused, "is not shown to be authentic"),
-        };
+        if appraisal.accepted() {
+            return output.report(fields, format_args!("{text}\n\nAccepted.{trusted}"));
+        }
         if !output.json {
             output.report(json!({}), text)?;
         }
-        bail!(Failure::new(status, format!("the evidence {verdict}: {failures}")).with(fields))
+        bail!(refusal(appraisal.authentic(), appraisal.unreachable, &failures).with(fields))
     }
+}
+
+/// The verdict on evidence that is not accepted.
+pub fn refusal(authentic: bool, unreachable: bool, failures: &str) -> Failure {
+    let (status, verdict) = match (authentic, unreachable) {
+        (_, true) => (Status::Unreachable, "cannot be checked"),
+        (true, _) => (Status::Refused, "is authentic, and refused"),
+        (false, _) => (Status::Refused, "is not shown to be authentic"),
+    };
+    Failure::new(status, format!("the evidence {verdict}: {failures}"))
+}
+
+/// The verdict on files that cannot be read.
+pub fn unreadable(error: anyhow::Error) -> Failure {
+    let fields = json!({ "authentic": false, "accepted": false });
+    Failure::new(Status::of(&error), format!("{error:#}")).with(fields)
 }
 
 pub fn read_root(path: &Path) -> Result<Der> {
