@@ -98,6 +98,8 @@ impl Host {
             .env("ANCHORITE_AMD_KDS", self.service.url())
             .env("ANCHORITE_INTEL_PCS", self.service.url())
             .env("ANCHORITE_GOOGLE_FIRMWARE", self.service.url())
+            .env("ANCHORITE_NVIDIA_RIM", self.service.url())
+            .env("ANCHORITE_NVIDIA_OCSP", self.service.url())
             .env("XDG_CACHE_HOME", self.project.root.join("cache"));
         command
     }

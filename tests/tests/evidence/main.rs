@@ -64,6 +64,7 @@ impl Scratch {
         command.env("XDG_CACHE_HOME", self.folder.path());
         command.env("ANCHORITE_AMD_KDS", service).env("ANCHORITE_INTEL_PCS", service);
         command.env("ANCHORITE_GOOGLE_FIRMWARE", service);
+        command.env("ANCHORITE_NVIDIA_RIM", service).env("ANCHORITE_NVIDIA_OCSP", service);
         command
     }
 
