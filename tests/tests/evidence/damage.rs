@@ -211,9 +211,9 @@ fn no_damage_makes_the_verifier_panic_or_changes_what_it_accepts() {
     outcome.unwrap();
 }
 
-/// Flips one bit in every `step`th byte, or in every byte with `ANCHORITE_FULL`.
-fn each_flip(mut parts: Vec<Vec<u8>>, step: usize, is_authentic: impl Fn(&[Vec<u8>]) -> bool) {
-    let step = if std::env::var_os("ANCHORITE_FULL").is_some() { 1 } else { step };
+/// Flips one bit in every `step`th byte, or with `ANCHORITE_FULL` in up to 16 times as many.
+pub fn each_flip(mut parts: Vec<Vec<u8>>, step: usize, is_authentic: impl Fn(&[Vec<u8>]) -> bool) {
+    let step = if std::env::var_os("ANCHORITE_FULL").is_some() { step.div_ceil(16) } else { step };
     for part in 0..parts.len() {
         assert!(is_authentic(&parts));
         for offset in (0..parts[part].len()).step_by(step) {

@@ -8,6 +8,7 @@ mod enclave;
 mod endorsement;
 mod floors;
 mod forms;
+mod gpu;
 mod live;
 mod policy;
 mod real;
@@ -80,7 +81,8 @@ impl Scratch {
         let added = changes.iter().filter(|(_, value)| !value.is_empty());
         let options = options.iter().map(|(name, value)| (*name, &**value)).chain(added.copied());
         let options = options.map(|(name, value)| format!("--{name}={value}"));
-        let fixed = ["evidence", case.text("kind"), "--json"].map(String::from);
+        let kind = if case.text("kind") == "nvidia" { "gpu" } else { case.text("kind") };
+        let fixed = ["evidence", kind, "--json"].map(String::from);
         self.run(&Vec::from_iter(fixed.into_iter().chain(options)))
     }
 
@@ -122,6 +124,8 @@ impl Case {
             ("crl", "crl.der"),
             ("quote", "quote.bin"),
             ("document", "document.cbor"),
+            ("driver-rim", "driver_rim.xml"),
+            ("vbios-rim", "vbios_rim.xml"),
             ("collateral", "collateral.json"),
             ("event-log", "ccel.bin"),
             ("event-log", "event_log.json"),
