@@ -9,7 +9,7 @@ use super::rim::{Firmware, Rim};
 use super::{Collateral, Exhibit, Nonce};
 use crate::evidence::Checks;
 
-/// The measurement of the first video decoder's firmware, which is not loaded if that is off.
+/// NVIDIA's verifiers leave out this measurement if the GPU's first video decoder is off.
 const DECODER_INDEX: u8 = 35;
 
 /// The result of appraising a GPU.
