@@ -90,6 +90,8 @@ pub enum FormatError {
     TooManyGpus(usize),
     #[error("its XML is malformed ({})", quoted(.0))]
     Xml(String),
+    #[error("its XML has over {most} {what}")]
+    TooMuchXml { what: &'static str, most: usize },
     #[error("it has {found} elements {name} where one belongs")]
     NotOneElement { name: &'static str, found: usize },
     #[error("its signature is not ECDSA with SHA-384 over the whole document in C14N 1.1")]

@@ -9,6 +9,10 @@ use crate::evidence::FormatError;
 /// Six times the size of a RIM of NVIDIA's.
 const MAX_BYTES: usize = 128 << 10;
 const MAX_DEPTH: u32 = 16;
+/// How often each of these may occur: at least five times as often as in a RIM of NVIDIA's. The work
+/// grows with their products, and comes before any signature can be checked.
+const MAX_COUNTS: [(&str, &str, usize); 3] =
+    [("xmlns", "namespaces", 32), ("<", "tags", 1024), ("=", "attributes", 4096)];
 
 pub struct Xml<'a>(Document<'a>);
 
@@ -23,6 +27,11 @@ impl<'a> Xml<'a> {
     pub fn parse(text: &'a str) -> Result<Self, FormatError> {
         if text.len() > MAX_BYTES {
             return Err(FormatError::TooLong(MAX_BYTES));
+        }
+        for (mark, what, most) in MAX_COUNTS {
+            if text.matches(mark).count() > most {
+                return Err(FormatError::TooMuchXml { what, most });
+            }
         }
         let parser = Parser::new().with_forbid_dtd(true).with_max_depth(MAX_DEPTH);
         parser.parse(text).map(Self).map_err(|error| FormatError::Xml(error.to_string()))

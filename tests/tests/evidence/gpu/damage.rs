@@ -96,6 +96,9 @@ fn a_signature_cannot_be_wrapped_around_other_measurements() {
     let original = format!("<ds:Object>{}</ds:Object>", rim.replace(&signature, ""));
     let [info, digest] = ["ds:SignedInfo", "ds:DigestValue"].map(|name| part(&wanted, name));
     let entity = format!("<!DOCTYPE a [<!ENTITY b \"{signed_value}\">]>");
+    let nested = "<a>".repeat(20) + &"</a>".repeat(20);
+    let attributes =
+        |name: &str, count| String::from_iter((0..count).map(|n| format!(" {name}{n}=\"b\"")));
 
     let changed = "has been changed since it was signed";
     let unread = "differs from the driver RIM at index 21";
@@ -118,7 +121,10 @@ fn a_signature_cannot_be_wrapped_around_other_measurements() {
         (rim.replace("URI=\"\"", "URI=\"#a\""), "over the whole document"),
         (rim.replace("ecdsa-sha384", "hmac-sha384"), "is not ECDSA"),
         (rim.replace("/xmlenc#sha384", "/other"), "on it does not hold"),
-        (before(&rim, "<ds:SignedInfo>", &"<a>".repeat(30_000)), "XML is malformed"),
+        (before(&rim, "<ds:SignedInfo>", &nested), "XML is malformed"),
+        (before(&rim, "<ds:SignedInfo>", &"<a/>".repeat(1024)), "over 1024 tags"),
+        (before(&rim, " name=", &attributes("xmlns:a", 32)), "over 32 namespaces"),
+        (before(&rim, " name=", &attributes("a", 4096)), "over 4096 attributes"),
         (before(&rim, "<ds:SignedInfo>", &" ".repeat(128 << 10)), "over 131072 bytes"),
         // These change no meaning, so the signature holds.
         (format!("<?xml version=\"1.0\"?>\n{}\n", rim.replace('\n', "\r\n")), unread),
