@@ -11,7 +11,7 @@ pub struct HttpRequest<'a> {
     pub method: &'a str,
     /// The path and query.
     pub target: &'a str,
-    /// Names and values. The client adds `host`, `content-length` and `accept-encoding`.
+    /// Names and values. The client adds `host`, `content-length`, `accept-encoding` and a default `user-agent`.
     pub headers: &'a [(&'a str, &'a str)],
     /// The whole body.
     pub body: Vec<u8>,
@@ -30,6 +30,7 @@ impl HttpRequest<'_> {
         *request.method_mut() = method.parse().ok()?;
         *request.uri_mut() = target.parse().ok()?;
         let all = request.headers_mut();
+        all.insert(header::USER_AGENT, HeaderValue::from_static(anchorite_wire::USER_AGENT));
         for &(name, value) in headers {
             all.insert(HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?);
         }

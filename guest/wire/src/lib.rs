@@ -27,6 +27,9 @@ pub mod virtual_key;
 
 use serde::{Deserialize, Serialize};
 
+/// The `User-Agent` of every request. GitHub and common firewalls refuse one that has none.
+pub const USER_AGENT: &str = concat!("anchorite/", env!("CARGO_PKG_VERSION"));
+
 /// Milliseconds since 1970, UTC.
 pub type Time = u64;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anchorite_client::Error;
 use anchorite_wire::fixed::Id;
 use hyper::header::CONTENT_TYPE;
-use reqwest::{Client, Url, redirect};
+use reqwest::{Client, Url};
 use serde_json::json;
 
 /// Effects that arrive within this time share one message. It also slows whatever a tool might
@@ -29,7 +29,7 @@ impl Webhook {
         if url.scheme() != "https" && !(local && url.scheme() == "http") {
             return Err(bad(&"must be https, or http on this machine"));
         }
-        let client = Client::builder().redirect(redirect::Policy::none()).timeout(2 * PACE);
+        let client = anchorite_outbound::client().timeout(2 * PACE);
         let client = if local { client.no_proxy() } else { client };
         Ok(Self { url, client: client.build().map_err(|error| bad(&error))? })
     }

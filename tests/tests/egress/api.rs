@@ -97,6 +97,7 @@ fn a_request_carries_the_credential_and_its_path_in_normal_form(scene: &Scene) {
         "host": format!("localhost:{}", scene.api.port), "authorization": format!("Bearer {SECRET}"),
         "x-version": "2", "x-trace": "7", "content-type": "application/json", "content-length": "7",
         "accept-encoding": "identity", "idempotency-key": effect["intent"],
+        "user-agent": anchorite_wire::USER_AGENT,
     });
     assert_eq!(json!(seen.headers), headers);
 

@@ -8,7 +8,7 @@ use anchorite_client::login::messages::{Redemption, secure_url};
 use anchorite_wire::text::quoted;
 use anyhow::{Context as _, anyhow};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Certificate, Client, RequestBuilder, redirect};
+use reqwest::{Certificate, Client, RequestBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
@@ -89,7 +89,7 @@ impl Provider {
     }
 
     fn client(&self, issuer: &Url) -> Result<Client> {
-        let mut client = Client::builder().redirect(redirect::Policy::none()).timeout(TIMEOUT);
+        let mut client = anchorite_outbound::client().timeout(TIMEOUT);
         if let Some(pem) = &self.authority {
             let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
             if roots.is_empty() {

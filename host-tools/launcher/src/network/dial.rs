@@ -1,17 +1,14 @@
 //! Resolves names and connects, on threads of their own, since the resolver can only block.
 
-use std::io::{self, ErrorKind};
-use std::net::{TcpStream, ToSocketAddrs as _};
+use std::io;
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
 
 use mio::{Registry, Token, Waker};
 
-/// How long each of a name's addresses gets. It covers two lost SYNs.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-const MOST_ADDRESSES: usize = 4;
-
+/// Opens a connection to `host:port`, and may block.
+pub type Connect = fn(&str) -> io::Result<TcpStream>;
 pub type Dialled = (Token, io::Result<mio::net::TcpStream>);
 
 pub struct Dialler {
@@ -28,7 +25,7 @@ impl Dialler {
     }
 
     /// Starts to connect to `host:port`. The name is looked up anew each time.
-    pub fn dial(&self, token: Token, host: &str) {
+    pub fn dial(&self, token: Token, host: &str, connect: Connect) {
         let sender = self.sender.clone();
         let waker = self.waker.clone();
         let host = host.to_owned();
@@ -38,7 +35,8 @@ impl Dialler {
             let _ = waker.wake();
         };
         let fail = finish.clone();
-        if let Err(error) = std::thread::Builder::new().spawn(move || finish(connect(&host))) {
+        let dial = move || finish(connect(&host).and_then(without_blocking));
+        if let Err(error) = std::thread::Builder::new().spawn(dial) {
             fail(Err(error));
         }
     }
@@ -48,22 +46,7 @@ impl Dialler {
     }
 }
 
-fn connect(host: &str) -> io::Result<mio::net::TcpStream> {
-    // The second try is in the other family, in case this machine has a broken route for one.
-    let mut addresses: Vec<_> = host.to_socket_addrs()?.collect();
-    let other_family = addresses.iter().position(|other| other.is_ipv4() != addresses[0].is_ipv4());
-    if let Some(index) = other_family {
-        addresses.swap(1, index);
-    }
-    let mut failure = ErrorKind::AddrNotAvailable.into();
-    for address in addresses.iter().take(MOST_ADDRESSES) {
-        match TcpStream::connect_timeout(address, CONNECT_TIMEOUT) {
-            Ok(stream) => {
-                stream.set_nonblocking(true)?;
-                return Ok(mio::net::TcpStream::from_std(stream));
-            }
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
+fn without_blocking(stream: TcpStream) -> io::Result<mio::net::TcpStream> {
+    stream.set_nonblocking(true)?;
+    Ok(mio::net::TcpStream::from_std(stream))
 }

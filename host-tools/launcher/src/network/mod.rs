@@ -76,6 +76,8 @@ pub(crate) struct UserNetwork {
     report: Box<dyn Fn(String) + Send>,
     /// Why the broker could last not be reached, if that has been reported.
     broker_trouble: Option<String>,
+    /// What was last reported of the proxy in `HTTPS_PROXY`.
+    proxy_trouble: Option<String>,
     last_token: Token,
     /// The connections that the stack has woken.
     woken: Receiver<Token>,
@@ -127,6 +129,7 @@ impl UserNetwork {
             traffic,
             report: Box::new(report),
             broker_trouble: None,
+            proxy_trouble: None,
             last_token: DIALLER,
             woken,
             wake,

@@ -4,6 +4,7 @@ use std::io;
 use std::task::{Context, Poll, Waker};
 
 use anchorite_net::TcpHandle;
+use anchorite_outbound::{ProxyError, connect, connect_directly};
 use mio::Token;
 use mio::net::TcpStream;
 
@@ -30,7 +31,7 @@ impl UserNetwork {
             let request = (route == Route::Proxy).then(Head::default);
             self.openings.insert(token, Opening { guest, route, request });
             match route {
-                Route::Broker => self.dialler.dial(token, &self.routes.broker),
+                Route::Broker => self.dialler.dial(token, &self.routes.broker, connect_directly),
                 _ => self.read_request(token),
             }
         }
@@ -45,7 +46,7 @@ impl UserNetwork {
             Poll::Pending => {}
             Poll::Ready(Ok(host)) => {
                 opening.request = None;
-                self.dialler.dial(token, host);
+                self.dialler.dial(token, host, connect);
             }
             Poll::Ready(Err(answer)) => self.settle(token, Err(answer)),
         }
@@ -55,6 +56,8 @@ impl UserNetwork {
         while let Some((token, outcome)) = self.dialler.finished() {
             if self.openings.get(&token).is_some_and(|opening| opening.route == Route::Broker) {
                 self.report_broker(outcome.as_ref().err());
+            } else if let Err(error) = &outcome {
+                self.report_proxy(error);
             }
             self.settle(token, outcome.map_err(|error| Answer::for_failure(&error)));
         }
@@ -81,6 +84,16 @@ impl UserNetwork {
             self.stack.close(self.start.elapsed(), guest);
         } else {
             self.stack.abort(self.start.elapsed(), guest);
+        }
+    }
+
+    /// The guest learns only that there is no connection, so the operator is told each new cause.
+    fn report_proxy(&mut self, failure: &io::Error) {
+        let is_proxys = failure.get_ref().is_some_and(|cause| cause.is::<ProxyError>());
+        let cause = failure.to_string();
+        if is_proxys && self.proxy_trouble.as_ref() != Some(&cause) {
+            (self.report)(format!("cannot reach an outside server: {cause}"));
+            self.proxy_trouble = Some(cause);
         }
     }
 

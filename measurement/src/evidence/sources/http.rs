@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Client, StatusCode, Url, redirect};
+use reqwest::{Client, StatusCode, Url};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -51,7 +51,7 @@ impl Service {
     ) -> Result<Self, FetchError> {
         let url = Url::parse(&base).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or_else(|| FetchError::BadUrl { variable, url: base.clone() })?;
-        let mut client = Client::builder().redirect(redirect::Policy::none());
+        let mut client = anchorite_outbound::client();
         if url.scheme() == "http" {
             // Plain HTTP is for a service nearby, and works on a system that has no certificates.
             client = client.no_proxy().tls_certs_only([]);
