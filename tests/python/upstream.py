@@ -7,11 +7,12 @@ only TLS 1.2, and at /old only the revisions that have sessions.
 import socket
 import ssl
 import sys
+from typing import Annotated
 
 import uvicorn
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -24,7 +25,9 @@ class Ticket(BaseModel):
 
 
 @server.tool()
-def find(number: int) -> Ticket:
+def find(
+    number: Annotated[int, Field(json_schema_extra={"x-mcp-header": "Number"})],
+) -> Ticket:
     """Finds a ticket."""
     if number != 7:
         raise ToolError(f"there is no ticket {number}")

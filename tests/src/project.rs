@@ -45,6 +45,8 @@ impl Project {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(anchorite());
         command.args(arguments).current_dir(&self.root).env("ANCHORITE_ACCEL", "tcg");
+        // Tests reach only their own servers, whatever proxy this machine has.
+        command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
         command.envs(self.variables.clone());
         command
     }

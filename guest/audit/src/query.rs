@@ -175,6 +175,7 @@ impl Selection {
             Event::Commit { cell, call, .. }
             | Event::Rerun { cell, call }
             | Event::Raised { cell, call, .. }
+            | Event::Drifted { cell, call, .. }
             | Event::NoUndo { cell, call, .. }
             | Event::Reason { cell, call, .. }
             | Event::Quorum { cell, call, .. }

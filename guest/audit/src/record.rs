@@ -393,6 +393,17 @@ pub enum Event {
         /// The id of the effect.
         intent: Id,
     },
+    /// An upstream server lists the call's tool with another definition than the pinned one.
+    Drifted {
+        /// The cell's id.
+        cell: Id,
+        /// The call's number in its cell.
+        call: u64,
+        /// The tool's name.
+        tool: String,
+        /// The hash of what would now be pinned of the tool.
+        definition: Digest,
+    },
 }
 
 /// What a call's arguments fit.

@@ -96,6 +96,7 @@ fn redact(event: &mut Event, has_subject: bool) {
         | Event::Reserved { .. }
         | Event::Charged { .. }
         | Event::Screened { .. }
+        | Event::Drifted { .. }
         | Event::Rerun { .. }
         | Event::Settle { .. }
         | Event::Relocation { .. }

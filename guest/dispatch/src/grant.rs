@@ -188,7 +188,8 @@ fn compile(members: &Map<String, Value>, is_open: bool) -> Result<Schema, Schema
     let schema = json!({
         "type": "object", "properties": members, "required": required(members), "additionalProperties": is_open,
     });
-    Schema::compile_within(&schema.to_string(), PATTERN_BYTES)
+    // It is for the tool's own schema to refuse an integer that the tool might round.
+    Schema::compile_within(&schema.to_string(), PATTERN_BYTES).map(Schema::with_wide_integers)
 }
 
 /// A tool would fill in an absent member as it likes, so only one that may be null may be absent.

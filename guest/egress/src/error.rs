@@ -25,8 +25,10 @@ pub enum NotSent {
     InvalidRequest,
     #[error("cannot reach {server}: {cause}")]
     Unreachable { server: String, cause: ConnectError },
-    #[error("{server} gave no list of MCP tools (status {status})")]
+    #[error("{server} gave no list of MCP tools (status {status}){}", hint(*status))]
     NoToolList { server: String, status: u16 },
+    #[error("{server} speaks only revision {revision} of MCP, which this release does not know")]
+    UnknownRevision { server: String, revision: String },
     #[error("{server} lists its tools on over {limit} pages")]
     TooManyPages { server: String, limit: usize },
 }
@@ -83,5 +85,17 @@ impl SendError {
 impl From<EventTooLarge> for BadReply {
     fn from(EventTooLarge { limit }: EventTooLarge) -> Self {
         Self::TooLarge { limit }
+    }
+}
+
+/// The usual cause when an MCP server answers with this status.
+fn hint(status: u16) -> &'static str {
+    match status {
+        300..400 => "\n  help: redirects are not followed, so `url` must be the final address",
+        404 | 405 => {
+            "\n  help: `url` must be its Streamable HTTP endpoint, often /mcp; the older transport at /sse is not spoken"
+        }
+        429 => "\n  help: it is limiting requests, so try again later",
+        _ => "",
     }
 }

@@ -1,20 +1,19 @@
 //! Each tool as `tools/list` describes it, written once at boot.
 
-use std::collections::BTreeMap;
-
 use anchorite_dispatch::rules::{PLAN_TOOL, RESULT_TOOL, Rules, STATUS_TOOL};
 use anchorite_wire::effect::Capability;
 use anchorite_wire::manifest::{Annotations, Manifest, Presentation};
 use anchorite_wire::policy::Service;
 use anchorite_wire::text::minify;
 use serde_json::json;
-use serde_json::value::RawValue;
 
 /// The descriptions of all tools.
 pub(crate) struct Catalogue {
     tools: Vec<DescribedTool>,
     /// The descriptions of the built-in tools, which every cell has.
     built_in: String,
+    /// The heap for what cells remember of the servers behind the upstream tools.
+    pub(crate) sessions_bytes: usize,
 }
 
 struct DescribedTool {
@@ -36,7 +35,7 @@ impl Catalogue {
             let json = match (rules.service(tool), &tool.remote) {
                 (Some(Service::Upstream(upstream)), Some(remote)) => {
                     let pinned = upstream.tools.iter().find(|it| it.name == remote.key);
-                    pinned.and_then(|pinned| describe_upstream(name, &pinned.definition))
+                    pinned.map(|pinned| describe_upstream(name, &pinned.definition))
                 }
                 // Models are listed at `/v1/models` instead.
                 (Some(_), _) => None,
@@ -48,7 +47,7 @@ impl Catalogue {
         let result = rules.pending_seconds.map(|_| describe_result_tool());
         let built_in = [plan, Some(describe_local(&status)), result];
         let built_in = Vec::from_iter(built_in.into_iter().flatten()).join(",");
-        Self { tools, built_in }
+        Self { tools, built_in, sessions_bytes: crate::outside::sessions_bytes(rules) }
     }
 
     /// The length of the longest list, with its commas.
@@ -101,11 +100,11 @@ fn describe_result_tool() -> String {
     })
 }
 
-/// The pinned definition as it is, under the name that the gateway gives the tool.
-fn describe_upstream(name: &str, definition: &str) -> Option<String> {
-    let members: BTreeMap<&str, &RawValue> = serde_json::from_str(definition).ok()?;
+/// The pinned definition, under the name that the gateway gives the tool.
+fn describe_upstream(name: &str, definition: &str) -> String {
+    let members = anchorite_mcp::shown(definition);
     let members = members.iter().map(|(member, value)| format!(r#","{member}":{value}"#));
-    Some(format!(r#"{{"name":"{name}"{}}}"#, String::from_iter(members)))
+    format!(r#"{{"name":"{name}"{}}}"#, String::from_iter(members))
 }
 
 /// Three hints come from the signed capabilities, so a client can rely on them. The manifest's own

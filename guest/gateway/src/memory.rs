@@ -36,6 +36,7 @@ pub(crate) fn server_needs(
     connects_out: bool,
 ) -> ServerNeeds {
     let outbound = if connects_out { anchorite_egress::HEAP_BYTES } else { 0 };
+    let outbound = outbound.saturating_add(catalogue.sessions_bytes);
     let inbound = connections.saturating_mul(CONNECTION_BYTES);
     ServerNeeds {
         fixed: (BOOT_BYTES + PEOPLE_BYTES).saturating_add(inbound).saturating_add(outbound),

@@ -106,7 +106,9 @@ pub fn negotiate(wanted: Option<&str>) -> &'static str {
 
 /// Spells any text as a header's value, in base64 if need be.
 pub fn encode_header(text: &str) -> Cow<'_, str> {
-    if text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with("=?") {
+    let is_printable = text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+    // HTTP drops the spaces around a value, and Go's servers take an empty header for none.
+    if is_printable && !text.is_empty() && text.trim() == text && !text.starts_with("=?") {
         return text.into();
     }
     format!("=?base64?{}?=", BASE64_STANDARD.encode(text)).into()

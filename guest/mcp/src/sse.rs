@@ -4,14 +4,25 @@
 pub const EVENT_STREAM: &str = "text/event-stream";
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// The longest id of an event that is kept.
+const ID_BYTES: usize = 1024;
 
-/// One thing in a stream. Fields other than `data` are of no use here, and are skipped.
+/// One thing in a stream. Of the fields other than `data`, the reader keeps what [`Resumption`] needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SseItem {
     /// The data of an event, which is never empty.
     Data(Vec<u8>),
     /// The text of a comment line.
     Comment(Vec<u8>),
+}
+
+/// What a stream has said about taking it up again, should it end early.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resumption {
+    /// The id of its last whole event, unless that is empty or too long.
+    pub last_id: Option<String>,
+    /// How many milliseconds to wait first.
+    pub retry: Option<u32>,
 }
 
 /// An event is larger than its reader's limit.
@@ -31,6 +42,9 @@ pub struct SseReader {
     /// Whether the last byte was a carriage return, with which a line feed makes one line ending.
     after_return: bool,
     is_first_line: bool,
+    /// The latest id, which counts once its event is whole.
+    id: Option<String>,
+    resumption: Resumption,
 }
 
 /// Whether the value of a `Content-Type` header announces a stream of events.
@@ -59,7 +73,20 @@ pub fn write_comment(text: &[u8], stream: &mut Vec<u8>) {
 impl SseReader {
     /// A reader that holds at most `limit` bytes of an event.
     pub fn new(limit: usize) -> Self {
-        Self { limit, buffer: Vec::new(), line_start: 0, after_return: false, is_first_line: true }
+        Self {
+            limit,
+            buffer: Vec::new(),
+            line_start: 0,
+            after_return: false,
+            is_first_line: true,
+            id: None,
+            resumption: Resumption::default(),
+        }
+    }
+
+    /// How the stream so far could be taken up again.
+    pub fn resumption(&self) -> &Resumption {
+        &self.resumption
     }
 
     /// Gives `found` each item that `chunk` completes.
@@ -104,6 +131,16 @@ impl SseReader {
             self.line_start = self.buffer.len();
             return None;
         }
+        match field {
+            b"id" => {
+                let id = str::from_utf8(value).ok().filter(|id| (1..=ID_BYTES).contains(&id.len()));
+                self.id = id.map(String::from);
+            }
+            b"retry" => {
+                self.resumption.retry = str::from_utf8(value).ok().and_then(|it| it.parse().ok())
+            }
+            _ => {}
+        }
         let comment = field.is_empty().then(|| SseItem::Comment(value.to_vec()));
         self.buffer.truncate(self.line_start);
         comment
@@ -111,6 +148,7 @@ impl SseReader {
 
     fn end_event(&mut self) -> Option<SseItem> {
         self.line_start = 0;
+        self.resumption.last_id.clone_from(&self.id);
         // The line feed after the last line of data is not part of it.
         self.buffer.pop();
         let data = std::mem::take(&mut self.buffer);

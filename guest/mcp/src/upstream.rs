@@ -1,19 +1,13 @@
-//! What the gateway takes from an upstream server: its tools' definitions, and their results.
+//! What the gateway takes from an upstream server: the results of its tools.
 
 use anchorite_wire::text::minify;
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::json::{is_true, object};
 
 /// The key in a result's `_meta` which says that its receipt covers [`ToolResult::to_json`].
 pub const UPSTREAM_KEY: &str = "anchorite/upstream";
-
-/// The largest definition of one tool.
-const DEFINITION_BYTES: usize = 64 << 10;
-/// All that an agent is shown of a tool, besides its name.
-const PINNED: [&str; 5] = ["title", "description", "inputSchema", "outputSchema", "annotations"];
 
 /// A tool's result without the server's `_meta`, which could pass for the gateway's.
 #[derive(Deserialize)]
@@ -27,21 +21,32 @@ pub struct ToolResult<'a> {
     is_error: Option<&'a RawValue>,
 }
 
-/// Why a tool's definition cannot be pinned.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DefinitionError {
-    /// It is over the limit.
-    #[error("its definition is over {DEFINITION_BYTES} bytes")]
-    TooLarge,
-    /// It is not a JSON object.
-    #[error("its definition is not a JSON object")]
-    NotAnObject,
-}
-
 impl<'a> ToolResult<'a> {
     /// Reads a result, which must have an array as its `content`.
     pub fn parse(json: &'a str) -> Option<Self> {
         object(json).ok().filter(|result: &Self| result.content.get().starts_with('['))
+    }
+
+    /// Reads a server's result, in which `content` may be absent or `null` if it is empty. A result that
+    /// only asks for more input is none.
+    pub fn from_server(json: &'a str) -> Option<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Sent<'a> {
+            #[serde(borrow)]
+            content: Option<&'a RawValue>,
+            #[serde(borrow)]
+            structured_content: Option<&'a RawValue>,
+            #[serde(borrow)]
+            is_error: Option<&'a RawValue>,
+            #[serde(borrow)]
+            result_type: Option<&'a RawValue>,
+        }
+        let Sent { content, structured_content, is_error, result_type } = object(json).ok()?;
+        let content = content.or(serde_json::from_str("[]").ok())?;
+        let is_complete = result_type.is_none_or(|kind| kind.get() == r#""complete""#);
+        let is_result = is_complete && content.get().starts_with('[');
+        is_result.then_some(Self { content, structured_content, is_error })
     }
 
     /// Whether the server says that the tool failed.
@@ -70,35 +75,9 @@ impl<'a> ToolResult<'a> {
     }
 }
 
-/// What is pinned of a tool in a server's list, in one spelling whatever its order and spacing.
-pub fn definition(tool: &str) -> Result<String, DefinitionError> {
-    if tool.len() > DEFINITION_BYTES {
-        return Err(DefinitionError::TooLarge);
-    }
-    let Ok(Value::Object(mut pinned)) = serde_json::from_str(tool) else {
-        return Err(DefinitionError::NotAnObject);
-    };
-    pinned.retain(|key, value| PINNED.contains(&key.as_str()) && !value.is_null());
-    let mut pinned = Value::Object(pinned);
-    pinned.sort_all_objects();
-    Ok(pinned.to_string())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_definition_changes_with_what_an_agent_sees_and_with_nothing_else() {
-        let pinned = definition(r#"{"name":"a","description":"é","inputSchema":{"a":1,"b":2}}"#);
-        let respelt = r#"{ "inputSchema": {"b":2, "a":1}, "title": null, "_meta": {"t":1}, "description": "\u00e9" }"#;
-        assert_eq!(definition(respelt), pinned);
-        for key in PINNED {
-            let mut tool: Value = serde_json::from_str(respelt).unwrap();
-            tool[key] = "other".into();
-            assert_ne!(definition(&tool.to_string()), pinned, "{key}");
-        }
-    }
 
     #[test]
     fn a_result_keeps_its_parts_and_loses_the_servers_meta() {

@@ -115,6 +115,9 @@ impl<'s> Checker<'s, '_> {
     ) -> Checked<'s> {
         let rules = self.schema.rules(id);
         self.spend(if self.depth < MAX_NESTING { 1 + rules.len() } else { usize::MAX }, value)?;
+        if let ([Constraint::Nullable, ..], Node::Null) = (rules, value.node()) {
+            return Ok(());
+        }
         self.depth += 1;
         let result = rules.iter().try_for_each(|rule| visit(self, rule));
         self.depth -= 1;
@@ -195,15 +198,17 @@ impl<'s> Checker<'s, '_> {
                 Constraint::Bound { limit, beyond, exclusive },
                 Node::Number { value: number, .. },
             ) => {
+                let limit = source.at(*limit);
                 // Rounding keeps order, so only a tie can hide on which side the text is.
-                if number == *limit {
+                if matches!(limit.node(), Node::Number { value, .. } if value == number) {
                     refuse_rounded(value)?;
                 }
-                number.partial_cmp(limit) != Some(*beyond) && !(*exclusive && number == *limit)
+                let side = value.compare(limit);
+                side != *beyond && !(*exclusive && side.is_eq())
             }
-            (Constraint::MultipleOf(step), Node::Number { value: number, .. }) => {
+            (Constraint::MultipleOf(step), Node::Number { value: number, offset, .. }) => {
                 self.spend(16, value)?;
-                let is_multiple = is_multiple(number, *step);
+                let is_multiple = is_multiple(number, offset, *step);
                 if is_multiple {
                     refuse_rounded(value)?;
                 }

@@ -1,4 +1,4 @@
-//! Turns a schema's keywords into rules, and refuses any that would not be enforced.
+//! Turns a schema's keywords into rules, and refuses or skips any that would not be enforced.
 
 use std::cmp::Ordering::{self, Greater, Less};
 use std::collections::BTreeMap;
@@ -7,11 +7,17 @@ use percent_encoding::percent_decode_str;
 
 use crate::document::{Document, Index, JsonValue, Node, TYPES, is_integer};
 use crate::error::{SchemaError, SchemaProblem};
+use crate::loosen::loosen_around;
+use crate::parse::DocumentRole;
 use crate::pattern::Pattern;
 use crate::rule::{Constraint, Counted, Members, Schema, SubschemaId, fold};
 
-/// Compiles a parsed schema.
-pub(crate) fn compile(source: Document<'static>, automata_room: usize) -> Result<Schema> {
+/// Compiles a parsed schema. With a list for what is `skipped`, it refuses nothing.
+pub(crate) fn compile(
+    source: Document<'static>,
+    automata_room: usize,
+    skipped: Option<&mut Vec<SchemaError>>,
+) -> Result<Schema> {
     let root = source.at(0);
     let mut compiler = Compiler {
         root,
@@ -19,19 +25,34 @@ pub(crate) fn compile(source: Document<'static>, automata_room: usize) -> Result
         ids: BTreeMap::new(),
         declared: Vec::new(),
         automata_room,
+        skipped: skipped.is_some().then(Vec::new),
+        is_partial: false,
     };
     compiler.subschema(root);
     let mut subschemas = Vec::new();
+    let mut partial = Vec::new();
     while let Some(&next) = compiler.found.get(subschemas.len()) {
         subschemas.push(compiler.rules(next)?);
+        partial.push(std::mem::take(&mut compiler.is_partial));
     }
-    if let Some(looping) = find_loop(&subschemas).and_then(|id| compiler.found.get(id)) {
-        return refuse(*looping, SchemaProblem::ReferenceLoop);
+    let looping = find_loops(&subschemas);
+    if let Some(&last) = looping.last().and_then(|id| compiler.found.get(*id)) {
+        compiler.or_skip(refuse::<()>(last, SchemaProblem::ReferenceLoop))?;
+    }
+    for id in looping {
+        if let Some((rules, is_partial)) = subschemas.get_mut(id).zip(partial.get_mut(id)) {
+            rules.retain(|rule| rule.in_place().is_empty());
+            *is_partial = true;
+        }
+    }
+    loosen_around(&mut subschemas, partial);
+    if let Some(skipped) = skipped {
+        skipped.extend(compiler.skipped.into_iter().flatten());
     }
     let mut declared = compiler.declared;
     declared.sort();
     declared.dedup();
-    Ok(Schema { source, subschemas, declared })
+    Ok(Schema { source, subschemas, declared, role: DocumentRole::Arguments })
 }
 
 type Result<T> = std::result::Result<T, SchemaError>;
@@ -57,6 +78,9 @@ const ANNOTATIONS: [&str; 17] = [
     "writeOnly",
 ];
 
+/// The most skipped keywords that are reported.
+const MOST_SKIPPED: usize = 32;
+
 const DIALECTS: [&str; 4] = ["draft/2020-12", "draft/2019-09", "draft-07", "draft-06"];
 
 struct Compiler<'d> {
@@ -66,9 +90,38 @@ struct Compiler<'d> {
     ids: BTreeMap<Index, SubschemaId>,
     declared: Vec<String>,
     automata_room: usize,
+    /// What will not be enforced, if that is allowed.
+    skipped: Option<Vec<SchemaError>>,
+    /// Whether the current subschema has lost a rule.
+    is_partial: bool,
 }
 
 impl<'d> Compiler<'d> {
+    /// Passes a refusal on, or notes it and gives `None`.
+    fn or_skip<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match (result, &mut self.skipped) {
+            (Err(error), Some(skipped)) => {
+                // To JSON Schema, a keyword that it does not define is a note.
+                self.is_partial |= match error.problem {
+                    SchemaProblem::UnknownKeyword => error.path.ends_with("Ref"),
+                    SchemaProblem::UnknownDialect | SchemaProblem::NeedsKeyword(_) => false,
+                    _ => true,
+                };
+                if skipped.len() < MOST_SKIPPED {
+                    skipped.push(error);
+                }
+                Ok(None)
+            }
+            (result, _) => result.map(Some),
+        }
+    }
+
+    /// A keyword's value. Servers written in Go and Java spell an absent one as `null`.
+    fn given(&self, schema: JsonValue<'d>, keyword: &str) -> Option<JsonValue<'d>> {
+        let may_be_null = self.skipped.is_none() || keyword == "const";
+        schema.get(keyword).filter(|value| may_be_null || !matches!(value.node(), Node::Null))
+    }
+
     /// The id of a subschema, which is queued for compiling if it is new.
     fn subschema(&mut self, value: JsonValue<'d>) -> SubschemaId {
         *self.ids.entry(value.index).or_insert_with(|| {
@@ -79,7 +132,7 @@ impl<'d> Compiler<'d> {
     }
 
     fn optional(&mut self, schema: JsonValue<'d>, keyword: &str) -> Option<SubschemaId> {
-        schema.get(keyword).map(|value| self.subschema(value))
+        self.given(schema, keyword).map(|value| self.subschema(value))
     }
 
     fn list(&mut self, value: JsonValue<'d>) -> Result<Vec<SubschemaId>> {
@@ -91,14 +144,19 @@ impl<'d> Compiler<'d> {
             Node::Bool(true) | Node::Object { .. } => Vec::new(),
             Node::Bool(false) => vec![Constraint::Never],
             _ => {
-                return refuse(schema, SchemaProblem::MustBe("a schema: an object, true or false"));
+                let problem = SchemaProblem::MustBe("a schema: an object, true or false");
+                self.or_skip(refuse(schema, problem))?.unwrap_or_default()
             }
         };
         for (keyword, value) in schema.members() {
-            self.keyword(schema, keyword.name(), value, &mut rules)?;
+            if self.given(schema, keyword.name()).is_some() {
+                let compiled = self.keyword(schema, keyword.name(), value, &mut rules);
+                self.or_skip(compiled)?;
+            }
         }
         self.members(schema, &mut rules)?;
-        self.items(schema, &mut rules)?;
+        let compiled = self.items(schema, &mut rules);
+        self.or_skip(compiled)?;
         rules.sort_by_key(Constraint::order);
         Ok(rules)
     }
@@ -110,8 +168,9 @@ impl<'d> Compiler<'d> {
         value: JsonValue<'d>,
         rules: &mut Vec<Constraint>,
     ) -> Result<()> {
-        let bound =
-            |beyond, exclusive| Ok(Constraint::Bound { limit: number(value)?, beyond, exclusive });
+        let bound = |beyond, exclusive| {
+            number(value).map(|_| Constraint::Bound { limit: value.index, beyond, exclusive })
+        };
         let size = |of, beyond: Ordering| Ok(Constraint::Size { of, limit: count(value)?, beyond });
         let rule = match keyword {
             "type" => Constraint::Type(types(value)?),
@@ -215,6 +274,11 @@ impl<'d> Compiler<'d> {
             }
             "$id" if schema.index == self.root.index => {}
             "$id" => return refuse(value, SchemaProblem::NestedId),
+            "nullable" if self.skipped.is_some() => {
+                if matches!(value.node(), Node::Bool(true)) {
+                    rules.insert(0, Constraint::Nullable);
+                }
+            }
             "nullable" => return refuse(value, SchemaProblem::Nullable),
             "then" | "else" => needs("if")?,
             "minContains" | "maxContains" => needs("contains")?,
@@ -231,9 +295,10 @@ impl<'d> Compiler<'d> {
     fn members(&mut self, schema: JsonValue<'d>, rules: &mut Vec<Constraint>) -> Result<()> {
         let mut named = Vec::new();
         let mut patterns = Vec::new();
-        for (name, value) in
-            schema.get("properties").map(members).transpose()?.into_iter().flatten()
-        {
+        let listed = self.given(schema, "properties").map(members).transpose();
+        let listed = self.or_skip(listed)?;
+        let mut knows_all_names = listed.is_some();
+        for (name, value) in listed.flatten().into_iter().flatten() {
             let schema = self.subschema(value);
             named.push((name.name().to_owned(), schema));
             if value.get("const").is_some()
@@ -242,12 +307,15 @@ impl<'d> Compiler<'d> {
                 rules.push(Constraint::Tag { name: name.index, schema });
             }
         }
-        if let Some(listed) = schema.get("patternProperties") {
-            for (pattern, value) in members(listed)? {
-                patterns.push((self.pattern(pattern)?, self.subschema(value)));
+        let listed = self.given(schema, "patternProperties").map(members).transpose();
+        for (pattern, value) in self.or_skip(listed)?.flatten().into_iter().flatten() {
+            let pattern = self.pattern(pattern);
+            match self.or_skip(pattern)? {
+                Some(pattern) => patterns.push((pattern, self.subschema(value))),
+                None => knows_all_names = false,
             }
         }
-        let others = self.optional(schema, "additionalProperties");
+        let others = self.optional(schema, "additionalProperties").filter(|_| knows_all_names);
         if !named.is_empty() || !patterns.is_empty() || others.is_some() {
             let names = || named.iter().map(|(name, _)| name.clone());
             self.declared.extend(names());
@@ -261,13 +329,16 @@ impl<'d> Compiler<'d> {
     /// Draft 7 spells `prefixItems` and `items` as a list under `items` and `additionalItems`.
     fn items(&mut self, schema: JsonValue<'d>, rules: &mut Vec<Constraint>) -> Result<()> {
         let old = schema.get("items").filter(|items| matches!(items.node(), Node::Array { .. }));
-        let (prefix, rest) = match (old, schema.get("prefixItems"), schema.get("additionalItems")) {
+        let prefix = self.given(schema, "prefixItems");
+        let (prefix, rest) = match (old, prefix, self.given(schema, "additionalItems")) {
             (Some(list), None, rest) => (Some(list), rest),
             (Some(list), Some(_), _) => {
                 return refuse(list, SchemaProblem::MustBe("one schema beside prefixItems"));
             }
-            (None, _, Some(rest)) => return refuse(rest, SchemaProblem::AdditionalItemsAlone),
-            (None, prefix, None) => (prefix, schema.get("items")),
+            (None, _, Some(rest)) if self.skipped.is_none() => {
+                return refuse(rest, SchemaProblem::AdditionalItemsAlone);
+            }
+            (None, prefix, _) => (prefix, self.given(schema, "items")),
         };
         if prefix.is_some() || rest.is_some() {
             let prefix = prefix.map(|list| self.list(list)).transpose()?.unwrap_or_default();
@@ -298,14 +369,14 @@ impl<'d> Compiler<'d> {
     }
 }
 
-/// Finds a subschema that would be applied to one value for ever. It removes those that are known
+/// Finds the subschemas that would be applied to one value for ever. It removes those that are known
 /// to end, as a topological sort does, and any that remains leads into a loop.
 #[expect(
     clippy::arithmetic_side_effects,
     clippy::indexing_slicing,
     reason = "every id indexes `subschemas`, and each count is lowered once for each time that it was raised"
 )]
-fn find_loop(subschemas: &[Vec<Constraint>]) -> Option<SubschemaId> {
+fn find_loops(subschemas: &[Vec<Constraint>]) -> Vec<SubschemaId> {
     let mut users = vec![Vec::new(); subschemas.len()];
     let mut waiting = vec![0usize; subschemas.len()];
     for (id, rules) in subschemas.iter().enumerate() {
@@ -323,7 +394,7 @@ fn find_loop(subschemas: &[Vec<Constraint>]) -> Option<SubschemaId> {
             }
         }
     }
-    waiting.iter().rposition(|count| *count > 0)
+    (0..subschemas.len()).filter(|id| waiting[*id] > 0).collect()
 }
 
 fn refuse<T>(value: JsonValue, problem: SchemaProblem) -> Result<T> {

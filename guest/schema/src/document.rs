@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt::{self, Write};
 
+use crate::number::wide_integer;
+
 /// How deep arrays and objects may nest.
 pub const MAX_DEPTH: usize = 64;
 /// How many values, with the keys of objects, one document may hold.
@@ -27,9 +29,11 @@ pub(crate) struct Document<'t> {
 pub(crate) enum Node {
     Null,
     Bool(bool),
-    /// `rounded` if the text has digits that a double does not keep.
+    /// An integer of up to 64 bits is exactly `value + offset`. Any other number is `rounded` if
+    /// its text has digits that a double does not keep.
     Number {
         value: f64,
+        offset: i16,
         rounded: bool,
     },
     String {
@@ -123,9 +127,10 @@ impl<'d> JsonValue<'d> {
         let differs = |order: &Ordering| order.is_ne();
         match (self.node(), other.node()) {
             (Node::Bool(a), Node::Bool(b)) => a.cmp(&b),
-            (Node::Number { value: a, .. }, Node::Number { value: b, .. }) => {
-                a.partial_cmp(&b).unwrap_or(Ordering::Equal)
-            }
+            (
+                Node::Number { value: a, offset: above_a, .. },
+                Node::Number { value: b, offset: above_b, .. },
+            ) => (a, above_a).partial_cmp(&(b, above_b)).unwrap_or(Ordering::Equal),
             (Node::String { .. }, Node::String { .. }) => self.name().cmp(other.name()),
             (Node::Array { len: a, .. }, Node::Array { len: b, .. }) if a == b => {
                 let mut orders = self.items().zip(other.items()).map(|(a, b)| a.compare(b));
@@ -230,7 +235,10 @@ impl fmt::Display for JsonValue<'_> {
         match self.node() {
             Node::Null => f.write_str("null"),
             Node::Bool(value) => value.fmt(f),
-            Node::Number { value, .. } => value.fmt(f),
+            Node::Number { value, offset, .. } => match wide_integer(value, offset) {
+                Some(exact) => exact.fmt(f),
+                None => value.fmt(f),
+            },
             Node::String { .. } => write!(f, "{:?}", self.name()),
             Node::Array { .. } => f.debug_list().entries(self.items()).finish(),
             Node::Object { .. } => f.debug_map().entries(self.members()).finish(),

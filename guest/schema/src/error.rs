@@ -94,6 +94,8 @@ pub enum JsonProblem {
     NumberTooLarge,
     #[error("is an integer of 2^53 or more, which some JSON parsers round; send it as a string")]
     IntegerTooLarge,
+    #[error("is an integer of over 64 bits; send it as a string")]
+    Over64Bits,
     #[error("has more digits than a double keeps, and they decide whether it is valid; round it")]
     Rounded,
 }

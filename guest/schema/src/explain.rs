@@ -67,7 +67,7 @@ fn broken(schema: &Schema, rule: &Constraint, detail: Index, value: JsonValue) -
                 (false, false) => ("at most", "maximum"),
                 (false, true) => ("less than", "exclusiveMaximum"),
             };
-            format!("must be {words} {limit} ({keyword})")
+            format!("must be {words} {} ({keyword})", source(*limit))
         }
         Constraint::MultipleOf(step) => format!("must be a multiple of {step} (multipleOf)"),
         Constraint::Size { of, limit, beyond } => {

@@ -19,6 +19,7 @@ mod compile;
 mod document;
 mod error;
 mod explain;
+mod loosen;
 mod number;
 mod parse;
 mod pattern;
@@ -42,17 +43,36 @@ impl Schema {
 
     /// Like [`Self::compile`], for a schema whose patterns may take at most `automata_bytes`.
     pub fn compile_within(json_text: &str, automata_bytes: usize) -> Result<Self, SchemaError> {
-        let source =
-            parse::parse(json_text.trim_start_matches('\u{feff}'), DocumentRole::Schema).map_err(
-                |ParseError { path, problem }| SchemaError { path, problem: problem.into() },
-            )?;
-        compile::compile(source.into_owned(), automata_bytes)
+        compile::compile(parse_schema(json_text)?, automata_bytes, None)
+    }
+
+    /// Compiles a schema that its user cannot correct, such as a server's. It skips each keyword that it
+    /// cannot enforce, enforces the rest, and lists the first that it skipped. It knows OpenAPI's `nullable`.
+    pub fn compile_leniently(json_text: &str) -> Result<(Self, Vec<SchemaError>), SchemaError> {
+        let mut skipped = Vec::new();
+        let source = parse_schema(json_text)?;
+        let schema = compile::compile(source, pattern::AUTOMATA_BYTES, Some(&mut skipped))?;
+        Ok((schema, skipped))
+    }
+
+    /// Lets arguments hold any integer of 64 bits, and not only those that a double keeps. They are
+    /// compared exactly.
+    #[must_use]
+    pub fn with_wide_integers(self) -> Self {
+        Self { role: DocumentRole::WideArguments, ..self }
     }
 
     /// Names the first rule that the arguments break.
     pub fn check(&self, arguments_json: &str) -> Result<(), Violation> {
-        let arguments = parse::parse(arguments_json, DocumentRole::Arguments)
+        let arguments = parse::parse(arguments_json, self.role)
             .map_err(|ParseError { path, problem }| Violation { path, problem: problem.into() })?;
         check::check(self, &arguments).map_err(|fault| explain::explain(self, &arguments, fault))
+    }
+}
+
+fn parse_schema(json_text: &str) -> Result<document::Document<'static>, SchemaError> {
+    match parse::parse(json_text.trim_start_matches('\u{feff}'), DocumentRole::Schema) {
+        Ok(source) => Ok(source.into_owned()),
+        Err(ParseError { path, problem }) => Err(SchemaError { path, problem: problem.into() }),
     }
 }

@@ -1,32 +1,51 @@
 //! Numbers as their decimal text means them, and where a double would mean something else.
 
-use crate::document::{TWO_TO_53, is_integer};
+use crate::document::{Node, TWO_TO_53, is_integer};
 use crate::error::JsonProblem;
+use crate::parse::DocumentRole;
 
-/// Reads a JSON number. Gives its double, and whether that lost any digits.
-pub(crate) fn read(text: &str) -> (f64, bool) {
+const TWO_TO_64: f64 = 18_446_744_073_709_551_616.0;
+
+/// Reads a JSON number, and says why parsers would disagree about it, if they would.
+pub(crate) fn read(text: &str, role: DocumentRole) -> (Node, Option<JsonProblem>) {
     let value: f64 = text.parse().unwrap_or(f64::NAN);
+    let is_digits = !text.contains(['.', 'e', 'E']);
     // Up to 15 digits always survive, unless an exponent takes them out of range.
     let short = text.len() <= 15 && !text.contains(['e', 'E']);
-    (value, !short && (!value.is_finite() || Decimal::read(text) != Decimal::of(value)))
+    let loses_digits = !short && (!value.is_finite() || Decimal::read(text) != Decimal::of(value));
+    let problem = match role {
+        _ if !value.is_finite() => Some(JsonProblem::NumberTooLarge),
+        DocumentRole::Schema => None,
+        DocumentRole::WideArguments if is_digits => {
+            let fits = text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
+            (!fits).then_some(JsonProblem::Over64Bits)
+        }
+        _ if is_digits && value.abs() >= TWO_TO_53 => Some(JsonProblem::IntegerTooLarge),
+        _ => (loses_digits && is_integer(value)).then_some(JsonProblem::Rounded),
+    };
+    let (offset, rounded) = match wide_integer(value, 0) {
+        None => (0, loses_digits),
+        Some(nearest) if is_digits => {
+            let offset = text.parse::<i128>().ok().and_then(|exact| exact.checked_sub(nearest));
+            offset.and_then(|offset| offset.try_into().ok()).map_or((0, true), |it| (it, false))
+        }
+        // Most parsers read this spelling as the double, and some as the decimal.
+        Some(nearest) => (0, Decimal::read(text) != Decimal::of_integer(nearest)),
+    };
+    (Node::Number { value, offset, rounded }, problem)
 }
 
-/// Why parsers would disagree about this number, if they would.
-pub(crate) fn ambiguity(text: &str, value: f64, rounded: bool) -> Option<JsonProblem> {
-    if !value.is_finite() {
-        Some(JsonProblem::NumberTooLarge)
-    } else if value.abs() >= TWO_TO_53 && !text.contains(['.', 'e', 'E']) {
-        Some(JsonProblem::IntegerTooLarge)
-    } else if rounded && is_integer(value) {
-        Some(JsonProblem::Rounded)
-    } else {
-        None
-    }
+/// The exact value of a number whose size is from 2^53 to 2^64, where doubles skip integers.
+#[expect(clippy::cast_possible_truncation, reason = "such a double is whole, and fits")]
+pub(crate) fn wide_integer(value: f64, offset: i16) -> Option<i128> {
+    let is_wide = (TWO_TO_53..=TWO_TO_64).contains(&value.abs());
+    is_wide.then(|| (value as i128).saturating_add(offset.into()))
 }
 
 /// Decides in decimal, so that 19.99 is a multiple of 0.01.
-pub(crate) fn is_multiple(value: f64, step: f64) -> bool {
-    let (Some(value), Some(step)) = (Decimal::of(value), Decimal::of(step)) else { return false };
+pub(crate) fn is_multiple(value: f64, offset: i16, step: f64) -> bool {
+    let value = wide_integer(value, offset).map_or_else(|| Decimal::of(value), Decimal::of_integer);
+    let (Some(value), Some(step)) = (value, Decimal::of(step)) else { return false };
     // `digits` has no factor of ten, so a value with a lower exponent than the step's is no multiple.
     // A step has fewer than 64 factors of two or five, so more tens than that change nothing.
     let Ok(tens) = usize::try_from(value.exponent.saturating_sub(step.exponent)) else {
@@ -47,6 +66,10 @@ impl Decimal {
     /// The shortest decimal that reads as this double. It has at most 17 digits.
     fn of(value: f64) -> Option<Self> {
         Self::read(&format!("{value:e}"))
+    }
+
+    fn of_integer(value: i128) -> Option<Self> {
+        Self::read(&value.to_string())
     }
 
     /// `None` if there are too many digits for any double.

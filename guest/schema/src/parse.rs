@@ -14,9 +14,11 @@ pub(crate) struct ParseError {
 }
 
 /// What a document is for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum DocumentRole {
     Arguments,
+    /// Arguments that may hold any integer of 64 bits.
+    WideArguments,
     /// Only this crate reads a schema, so it may hold bounds such as 2^64 - 1.
     Schema,
 }
@@ -64,12 +66,7 @@ impl<'t> Parser<'t> {
                 "null" => (Node::Null, None),
                 "true" => (Node::Bool(true), None),
                 "false" => (Node::Bool(false), None),
-                text => {
-                    let (value, rounded) = number::read(text);
-                    let strict = self.role == DocumentRole::Arguments || !value.is_finite();
-                    let problem = number::ambiguity(text, value, rounded).filter(|_| strict);
-                    (Node::Number { value, rounded }, problem)
-                }
+                text => number::read(text, self.role),
             },
         };
         self.document.nodes.push(node);

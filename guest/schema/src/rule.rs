@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 
 use crate::document::{Document, Index};
+use crate::parse::DocumentRole;
 use crate::pattern::Pattern;
 
-/// A JSON Schema (2020-12, or the spellings of draft 7) in which every keyword is enforced.
+/// A JSON Schema (2020-12, or the spellings of draft 7), ready to check arguments.
 #[derive(Debug)]
 pub struct Schema {
     /// The source, which rules point into for names and constants.
@@ -14,6 +15,8 @@ pub struct Schema {
     pub(crate) subschemas: Vec<Vec<Constraint>>,
     /// Every name under any `properties`, sorted.
     pub(crate) declared: Vec<String>,
+    /// How arguments are read.
+    pub(crate) role: DocumentRole,
 }
 
 /// A subschema's place in a [`Schema`].
@@ -23,6 +26,8 @@ pub(crate) type SubschemaId = usize;
 /// An [`Index`] points into the schema's source.
 #[derive(Debug)]
 pub(crate) enum Constraint {
+    /// OpenAPI's `nullable`: no other rule applies to `null`. It comes first.
+    Nullable,
     /// The schema `false`.
     Never,
     /// A bit for each allowed type.
@@ -40,7 +45,7 @@ pub(crate) enum Constraint {
         schema: SubschemaId,
     },
     Bound {
-        limit: f64,
+        limit: Index,
         beyond: Ordering,
         exclusive: bool,
     },
@@ -160,7 +165,7 @@ impl Constraint {
     /// Rules are tried in this order, so that the plainest fault is the one reported.
     pub(crate) fn order(&self) -> u8 {
         match self {
-            Self::Type(_) => 0,
+            Self::Nullable | Self::Type(_) => 0,
             Self::Tag { .. } => 1,
             Self::Required { .. } | Self::Size { .. } => 2,
             Self::Unevaluated { .. } => 4,

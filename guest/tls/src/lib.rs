@@ -10,6 +10,7 @@ mod attested;
 mod http;
 mod identity;
 mod settings;
+mod verifier;
 mod web;
 
 pub use tokio_rustls::client::TlsStream as ClientStream;

@@ -18,7 +18,8 @@ pub use self::approval::ApprovalRule;
 pub use self::claims::Claims;
 pub use self::retention::Retention;
 pub use self::route::{
-    Api, Destination, Endpoint, Login, Model, Root, Route, Service, Upstream, UpstreamTool,
+    Api, Destination, Endpoint, Login, Model, OnChange, Root, Route, Service, Upstream,
+    UpstreamTool,
 };
 pub use self::signer::Signer;
 pub use self::unattended::{FixedLists, Permission, Preapproval, Template};

@@ -201,7 +201,7 @@ impl Narrator {
             | Event::Charged { cell, call, intent, .. } => {
                 Facts { intent: Some(*intent), ..of_call(cell, call) }
             }
-            Event::Granted { cell, call, tool, .. } => {
+            Event::Granted { cell, call, tool, .. } | Event::Drifted { cell, call, tool, .. } => {
                 Facts { tool: some(tool), ..of_call(cell, call) }
             }
             Event::Screened { cell, call, target, .. } => {
@@ -381,6 +381,7 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
         }),
         Event::Reserved { tokens, .. } => done(format!("{call}: {tokens} tokens were reserved")),
         Event::Charged { tokens, .. } => done(format!("{call}: {tokens} tokens were used")),
+        Event::Drifted { .. } => done(format!("{call}: the server's {tool} differs from its pin")),
         Event::Screened { reply, findings, .. } => {
             let place = if *reply { "the reply of" } else { "a request to" };
             let found = Vec::from_iter(findings.iter().map(ToString::to_string)).join("; ");

@@ -183,7 +183,9 @@ fn classify(event: &Event, facts: &Facts) -> (Class, Enum) {
         (Event::SignIn { .. }, _) => (Class::Authentication, (1, "Logon")),
         (Event::Revocation { in_force: true, .. }, _) => (Class::AccountChange, (5, "Disable")),
         (Event::Revocation { .. }, _) => (Class::AccountChange, (2, "Enable")),
-        (Event::Screened { .. }, _) => (Class::DetectionFinding, (1, "Create")),
+        (Event::Screened { .. } | Event::Drifted { .. }, _) => {
+            (Class::DetectionFinding, (1, "Create"))
+        }
         _ => (Class::ApiActivity, other),
     }
 }

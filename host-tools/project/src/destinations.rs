@@ -11,7 +11,8 @@ use anchorite_screen::Actions;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{
-    Api, Destination, Login, Model, Permission, Route, Service, Signer, Upstream, UpstreamTool,
+    Api, Destination, Login, Model, OnChange, Permission, Route, Service, Signer, Upstream,
+    UpstreamTool,
 };
 use anyhow::{Context as _, Result, bail, ensure};
 use serde::Deserialize;
@@ -51,6 +52,9 @@ pub struct Table {
     vouched_by: Option<BTreeSet<String>>,
     per: Option<String>,
     bindings: Option<BTreeSet<String>>,
+    #[serde(default, deserialize_with = "any_case")]
+    on_change: Option<OnChange>,
+    check_seconds: Option<u32>,
 
     model: Option<String>,
     #[serde(default, deserialize_with = "any_case")]
@@ -94,8 +98,8 @@ impl Table {
         self.finish(capability, Some(route), &format!("a destination for {capability}"))
     }
 
-    /// Reads an entry of `[upstreams]`. Its tools have no definitions until [`pinned::fill`] adds
-    /// them.
+    /// Reads an entry of `[upstreams]`. Its tools have no local names yet, and no definitions until
+    /// [`pinned::fill`] adds them.
     pub fn upstream(
         mut self,
         root: &Path,
@@ -107,6 +111,7 @@ impl Table {
             )?;
             let tool = |(name, calls)| UpstreamTool {
                 name,
+                local_name: String::new(),
                 definition: pinned::UNPINNED.into(),
                 calls,
             };
@@ -117,9 +122,13 @@ impl Table {
             let vouchers = table.vouched_by.take();
             ensure!(vouchers.as_ref().is_none_or(|all| !all.is_empty()), "vouched_by names nobody");
             let per = table.per.take();
+            let on_change = table.on_change.take().unwrap_or_default();
+            let usual_seconds = if on_change == OnChange::Refuse { 0 } else { 300 };
             Ok(Service::Upstream(Upstream {
                 bindings: table.bindings.take().into_iter().flatten().chain(per.clone()).collect(),
                 per,
+                on_change,
+                check_seconds: table.check_seconds.take().unwrap_or(usual_seconds),
                 path,
                 tools: tools.into_iter().map(tool).collect(),
                 vouchers: vouchers.into_iter().flatten().map(voucher).collect::<Result<_>>()?,
@@ -220,7 +229,8 @@ impl Table {
         }
         ensure!(self.capability.is_none(), "capability has no meaning here, in {kind}");
         refuse_the_rest!(url ca secret secret_header secret_prefix headers not_secret seconds dlp methods
-            paths tool_headers tools vouched_by per bindings model calls max_tokens max_tokens_field fields)
+            paths tool_headers tools vouched_by per bindings model calls max_tokens max_tokens_field fields
+            on_change check_seconds)
     }
 }
 

@@ -21,6 +21,8 @@ mod templates;
 pub mod test_state;
 #[cfg(feature = "full")]
 pub mod tools;
+#[cfg(feature = "full")]
+mod upstream_names;
 mod vault;
 
 use std::path::{Path, PathBuf};

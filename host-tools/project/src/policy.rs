@@ -9,7 +9,7 @@ use anchorite_wire::policy::{self, Policy, Role, Route, Service, Tee};
 use anyhow::{Context as _, Result, bail, ensure};
 
 use crate::config::May;
-use crate::{CONFIG, Project, bases, endpoint, files, pinned, tools};
+use crate::{CONFIG, Project, bases, endpoint, files, pinned, tools, upstream_names};
 
 /// The prefix of the name that a project gets if its file has no `project`.
 pub const UNNAMED: &str = "unnamed-";
@@ -190,6 +190,7 @@ impl Project {
                 );
             }
         }
+        upstream_names::assign(root, self.tool_names(), &mut policy);
         if policy.endpoints().any(|endpoint| endpoint.roots.is_empty()) {
             policy.web_roots = endpoint::web_roots();
         }

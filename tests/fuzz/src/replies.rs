@@ -4,7 +4,7 @@ use anchorite_egress::Proxy;
 use anchorite_egress::clearance::Demand;
 use anchorite_labels::{Scheme, SchemeSpec};
 use anchorite_mcp::sse::{SseItem, SseReader};
-use anchorite_mcp::{ToolResult, definition};
+use anchorite_mcp::{Drift, ParamHeaders, ToolResult, definition};
 use anchorite_wire::keys::SecretKey;
 use anchorite_wire::manifest::Level;
 use anchorite_wire::policy::{Endpoint, Signer};
@@ -97,6 +97,17 @@ fn answers() -> Vec<Vec<u8>> {
 fn upstream(input: &[u8]) -> Option<()> {
     let sent = text(input)?;
     let pinned = definition(sent).ok().inspect(|it| assert_eq!(definition(it).as_ref(), Ok(it)));
+    if let Some(pinned) = &pinned {
+        // A new description is always noticed.
+        let mut tool = json(pinned)?;
+        tool["description"] = format!("not {}", tool["description"]).into();
+        assert_ne!(Drift::between(pinned, &tool.to_string()), Drift::None);
+        let headers = ParamHeaders::of(pinned).unwrap_or_default();
+        for (name, value) in headers.for_call(sent).unwrap_or_default() {
+            assert!(name.starts_with("mcp-param-") && !name.contains([':', ' ', '\r', '\n']));
+            assert!(value.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
+        }
+    }
     let Some(result) = ToolResult::parse(sent) else { return pinned.map(drop) };
     let kept = result.to_json();
     assert!(is_json(&kept) && !kept.contains(['\r', '\n']));
@@ -111,6 +122,7 @@ fn results() -> Vec<Vec<u8>> {
     texts(&[
         "{\"_meta\":{},\"isError\":true,\n\"structuredContent\":{\"n\": 1.50},\"content\":[{\"text\":\"a \\\" b\"}]}",
         r#"{"name":"a","title":null,"description":"\u00e9","inputSchema":{"maximum":1e3,"a":[]}}"#,
+        r#"{"name":"a b","inputSchema":{"properties":{"name":{"x-mcp-header":"N"}}}}"#,
     ])
 }
 

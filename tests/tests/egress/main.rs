@@ -3,7 +3,9 @@
 
 mod api;
 mod cancelling;
+mod hosted;
 mod models;
+mod pinning;
 mod projects;
 mod streams;
 mod upstreams;

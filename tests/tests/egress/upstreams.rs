@@ -30,11 +30,12 @@ fn a_server_made_with_the_python_sdk_works_and_is_refused_after_a_description_ch
         servers.each_mut().map(|it| format!("https://localhost:{}", it.next_json()));
     let tools = "tools = { find = 'allow', chart = 'allow', turn = 'ask' }\n";
     let low = format!("{tools}{PUBLIC}declassifies = true\n");
-    office.declare("upstreams.new", &format!("{url}/mcp"), &low);
+    let strict = "on_change = 'refuse'\n";
+    office.declare("upstreams.new", &format!("{url}/mcp"), &format!("{low}{strict}"));
     office.declare(
         "upstreams.old",
         &format!("{url}/old"),
-        &format!("{tools}accepts = 'PUBLIC'\nreturns = 'INTERNAL'"),
+        &format!("{tools}{strict}accepts = 'PUBLIC'\nreturns = 'INTERNAL'"),
     );
     office.declare("upstreams.stdio", &format!("{fronted}/mcp"), &format!("{low}secret = 'key'"));
     office.add_courier(&["tool.invoke=new_find"]);
@@ -214,7 +215,11 @@ fn hostile_tool_names_cause_no_traffic(office: &Office, booted: &Booted) {
 }
 
 /// Sends one MCP request at a time for a new cell.
-fn client(office: &Office, booted: &Booted, cell: &str) -> impl Fn(&str, Value) -> Value + use<> {
+pub(crate) fn client(
+    office: &Office,
+    booted: &Booted,
+    cell: &str,
+) -> impl Fn(&str, Value) -> Value + use<> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (endpoint, key) = (office.project.endpoint(booted), office.project.new_cell(cell).key);
     let agent = runtime.block_on(Agent::connect(endpoint, key)).unwrap();
@@ -259,5 +264,5 @@ fn serve(request: &Request, reply: &mut Reply) {
         _ => return reply.send(202, &[], ""),
     };
     let body = json!({ "jsonrpc": "2.0", "id": message["id"], "result": result });
-    reply.send(200, &[("mcp-session-id", message["id"].as_str().unwrap())], format!("{body:#}"));
+    reply.send(200, &[("mcp-session-id", &message["id"].to_string())], format!("{body:#}"));
 }

@@ -121,7 +121,8 @@ fn add_upstream<'a>(
     let members = Value::from_iter(members.iter().map(|&member| (member, json!({}))));
     let definition =
         json!({ "inputSchema": { "type": "object", "properties": members } }).to_string();
-    upstream.tools = vec![UpstreamTool { name: tool.into(), definition, calls }];
+    let local_name = format!("{name}_{tool}");
+    upstream.tools = vec![UpstreamTool { name: tool.into(), local_name, definition, calls }];
     upstream
 }
 

@@ -136,9 +136,12 @@ pub fn policy() -> Policy {
 pub fn policy_with_servers() -> Policy {
     let mut policy = policy();
     let mut trusted = manifest("trusted");
-    let definition = r#"{"inputSchema":{"type":"object"}}"#.into();
-    let tools = vec![UpstreamTool { name: "ask".into(), definition, calls: Permission::Allow }];
-    let upstream = Service::Upstream(Upstream { path: "/".into(), tools, ..Upstream::default() });
+    let upstream = |local_name: &str| {
+        let definition = r#"{"inputSchema":{"type":"object"}}"#.into();
+        let (name, local_name) = ("ask".into(), local_name.into());
+        let tools = vec![UpstreamTool { name, local_name, definition, calls: Permission::Allow }];
+        Service::Upstream(Upstream { path: "/".into(), tools, ..Upstream::default() })
+    };
     let model = Service::Model(Model {
         path: "/".into(),
         id: "m".into(),
@@ -149,8 +152,8 @@ pub fn policy_with_servers() -> Policy {
     });
     for (name, capability, returns, service) in [
         ("wall", Publish, "PUBLIC", Service::Sink("/".into())),
-        ("plain", Egress, "PUBLIC", upstream.clone()),
-        ("wise", Egress, "CONFIDENTIAL", upstream),
+        ("plain", Egress, "PUBLIC", upstream("plain_ask")),
+        ("wise", Egress, "CONFIDENTIAL", upstream("wise_ask")),
         ("wise-model", Egress, "CONFIDENTIAL", model),
     ] {
         let endpoint = Endpoint { host: format!("{name}.test"), port: 443, roots: Vec::new() };

@@ -49,16 +49,19 @@ pub fn check_unsigned(
     Ok(Code { program, schema, output, digest })
 }
 
-/// Checks what an agent is shown of a tool.
-pub(super) fn check_description(
-    name: &str,
-    description: &str,
-    schema: &str,
-) -> Result<(), ToolProblem> {
+/// Checks the name by which a tool is called.
+pub(super) fn check_tool_name(name: &str) -> Result<(), ToolProblem> {
     check_name("tool", name)?;
     if [STATUS_TOOL, PLAN_TOOL, RESULT_TOOL].contains(&name) {
-        Err(ToolProblem::BuiltInName)
-    } else if description.len() > DESCRIPTION_BYTES {
+        return Err(ToolProblem::BuiltInName);
+    }
+    Ok(())
+}
+
+/// Checks what an agent is shown of a local tool.
+fn check_description(name: &str, description: &str, schema: &str) -> Result<(), ToolProblem> {
+    check_tool_name(name)?;
+    if description.len() > DESCRIPTION_BYTES {
         Err(ToolProblem::LongDescription { limit: DESCRIPTION_BYTES })
     } else if !is_for_objects(schema) {
         Err(ToolProblem::SchemaNotAnObject)

@@ -17,6 +17,7 @@ mod route;
 mod signature;
 mod tool;
 mod unattended;
+pub mod upstream;
 
 use std::rc::Rc;
 
@@ -84,7 +85,7 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
         let tools = route::tools(name, route, rules.scheme.top())
             .map_err(|problem| Rejection::named("destination", name, problem))?;
         for (tool, schema) in tools {
-            add(&mut rules.tools, tool, ToolBody::Remote(schema))?;
+            add(&mut rules.tools, tool, ToolBody::Remote(schema.with_wide_integers()))?;
         }
     }
     for rule in &policy.preapprovals {

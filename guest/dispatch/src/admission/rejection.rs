@@ -105,6 +105,10 @@ pub enum ToolProblem {
     SchemaNotAnObject,
     #[error("its schema uses x-mcp-header, which would copy labelled arguments into HTTP headers")]
     SchemaSetsHeaders,
+    #[error("the server's name for it must have 1 to {limit} bytes, and no control character")]
+    UpstreamName { limit: usize },
+    #[error(transparent)]
+    ParamHeaders(#[from] anchorite_mcp::ParamHeaderError),
     #[error("its schema is not usable: {0}")]
     Schema(SchemaError),
     #[error("its output schema must have \"type\": \"object\", as MCP requires")]

@@ -8,10 +8,8 @@ use anchorite_wire::manifest::{Level, Manifest};
 use anchorite_wire::name::check_name;
 use anchorite_wire::policy::{Api, Route, Service};
 
-use serde_json::Value;
-
-use super::code::check_description;
-use super::rejection::{DestinationProblem, ToolProblem};
+use super::rejection::DestinationProblem;
+use super::upstream;
 use crate::compose::{chat, http, path};
 use crate::grant::Members;
 use crate::rules::{Remote, Tool};
@@ -77,15 +75,14 @@ pub(super) fn tools(
         Service::Api(_) | Service::Sink(_) => {}
         Service::Upstream(upstream) => {
             for it in &upstream.tools {
-                let name = it.local_name(destination);
-                let definition = it.definition.clone();
-                let (text, schema) = check_definition(&name, &definition).map_err(|problem| {
-                    DestinationProblem::UpstreamTool {
+                let checked =
+                    upstream::check(it).map_err(|problem| DestinationProblem::UpstreamTool {
                         name: it.name.clone(),
                         problem: problem.into(),
-                    }
-                })?;
-                tools.push((tool(name, &it.name, definition, &text, it.calls), schema));
+                    })?;
+                let (name, definition) = (it.local_name.clone(), it.definition.clone());
+                let tool = tool(name, &it.name, definition, &checked.text, it.calls);
+                tools.push((tool, checked.schema));
             }
         }
         Service::Model(model) => {
@@ -113,15 +110,4 @@ fn check_api(Api { methods, paths, .. }: &Api) -> Result<(), DestinationProblem>
         Ok(normal) => Err(DestinationProblem::PathNotNormal { path: prefix.clone(), normal }),
         Err(problem) => Err(DestinationProblem::BadPath { path: prefix.clone(), problem }),
     })
-}
-
-/// Checks an upstream tool's definition, and returns its schema as text and compiled. If the gateway cannot enforce that
-/// schema, it lets any object through and leaves the check to the server.
-fn check_definition(name: &str, definition: &str) -> Result<(String, Schema), ToolProblem> {
-    let definition: Value = serde_json::from_str(definition).unwrap_or_default();
-    let schema = definition.get("inputSchema").unwrap_or(&Value::Null).to_string();
-    let description = definition.get("description").and_then(Value::as_str);
-    check_description(name, description.unwrap_or_default(), &schema)?;
-    let compiled = Schema::compile(&schema).or_else(|_| Schema::compile(r#"{"type":"object"}"#));
-    Ok((schema, compiled.map_err(ToolProblem::Schema)?))
 }

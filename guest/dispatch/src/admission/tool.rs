@@ -86,7 +86,7 @@ fn has_destination(policy: &Policy, capability: Capability, name: &str) -> bool 
 
 fn has_tool(policy: &Policy, name: &str) -> bool {
     let offers = |(server, destination): (&String, _)| match service(destination) {
-        Some(Service::Upstream(it)) => it.tools.iter().any(|tool| tool.local_name(server) == name),
+        Some(Service::Upstream(it)) => it.tools.iter().any(|tool| tool.local_name == name),
         Some(Service::Model(_)) => server == name,
         _ => false,
     };

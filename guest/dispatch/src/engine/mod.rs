@@ -67,6 +67,9 @@ pub struct Dispatcher {
 pub trait Outside {
     /// Sends a request. With a `relay`, a model's reply is passed to that as it comes.
     fn send<'a>(&'a self, request: &'a Cleared, relay: Option<&'a Relay>) -> Task<'a, Delivery>;
+
+    /// Drops whatever is kept for a cell that is not live.
+    fn keep_cells(&self, _is_live: &dyn Fn(anchorite_wire::fixed::Id) -> bool) {}
 }
 
 impl Dispatcher {

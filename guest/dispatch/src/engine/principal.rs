@@ -39,6 +39,8 @@ impl Dispatcher {
         let reply = self.decide(|gate| gate.serve(from, request, Hex(random(&*self.runtime))));
         if changes_cells && reply.is_ok() {
             self.first_results.borrow_mut().divide(&self.gate());
+            let gate = self.gate();
+            self.outside.keep_cells(&|id| gate.cell(id).is_some_and(|it| !it.status.has_ended()));
         }
         if matches!(reply, Ok(Reply::ErasedForGood(_))) {
             let is_spared = |cell: &Id| exposed.binary_search(cell).is_err();

@@ -3,6 +3,7 @@
 use anchorite_audit::record::{Outcome, Rule};
 use anchorite_screen::Finding;
 use anchorite_wire::effect::Answer;
+use anchorite_wire::fixed::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
@@ -21,6 +22,8 @@ pub struct Delivery {
     pub tokens: Option<u64>,
     /// What screening found in the reply.
     pub findings: Vec<Finding>,
+    /// The hash of an upstream tool's definition, if that was just found to differ from its pin.
+    pub drift: Option<Digest>,
 }
 
 /// What kind of text an answer is. It is stored, so variants are only added at the end.
@@ -67,6 +70,7 @@ impl Delivery {
             form: ResultForm::Text,
             tokens: None,
             findings: Vec::new(),
+            drift: None,
         }
     }
 }

@@ -121,6 +121,11 @@ impl Gate {
     ) -> Result<Answer, Refusal> {
         self.observe_reply(call.id, &effect)?;
         self.note_warnings(call, &effect.target, delivery.findings);
+        if let Some(definition) = delivery.drift {
+            let state = &self.calls[&call.id];
+            let (cell, tool) = (state.cell, state.tool.to_string());
+            self.log_for(cell, Event::Drifted { cell, call: state.number, tool, definition });
+        }
         self.log_outcome(call.id, delivery.outcome, delivery.tokens);
         if delivery.outcome == Outcome::Answered && delivery.is_error {
             self.fates.set(intent, Fate::Failed);

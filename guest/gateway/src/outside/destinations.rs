@@ -13,8 +13,8 @@ use anchorite_wire::policy::Service;
 
 use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, SentSecret, time_limit};
-use super::upstream::{self, UpstreamSessions};
-use super::{api, completion};
+use super::sessions::UpstreamSessions;
+use super::{api, completion, upstream};
 use crate::secrets::Secrets;
 
 /// The shortest secret. A shorter one would be found in honest replies, and its removal would damage them.
@@ -78,7 +78,9 @@ impl Destinations {
         };
         match &server.route.service {
             Service::Api(_) | Service::Sink(_) => api::send(&request).await,
-            Service::Upstream(pinned) => upstream::call(&request, pinned, &self.sessions).await,
+            Service::Upstream(pinned) => {
+                upstream::call(&request, pinned, &self.sessions, &self.in_flight).await
+            }
             Service::Model(model) => completion::complete(&request, model, relay).await,
         }
     }
@@ -97,5 +99,9 @@ impl Outside for Destinations {
         Box::pin(async move {
             self.deliver(cleared, relay).await.unwrap_or_else(DeliveryError::into_delivery)
         })
+    }
+
+    fn keep_cells(&self, is_live: &dyn Fn(anchorite_wire::fixed::Id) -> bool) {
+        self.sessions.keep_cells(is_live);
     }
 }

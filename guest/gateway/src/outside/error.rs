@@ -34,6 +34,8 @@ pub(crate) enum Obstacle {
     #[error("while \"{server}\" was being checked, {cause}")]
     CheckFailed { server: String, cause: BadReply },
     #[error(transparent)]
+    ParamHeaders(anchorite_mcp::ParamHeaderError),
+    #[error(transparent)]
     Client(NotSent),
 }
 

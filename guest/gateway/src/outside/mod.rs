@@ -8,6 +8,8 @@ mod completion;
 mod destinations;
 mod error;
 mod outbound;
+mod sessions;
 mod upstream;
 
 pub(crate) use self::destinations::Destinations;
+pub(crate) use self::sessions::sessions_bytes;

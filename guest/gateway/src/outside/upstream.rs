@@ -1,38 +1,41 @@
-//! Calls a tool of an upstream MCP server, if the server is still what was reviewed.
+//! Calls a tool of an upstream MCP server, if the server still fits what was reviewed.
 
-use std::cell::RefCell;
+use std::any::Any;
+use std::rc::Rc;
+use std::time::Duration;
 
 use anchorite_dispatch::gate::{Delivery, ResultForm};
+use anchorite_dispatch::memory::MemoryPool;
 use anchorite_egress::clearance::{self, ClearanceError, Demand};
-use anchorite_egress::upstream::{McpClient, McpSession};
+use anchorite_egress::upstream::{McpClient, McpReply, McpSession};
 use anchorite_egress::{BadReply, SendError};
-use anchorite_machine::timeout;
-use anchorite_mcp::{ToolResult, definition};
+use anchorite_machine::{Task, timeout};
+use anchorite_mcp::{Drift, ParamHeaders, ToolResult, definition};
 use anchorite_wire::effect::Answer;
-use anchorite_wire::fixed::Id;
-use anchorite_wire::policy::Upstream;
+use anchorite_wire::fixed::{Digest, hash};
+use anchorite_wire::policy::{OnChange, Upstream, UpstreamTool};
 
 use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, time_limit};
+use super::sessions::{CellSession, UpstreamSessions};
 
-/// The most sessions that are remembered.
-const SESSIONS: usize = 256;
-
-/// The sessions with upstream servers, oldest first. A server may keep state in one, so cells share none.
-#[derive(Default)]
-pub(crate) struct UpstreamSessions {
-    entries: RefCell<Vec<CellSession>>,
-}
-
-/// Checks the server against `pinned`, and then calls the request's tool.
+/// Checks the server against `pinned`, unless the cell has lately, and then calls the request's tool.
+/// `in_flight` shares out the connections.
 pub(crate) async fn call(
     request: &OutboundRequest<'_>,
     pinned: &Upstream,
     sessions: &UpstreamSessions,
+    in_flight: &Rc<MemoryPool>,
 ) -> Result<Delivery, DeliveryError> {
     let cell = request.cleared.cell();
-    let server = request.server_name();
-    let mut client = McpClient {
+    let is_called = |(_, tool): &(_, &UpstreamTool)| tool.name == request.cleared.effect().key;
+    let (index, tool) =
+        pinned.tools.iter().enumerate().find(is_called).ok_or(Obstacle::Malformed)?;
+    let second_connection = move || -> Task<'_, Box<dyn Any>> {
+        Box::pin(async move { Box::new(in_flight.take_nested(cell, 1).await) as Box<dyn Any> })
+    };
+    let client = McpClient {
+        runtime: request.runtime,
         client: request.client,
         endpoint: &request.server.route.endpoint,
         path: &request.target_with_secret(&pinned.path),
@@ -40,89 +43,226 @@ pub(crate) async fn call(
         now: request.cleared.time(),
         time_limit: time_limit(request.server),
         id: request.cleared.intent(),
-        session: sessions.get(cell, server),
+        session: Default::default(),
+        second_connection: &second_connection,
     };
-    let checked = timeout(request.runtime, client.time_limit, check(request, pinned, &mut client));
-    match checked.await.unwrap_or(Err(BadReply::Late.into())) {
-        Ok(Ok(())) => sessions.put(cell, server, client.session.clone()),
-        Ok(Err(mismatch)) => {
-            return Ok(Delivery::mismatch(format!("\"{server}\" is refused: {mismatch}")));
+    let mut call = UpstreamCall { request, pinned, sessions, index, tool, client, drift: None };
+    let delivery = match call.deliver().await {
+        Ok(delivery) => delivery,
+        Err(Stop::Failed(error)) => error.into_delivery(),
+        Err(Stop::Refused(mismatch)) => {
+            let server = request.server_name();
+            Delivery::mismatch(match mismatch {
+                UpstreamMismatch::Clearance(_) => format!("\"{server}\" is refused: {mismatch}"),
+                _ => format!(
+                    "\"{server}\" is refused: {mismatch} {:?}\n  \
+                     help: the owner can review that with `anchorite upstream pin {server}`, and start a new image",
+                    tool.name
+                ),
+            })
         }
-        // The checks carry nothing of the cell's, so however they fail, the call has not been sent.
-        Err(SendError::Unknown(cause)) => {
-            return Err(Obstacle::CheckFailed { server: server.into(), cause }.into());
-        }
-        Err(not_sent) => return Err(not_sent.into()),
-    }
-
-    let effect = request.cleared.effect();
-    let arguments = String::from_utf8_lossy(&effect.payload);
-    let mut reply = client.call(&effect.key, &arguments, request.cleared.bindings()).await?;
-    reply.body = request.scrub(reply.body);
-    let Some(result) = reply.result().and_then(ToolResult::parse) else {
-        return Ok(request.answered_with_error(reply.status, &reply.body));
     };
-    let json = result.to_json();
-    let answer = if result.is_error() { Answer::Failed(json) } else { Answer::Done(json.into()) };
-    Ok(Delivery { form: ResultForm::ToolResult, ..request.answered(&reply.body, answer) })
+    Ok(Delivery { drift: call.drift, ..delivery })
 }
 
-/// How a server differs from what the policy says of it.
+/// How a server differs from what the policy says of it. A tool's name ends the message.
 #[derive(Debug, thiserror::Error)]
-enum UpstreamMismatch<'a> {
+enum UpstreamMismatch {
     #[error("its clearance document {0}")]
     Clearance(ClearanceError),
-    #[error(
-        "it has changed the description or schemas of its tool \"{tool}\"\n  \
-         help: the owner can review that with `anchorite upstream pin {server}`, and start a new image"
-    )]
-    ToolChanged { server: &'a str, tool: &'a str },
-    #[error(
-        "it no longer has its tool \"{tool}\"\n  \
-         help: the owner can review that with `anchorite upstream pin {server}`, and start a new image"
-    )]
-    ToolGone { server: &'a str, tool: &'a str },
+    #[error("it has changed the description or schemas of its tool")]
+    ToolChanged,
+    #[error("what was pinned no longer fits, since it has changed its tool")]
+    ToolBroken,
+    #[error("it no longer has its tool")]
+    ToolGone,
 }
 
-struct CellSession {
-    cell: Id,
-    server: String,
-    session: McpSession,
+/// Why a call has no reply.
+enum Stop {
+    Refused(UpstreamMismatch),
+    Failed(DeliveryError),
+}
+
+struct UpstreamCall<'a> {
+    request: &'a OutboundRequest<'a>,
+    pinned: &'a Upstream,
+    sessions: &'a UpstreamSessions,
+    /// The place of `tool` among the pinned ones.
+    index: usize,
+    tool: &'a UpstreamTool,
+    client: McpClient<'a>,
+    /// The hash of the tool's definition, if a listing has shown another than the pinned one.
+    drift: Option<Digest>,
+}
+
+impl UpstreamCall<'_> {
+    async fn deliver(&mut self) -> Result<Delivery, Stop> {
+        let request = self.request;
+        if !self.pinned.vouchers.is_empty() {
+            let checking = check_clearance(request, self.pinned);
+            let checked = timeout(request.runtime, self.client.time_limit, checking).await;
+            self.before_the_call(checked)?.map_err(UpstreamMismatch::Clearance)?;
+        }
+        let pinned_headers = ParamHeaders::of(&self.tool.definition).unwrap_or_default();
+        let mut headers = if self.recall() { pinned_headers.clone() } else { self.check().await? };
+        let mut reply = self.send(&headers).await?;
+
+        // A server that has lost the session, or wants other headers, turns a call away before its tool
+        // runs. Only if a listing then shows such a cause is the call sent again.
+        if reply.is_rejection() {
+            let before = self.client.session.clone();
+            self.recall();
+            // The arguments have left, so whatever fails now, the log must not say that nothing was sent.
+            if let Ok(wanted) = self.check().await
+                && (wanted != headers || !self.client.session.is_same_as(&before))
+            {
+                headers = wanted;
+                match self.send(&headers).await {
+                    Err(Stop::Failed(DeliveryError::NotSent(_))) => {}
+                    sent => reply = sent?,
+                }
+            }
+        }
+
+        reply.body = request.scrub(reply.body);
+        let Some(result) = reply.result().and_then(ToolResult::from_server) else {
+            return Ok(request.answered_with_error(reply.status, &reply.body));
+        };
+        // Its drift will now be logged, so later calls need not find it again.
+        if self.drift.is_some() && headers == pinned_headers && !reply.tools_changed {
+            self.remember(|it| {
+                it.checked.get_mut(self.index).into_iter().for_each(|it| *it = true)
+            });
+        }
+        let json = result.to_json();
+        let answer =
+            if result.is_error() { Answer::Failed(json) } else { Answer::Done(json.into()) };
+        Ok(Delivery { form: ResultForm::ToolResult, ..request.answered(&reply.body, answer) })
+    }
+
+    /// Takes up the cell's session, and returns whether the tool may be called with no listing.
+    fn recall(&mut self) -> bool {
+        let CellSession { session, checked, until } = self.remember(|it| it.clone());
+        self.client.session = session;
+        self.request.runtime.uptime() < until && checked.get(self.index) == Some(&true)
+    }
+
+    /// Lists the server's tools, and compares each with its pin. Returns the headers that the called one wants.
+    async fn check(&mut self) -> Result<ParamHeaders, Stop> {
+        let (tools, index) = (&self.pinned.tools, self.index);
+        let mut drifts = vec![None; tools.len()];
+        let mut changed = None;
+        let mut compare = |name: &str, json: &str| {
+            let mut places = tools.iter().zip(&mut drifts).enumerate();
+            let Some((place, (tool, worst))) = places.find(|(_, (it, _))| it.name == name) else {
+                return;
+            };
+            let listed = definition(json);
+            let drift =
+                listed.as_ref().map_or(Drift::Breaking, |it| Drift::between(&tool.definition, it));
+            // A server may list a tool several times, and then the worst copy counts.
+            if place == index && drift > worst.unwrap_or(Drift::None) {
+                let listed = listed.as_deref().unwrap_or(json);
+                let headers =
+                    if drift == Drift::Compatible { ParamHeaders::of(listed).ok() } else { None };
+                changed = Some((hash(&[listed.as_bytes()]), headers));
+            }
+            *worst = Some(drift).max(*worst);
+        };
+        let runtime = self.request.runtime;
+        let began = (runtime.uptime(), self.client.session.clone());
+        let listed = timeout(runtime, self.client.time_limit, self.client.list(&mut compare)).await;
+        self.keep_listing(began, matches!(listed, Some(Ok(()))).then_some(&drifts));
+        self.before_the_call(listed)?;
+
+        let Some((digest, headers)) = changed else {
+            drifts.get(index).copied().flatten().ok_or(UpstreamMismatch::ToolGone)?;
+            return Ok(ParamHeaders::of(&self.tool.definition).unwrap_or_default());
+        };
+        self.drift = Some(digest);
+        match self.pinned.on_change {
+            OnChange::Log => Ok(headers.ok_or(UpstreamMismatch::ToolBroken)?),
+            OnChange::Refuse => Err(UpstreamMismatch::ToolChanged.into()),
+        }
+    }
+
+    /// Remembers what came of a listing, which began at that uptime and in that session.
+    fn keep_listing(
+        &self,
+        (uptime, session): (Duration, McpSession),
+        drifts: Option<&Vec<Option<Drift>>>,
+    ) {
+        let Upstream { on_change, check_seconds, .. } = *self.pinned;
+        self.remember(|it| {
+            // Another call of the cell has opened a session meanwhile, and that one stays.
+            if !it.session.is_same_as(&session) {
+                return;
+            }
+            it.session = self.client.session.clone();
+            let mut before = std::mem::take(&mut it.checked);
+            if uptime >= it.until || before.is_empty() {
+                it.until = uptime.saturating_add(Duration::from_secs(check_seconds.into()));
+                before.clear();
+            }
+            // A tool that has changed counts as checked only once a call has logged that.
+            let is_checked = |(place, drift): (usize, &Option<Drift>)| match (drift, on_change) {
+                (Some(Drift::None), _) => true,
+                (Some(Drift::Compatible), OnChange::Log) => before.get(place) == Some(&true),
+                _ => false,
+            };
+            it.checked = drifts.into_iter().flatten().enumerate().map(is_checked).collect();
+        });
+    }
+
+    /// Sends the call. If it gets no result, the cell's next call begins with a listing.
+    async fn send(&mut self, headers: &ParamHeaders) -> Result<McpReply, Stop> {
+        let cleared = self.request.cleared;
+        let arguments = String::from_utf8_lossy(&cleared.effect().payload);
+        let headers = match headers.for_call(&arguments) {
+            Err(problem) if self.client.session.is_stateless() => {
+                return Err(Stop::Failed(Obstacle::ParamHeaders(problem).into()));
+            }
+            headers => headers.unwrap_or_default(),
+        };
+        let sent =
+            self.client.call(&self.tool.name, &arguments, &headers, cleared.bindings()).await;
+        let has_failed = !sent.as_ref().is_ok_and(|it| it.status == 429 || it.result().is_some());
+        self.remember(|it| {
+            if has_failed || sent.as_ref().is_ok_and(|reply| reply.tools_changed) {
+                it.checked.clear();
+            }
+            if let Ok(reply) = &sent {
+                it.session.note_reply_to_call(reply);
+            }
+        });
+        sent.map_err(|error| Stop::Failed(error.into()))
+    }
+
+    /// The outcome of a check that had a time limit. The checks carry nothing of the cell's, so however
+    /// they fail, the call has not been sent.
+    fn before_the_call<T>(&self, outcome: Option<Result<T, SendError>>) -> Result<T, Stop> {
+        outcome.unwrap_or(Err(BadReply::Late.into())).map_err(|error| match error {
+            SendError::Unknown(cause) => {
+                let server = self.request.server_name().into();
+                Stop::Failed(Obstacle::CheckFailed { server, cause }.into())
+            }
+            not_sent => Stop::Failed(not_sent.into()),
+        })
+    }
+
+    fn remember<T>(&self, work: impl FnOnce(&mut CellSession) -> T) -> T {
+        self.sessions.with(self.request.cleared.cell(), self.request.server_name(), work)
+    }
+}
+
+impl From<UpstreamMismatch> for Stop {
+    fn from(mismatch: UpstreamMismatch) -> Self {
+        Self::Refused(mismatch)
+    }
 }
 
 /// The outer error means that the server could not be asked, and the inner one that it was found wanting.
-async fn check<'a>(
-    request: &'a OutboundRequest<'_>,
-    pinned: &Upstream,
-    client: &mut McpClient<'_>,
-) -> Result<Result<(), UpstreamMismatch<'a>>, SendError> {
-    if !pinned.vouchers.is_empty()
-        && let Err(problem) = check_clearance(request, pinned).await?
-    {
-        return Ok(Err(UpstreamMismatch::Clearance(problem)));
-    }
-    let server = request.server_name();
-    let tool = request.cleared.effect().key.as_str();
-    let expected = pinned.tools.iter().find(|it| it.name == tool).map(|it| &it.definition);
-    let mut is_listed = false;
-    let mut has_changed = false;
-    // A server may list the tool several times, and then every copy must match.
-    let mut compare = |name: &str, json: &str| {
-        if name == tool {
-            is_listed = true;
-            has_changed = has_changed || definition(json).ok().as_ref() != expected;
-        }
-    };
-    client.list(&mut compare).await?;
-    Ok(if !is_listed {
-        Err(UpstreamMismatch::ToolGone { server, tool })
-    } else if has_changed {
-        Err(UpstreamMismatch::ToolChanged { server, tool })
-    } else {
-        Ok(())
-    })
-}
-
 async fn check_clearance(
     request: &OutboundRequest<'_>,
     pinned: &Upstream,
@@ -146,27 +286,4 @@ async fn check_clearance(
         response.finish().await;
     }
     Ok(Err(ClearanceError::Missing))
-}
-
-impl UpstreamSessions {
-    fn get(&self, cell: Id, server: &str) -> McpSession {
-        let entries = self.entries.borrow();
-        let found = entries.iter().find(|entry| entry.is_for(cell, server));
-        found.map(|entry| entry.session.clone()).unwrap_or_default()
-    }
-
-    fn put(&self, cell: Id, server: &str, session: McpSession) {
-        let mut entries = self.entries.borrow_mut();
-        entries.retain(|entry| !entry.is_for(cell, server));
-        if entries.len() == SESSIONS {
-            entries.remove(0);
-        }
-        entries.push(CellSession { cell, server: server.into(), session });
-    }
-}
-
-impl CellSession {
-    fn is_for(&self, cell: Id, server: &str) -> bool {
-        self.cell == cell && self.server == server
-    }
 }

@@ -123,6 +123,21 @@ pub struct Upstream {
     /// One of `bindings`, by which the owner promises that the server keeps subjects apart. It then serves
     /// only cells that are bound to such a subject, and both its labels name that subject.
     pub per: Option<String>,
+    /// What becomes of a call to a tool that differs from its pin.
+    pub on_change: OnChange,
+    /// For how long a cell relies on one listing of the server's tools.
+    pub check_seconds: u32,
+}
+
+/// What becomes of a call to an upstream tool that differs from its pin. The log says so either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnChange {
+    /// It is sent, if the server still takes all that the pinned schema allows.
+    #[default]
+    Log,
+    /// It is refused.
+    Refuse,
 }
 
 /// A tool of an [`Upstream`] server.
@@ -130,6 +145,8 @@ pub struct Upstream {
 pub struct UpstreamTool {
     /// The server's name for it.
     pub name: String,
+    /// The name by which agents and tools call it.
+    pub local_name: String,
     /// Its description and schemas as they were reviewed, in canonical JSON.
     pub definition: String,
     /// Whether a call waits for an approver.
@@ -172,13 +189,6 @@ impl Login {
         const ESCAPED: &AsciiSet =
             &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
         target.replace(Self::PLACEHOLDER, &utf8_percent_encode(secret, ESCAPED).to_string())
-    }
-}
-
-impl UpstreamTool {
-    /// The name by which agents and tools call it.
-    pub fn local_name(&self, upstream: &str) -> String {
-        format!("{upstream}_{}", self.name)
     }
 }
 

@@ -1,5 +1,7 @@
 //! `upstream`: reviewing and pinning the tools of an MCP server.
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -9,16 +11,20 @@ use anchorite_dispatch::admission;
 use anchorite_egress::upstream::McpClient;
 use anchorite_egress::{Client, Connector};
 use anchorite_machine::{Runtime, Stream, Task};
-use anchorite_project::pinned::{self, Definitions};
-use anchorite_project::{Project, files};
+use anchorite_mcp::Drift;
+use anchorite_project::{Project, files, pinned};
+use anchorite_schema::{SchemaError, SchemaProblem};
 use anchorite_wire::fixed::{Id, hash};
-use anchorite_wire::policy::{Endpoint, Login, Route, Service};
+use anchorite_wire::policy::{Endpoint, Login, OnChange, Route, Service};
 use anchorite_wire::secrets::CREDENTIAL_BYTES;
 use anchorite_wire::text::quoted;
 use anyhow::{Context as _, Result, bail};
 use serde_json::{Value, json};
 
 use crate::output::{Failure, Output, Status};
+
+/// The JSON of each tool that a server lists, by name. It may list one several times.
+type Listed = BTreeMap<String, Vec<String>>;
 
 #[derive(clap::Args)]
 pub struct Upstream {
@@ -57,49 +63,65 @@ impl Upstream {
         let visited = route.clone();
         let Service::Upstream(upstream) = &mut route.service else { bail!(unknown()) };
 
-        let client = Client::new(Rc::new(Here(Instant::now())), Box::new(Direct), web_roots);
-        let tools = server.list(&client, &visited, &upstream.path);
+        let runtime = Rc::new(Here(Instant::now()));
+        let client = Client::new(runtime.clone(), Box::new(FromHost), web_roots);
+        let tools = server.list(&*runtime, &client, &visited, &upstream.path);
         let listed = tokio::task::LocalSet::new().run_until(tools).await?;
-        let mut found = Definitions::new();
-        for tool in upstream.tools.iter().map(|tool| &tool.name) {
-            let refuse = |problem: String| Failure::new(Status::Refused, problem);
-            let json = listed.get(tool).ok_or_else(|| {
-                let all = Vec::from_iter(listed.keys().map(|name| quoted(name))).join(", ");
-                refuse(format!("{name} has no tool {}; it has {all}", quoted(tool)))
-            })?;
-            let definition = anchorite_mcp::definition(json)
-                .map_err(|problem| refuse(format!("the tool {tool} is refused: {problem}")))?;
-            found.insert(tool.clone(), definition);
+        let before = pinned::read(&project.root, name)?;
+        let mut drifts = Vec::new();
+        for tool in &mut upstream.tools {
+            tool.definition = definition_of(name, &tool.name, &listed)?;
+            let old = before.get(&tool.name).map(|pin| &pin.definition);
+            let drift = old.map(|old| Drift::between(old, &tool.definition));
+            // A mere change of spelling leaves the file, and so the image, as it is.
+            if let Some(old) = old.filter(|_| drift == Some(Drift::None)) {
+                tool.definition.clone_from(old);
+            }
+            drifts.push(drift);
         }
-        pinned::fill(upstream, name, &found)?;
+        let upstream = upstream.clone();
         let rules = admission::admit(&policy)?.rules;
 
-        let before = pinned::read(&project.root, name)?;
         let (mut text, mut tools) = (String::new(), Vec::new());
-        for (tool, json) in &found {
-            let state = before
-                .get(tool)
-                .map_or("new", |old| if old == json { "unchanged" } else { "changed" });
-            let (sha256, definition) =
-                (hash(&[json.as_bytes()]), serde_json::from_str::<Value>(json)?);
-            let findings = rules.server(name).map(|server| server.screen.inbound(json.as_bytes()));
-            text += &format!("{name}_{tool}: {state}, sha256 {sha256}\n");
-            if state != "unchanged" {
+        for (tool, &drift) in upstream.tools.iter().zip(&drifts) {
+            let json = tool.definition.as_bytes();
+            let findings = rules.server(name).map(|server| server.screen.inbound(json));
+            let (state, sha256) = (state(drift), hash(&[json]));
+            let is_refused = match upstream.on_change {
+                OnChange::Log => drift == Some(Drift::Breaking),
+                OnChange::Refuse => drift > Some(Drift::None),
+            };
+            text += &format!("{}: {state}, sha256 {sha256}\n", tool.local_name);
+            if drift != Some(Drift::None) {
+                let definition = serde_json::from_slice::<Value>(json)?;
                 text += &format!("{}\n", spelt_out(&format!("{definition:#}")));
             }
-            if let Err(error) =
-                anchorite_schema::Schema::compile(&definition["inputSchema"].to_string())
-            {
-                text += &format!("note: only the server will check its arguments: {error}\n");
+            if tool.local_name != format!("{name}_{}", tool.name) {
+                text += &format!("note: the server calls it {}\n", quoted(&tool.name));
+            }
+            if drift > Some(Drift::None) {
+                let fate =
+                    if is_refused { "refuses calls to it" } else { "logs this, and goes on" };
+                text += &format!("note: an image with the earlier pin {fate}\n");
+            }
+            for SchemaError { path, problem } in admission::upstream::check(tool)?.skipped {
+                let problem = match problem {
+                    SchemaProblem::UnknownKeyword => "is not a keyword that is enforced".into(),
+                    problem => problem.to_string(),
+                };
+                text +=
+                    &spelt_out(&format!("note: left for the server to check: {path} {problem}\n"));
             }
             text.extend(
                 findings.iter().flatten().map(|it| format!("warning: screening found {it}\n")),
             );
-            tools.push(
-                json!({ "name": tool, "state": state, "sha256": sha256, "findings": findings }),
-            );
+            tools.push(json!({
+                "name": tool.name, "local_name": tool.local_name, "state": state, "refused": is_refused,
+                "sha256": sha256, "findings": findings,
+            }));
         }
-        let others = Vec::from_iter(listed.keys().filter(|tool| !found.contains_key(*tool)));
+        let is_allowed = |name: &String| upstream.tools.iter().any(|tool| tool.name == *name);
+        let others = Vec::from_iter(listed.keys().filter(|name| !is_allowed(name)));
         let fields = json!({ "tools": tools, "not_allowed": others });
         if !others.is_empty() {
             text += &format!(
@@ -109,9 +131,9 @@ impl Upstream {
         }
         let file = pinned::path(&project.root, name);
         if matches!(self.action, Action::Pin(_)) {
-            pinned::write(&project.root, name, &found)?;
+            pinned::write(&project.root, name, &upstream)?;
             text += &format!("Pinned in {}. Agents will read every word of it.", file.display());
-        } else if found.iter().any(|(tool, json)| before.get(tool) != Some(json)) {
+        } else if drifts.iter().any(|drift| *drift != Some(Drift::None)) {
             let message = format!("{name} differs from {}\n{text}", file.display());
             bail!(Failure::new(Status::Refused, message).with(fields));
         }
@@ -121,7 +143,13 @@ impl Upstream {
 
 impl Server {
     /// Each tool's JSON, fetched with the code that the guest will use.
-    async fn list(&self, client: &Client, route: &Route, path: &str) -> Result<Definitions> {
+    async fn list(
+        &self,
+        runtime: &dyn Runtime,
+        client: &Client,
+        route: &Route,
+        path: &str,
+    ) -> Result<Listed> {
         let (mut headers, mut path) = (route.headers.clone(), path.to_owned());
         if let Some(file) = &self.secret_file {
             let login = route.login.as_ref().context("the project gives this server no secret")?;
@@ -136,6 +164,7 @@ impl Server {
             bail!("the server's url holds its secret\n  help: give --secret-file");
         }
         let mut server = McpClient {
+            runtime,
             client,
             endpoint: &route.endpoint,
             path: &path,
@@ -144,9 +173,12 @@ impl Server {
             time_limit: Duration::from_secs(route.seconds.into()),
             id: Id::default(),
             session: Default::default(),
+            second_connection: &|| Box::pin(async { Box::new(()) as Box<dyn Any> }),
         };
-        let mut listed = Definitions::new();
-        let done = server.list(&mut |name, json| _ = listed.insert(name.into(), json.into())).await;
+        let mut listed = Listed::new();
+        let mut keep =
+            |name: &str, json: &str| listed.entry(name.into()).or_default().push(json.into());
+        let done = server.list(&mut keep).await;
         done.map_err(|error| {
             let lacks = route.login.is_some() && self.secret_file.is_none();
             let help =
@@ -154,6 +186,32 @@ impl Server {
             Failure::new(Status::Unreachable, format!("{}{help}", error.reason()))
         })?;
         Ok(listed)
+    }
+}
+
+/// What is to be pinned of one tool.
+fn definition_of(server: &str, tool: &str, listed: &Listed) -> Result<String> {
+    let refuse = |problem: String| Failure::new(Status::Refused, problem);
+    let mut found: Option<String> = None;
+    for json in listed.get(tool).into_iter().flatten() {
+        let copy = anchorite_mcp::definition(json).map_err(|problem| {
+            refuse(format!("the tool {} is refused: {problem}", quoted(tool)))
+        })?;
+        if Drift::between(found.get_or_insert_with(|| copy.clone()), &copy) != Drift::None {
+            bail!(refuse(format!("{server} lists two different tools named {}", quoted(tool))));
+        }
+    }
+    found.ok_or_else(|| {
+        let all = Vec::from_iter(listed.keys().map(|name| quoted(name))).join(", ");
+        refuse(format!("{server} has no tool {}; it has {all}", quoted(tool))).into()
+    })
+}
+
+fn state(drift: Option<Drift>) -> &'static str {
+    match drift {
+        None => "new",
+        Some(Drift::None) => "unchanged",
+        Some(Drift::Compatible | Drift::Breaking) => "changed",
     }
 }
 
@@ -186,14 +244,18 @@ impl Runtime for Here {
     }
 }
 
-struct Direct;
+/// Connects as the launcher does for the guest.
+struct FromHost;
 
-impl Connector for Direct {
+impl Connector for FromHost {
     fn open<'a>(&'a self, endpoint: &'a Endpoint) -> Task<'a, io::Result<Box<dyn Stream>>> {
         Box::pin(async move {
-            let stream = tokio::net::TcpStream::connect((&*endpoint.host, endpoint.port)).await?;
+            let server = endpoint.to_string();
+            let stream = tokio::task::spawn_blocking(move || anchorite_outbound::connect(&server));
+            let stream = stream.await??;
             stream.set_nodelay(true)?;
-            Ok(Box::new(stream) as _)
+            stream.set_nonblocking(true)?;
+            Ok(Box::new(tokio::net::TcpStream::from_std(stream)?) as _)
         })
     }
 }
