@@ -51,17 +51,13 @@ fn a_hosted_server_works_through_a_proxy_and_through_its_changes_and_restarts() 
     });
     let state = Arc::new(Mutex::new(State { tool, ..State::default() }));
     let shared = state.clone();
-    let identity = office.authority.issue_for("DNS:hosted.invalid", 2);
+    let identity = office.authority.issue();
     let server = Server::start(&identity, move |request, reply| serve(&shared, request, reply));
     let proxy = Proxy::to(server.port);
     office.project = office.project.with_variable("HTTPS_PROXY", proxy.url("ann:p%40ss@"));
     for (name, path) in [("new", "stateless"), ("old", "sessions")] {
         let rest = format!("tools = {{ 'repos/get.one' = 'allow' }}\n{PUBLIC}");
-        office.declare(
-            &format!("upstreams.{name}"),
-            &format!("https://hosted.invalid/{path}"),
-            &rest,
-        );
+        office.declare(&format!("upstreams.{name}"), &server.url(&format!("/{path}")), &rest);
         office.project.anchorite(&["upstream", "pin", name]).ok();
     }
     let terms = "clearance = 'PUBLIC'\ntools = ['old_repos_get_one']\notherwise = 'refuse'";
@@ -70,6 +66,7 @@ fn a_hosted_server_works_through_a_proxy_and_through_its_changes_and_restarts() 
         "anchorite.toml",
         &format!("[templates.one]\n{terms}\n[templates.one.allow]\n{grant}"),
     );
+    let by_the_command = proxy.take();
     let booted = office.boot();
     let list = client(&office, &booted, "reader")("tools/list", json!({})).to_string();
     assert!(list.contains("new_repos_get_one") && !list.contains("x-mcp-header"));
@@ -79,10 +76,9 @@ fn a_hosted_server_works_through_a_proxy_and_through_its_changes_and_restarts() 
     a_session_lasts_until_it_is_dead(&scene);
     a_stream_may_hold_requests_and_break_off(&scene);
     drift_is_logged_and_survived_while_the_pin_fits(&scene);
-    let asked = proxy.take();
-    assert!(asked.len() > 2, "{asked:?}");
-    for head in asked {
-        assert_has(&head, &["CONNECT hosted.invalid:443 ", "Basic YW5uOnBAc3M="]);
+    let connect = format!("CONNECT localhost:{} ", scene.server.port);
+    for heads in [by_the_command, proxy.take()] {
+        assert_has(&heads[0], &[&connect, "Basic YW5uOnBAc3M="]);
     }
 }
 
@@ -199,7 +195,9 @@ fn serve(shared: &Mutex<State>, request: &Request, reply: &mut Reply) {
     if let Some(status) = state.trouble {
         return reply.send(status, &[], "later");
     } else if request.target == "/sessions" {
-        return reply.send(307, &[("location", "http://inside.invalid/sessions/")], "");
+        // Behind a proxy of its own, a server often has the scheme wrong.
+        let location = format!("http://{}/sessions/", request.headers["host"]);
+        return reply.send(307, &[("location", &location)], "");
     } else if request.headers.get("last-event-id").is_some_and(|id| id == "e1") {
         return stream(reply, &state.withheld);
     }
