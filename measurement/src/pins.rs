@@ -210,39 +210,7 @@ impl Pins {
     /// These pins, with what `more` asks of the hardware added. A minimum replaces the one before
     /// it, and one for a platform's microcode replaces those of its steppings.
     pub fn requiring(mut self, more: Hardware) -> Result<Self, PinsError> {
-        let Hardware {
-            minimum_tcb,
-            minimum_microcode,
-            ciphertext_hiding,
-            tcb_statuses,
-            chips,
-            rtmr0,
-            mrtd,
-            variable_stores,
-            minimum_firmware_svn,
-            endorsed_since,
-            root,
-        } = more;
-        let ours = &mut self.hardware;
-        if root.as_ref().zip(ours.root.as_ref()).is_some_and(|(new, old)| new != old) {
-            return Err(PinsError::Unrelated("root"));
-        }
-        ours.root = root.or(ours.root.take());
-        ours.chips.extend(chips);
-        ours.rtmr0.extend(rtmr0);
-        ours.mrtd.extend(mrtd);
-        ours.variable_stores.extend(variable_stores);
-        ours.minimum_firmware_svn = minimum_firmware_svn.or(ours.minimum_firmware_svn);
-        ours.endorsed_since = endorsed_since.or(ours.endorsed_since);
-        ours.ciphertext_hiding |= ciphertext_hiding;
-        ours.tcb_statuses.extend(tcb_statuses);
-        for (platform, tcb) in minimum_tcb {
-            if tcb.0.contains_key(&Component::Microcode) {
-                ours.minimum_microcode.retain(|cpuid, _| cpuid.platform() != Some(platform));
-            }
-            ours.minimum_tcb.entry(platform).or_default().0.extend(tcb.0);
-        }
-        ours.minimum_microcode.extend(minimum_microcode);
+        self.hardware.require(more)?;
         self.checked()
     }
 
@@ -287,6 +255,45 @@ impl Pins {
             Some(release) => Err(PinsError::WrongTee(release.digest)),
             None => Ok(self),
         }
+    }
+}
+
+impl Hardware {
+    /// Adds what `more` asks, as [`Pins::requiring`] says.
+    pub(crate) fn require(&mut self, more: Self) -> Result<(), PinsError> {
+        let Self {
+            minimum_tcb,
+            minimum_microcode,
+            ciphertext_hiding,
+            tcb_statuses,
+            chips,
+            rtmr0,
+            mrtd,
+            variable_stores,
+            minimum_firmware_svn,
+            endorsed_since,
+            root,
+        } = more;
+        if root.as_ref().zip(self.root.as_ref()).is_some_and(|(new, old)| new != old) {
+            return Err(PinsError::Unrelated("root"));
+        }
+        self.root = root.or(self.root.take());
+        self.chips.extend(chips);
+        self.rtmr0.extend(rtmr0);
+        self.mrtd.extend(mrtd);
+        self.variable_stores.extend(variable_stores);
+        self.minimum_firmware_svn = minimum_firmware_svn.or(self.minimum_firmware_svn);
+        self.endorsed_since = endorsed_since.or(self.endorsed_since);
+        self.ciphertext_hiding |= ciphertext_hiding;
+        self.tcb_statuses.extend(tcb_statuses);
+        for (platform, tcb) in minimum_tcb {
+            if tcb.0.contains_key(&Component::Microcode) {
+                self.minimum_microcode.retain(|cpuid, _| cpuid.platform() != Some(platform));
+            }
+            self.minimum_tcb.entry(platform).or_default().0.extend(tcb.0);
+        }
+        self.minimum_microcode.extend(minimum_microcode);
+        Ok(())
     }
 }
 

@@ -134,10 +134,10 @@ impl Statement for Boot {
 }
 
 /// Writes a report as hex in JSON, and as bytes in postcard.
-mod report {
+pub(crate) mod report {
     use serde::{Deserialize as _, Deserializer, Serializer, de};
 
-    pub(super) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
             serializer.serialize_str(&hex::encode(bytes))
         } else {
@@ -145,7 +145,7 @@ mod report {
         }
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Vec<u8>, D::Error> {
         if deserializer.is_human_readable() {

@@ -50,6 +50,8 @@ pub enum Occasion {
     Connection,
     /// Whoever holds that signature, as at the time in it.
     Log,
+    /// Anyone, of a model's provider. The pins name no release, and the caller judges the measurement.
+    Provider,
 }
 
 /// What Google publishes about its firmware. Each proves itself, so it may come from anywhere.

@@ -8,6 +8,7 @@ pub(crate) mod chain;
 mod checks;
 mod disk;
 mod format;
+pub mod inference;
 mod machine;
 mod nitro;
 mod pinned;

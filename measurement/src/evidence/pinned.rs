@@ -1,7 +1,7 @@
 //! Holds what an authentic report says against the event log, the binding and the pins.
 
 use super::recent::Recent;
-use super::{Appraisal, Checks, EventLog, Exhibit};
+use super::{Appraisal, Checks, EventLog, Exhibit, Occasion};
 use crate::digest::Measurement;
 use crate::pins::Expected;
 use crate::predict::td_hob;
@@ -21,7 +21,9 @@ pub fn appraise(exhibit: &Exhibit<'_>, found: &mut Appraisal) {
             "the hardware signed another statement, as if its report were replayed",
         );
     }
-    let Some(pins) = exhibit.pins else { return };
+    let Some(pins) = exhibit.pins.filter(|_| exhibit.occasion != Occasion::Provider) else {
+        return;
+    };
     match pins.release_for(&claims.reported) {
         Ok(release) => {
             checks.pass("measurement", format!("it started the pinned release {}", release.digest));

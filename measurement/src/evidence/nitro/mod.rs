@@ -66,7 +66,7 @@ fn authenticate(
 /// a broker dates a boot a little after it has judged it, when the certificate may just have ended.
 fn widened(period: Period, occasion: Occasion) -> Period {
     let (early, late) = match occasion {
-        Occasion::Saved => (0, 0),
+        Occasion::Saved | Occasion::Provider => (0, 0),
         Occasion::Admission | Occasion::Connection => (CLOCK_ALLOWANCE, 0),
         Occasion::Log => (CLOCK_ALLOWANCE, CLOCK_ALLOWANCE),
     };
