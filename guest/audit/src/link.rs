@@ -103,6 +103,12 @@ pub enum Purpose {
         /// The epoch that the broker gave this boot.
         epoch: u64,
     },
+    /// Has an outside server attested. The guest sends its [`Endpoint`](anchorite_wire::policy::Endpoint),
+    /// and the broker an [`AttestedKey`](anchorite_wire::attested::AttestedKey) or the reason for none.
+    Attest {
+        /// The epoch that the broker gave this boot.
+        epoch: u64,
+    },
 }
 
 /// What a guest wants of the stored log.

@@ -149,6 +149,8 @@ impl Selection {
         match event {
             // A call that waited can go on in the next boot, so the selected ones stay.
             Event::Boot { .. } => true,
+            // A later request that is selected may be covered by it.
+            Event::Attested { .. } => true,
             Event::Tool { name, .. } | Event::Remote { name, .. } => passes(None, Some(name)),
             Event::Cell { cell, .. }
             | Event::Status { cell, .. }
@@ -190,9 +192,9 @@ impl Selection {
             Event::Outcome { intent, .. } => {
                 remove(&mut self.intents, intent) || passes(None, None)
             }
-            Event::Reserved { intent, .. } | Event::Charged { intent, .. } => {
-                self.intents.contains(intent) || passes(None, None)
-            }
+            Event::Reserved { intent, .. }
+            | Event::Charged { intent, .. }
+            | Event::Covered { intent, .. } => self.intents.contains(intent) || passes(None, None),
             Event::Data { .. }
             | Event::Import { .. }
             | Event::Collection { .. }

@@ -5,6 +5,7 @@
 
 use anchorite_wire::Time;
 use anchorite_wire::attestation::Attestation;
+use anchorite_wire::attested::AttestedKey;
 use anchorite_wire::effect::Op;
 use anchorite_wire::fixed::{Digest, Id, Salt};
 use anchorite_wire::keys::{PublicKey, Signed};
@@ -392,6 +393,20 @@ pub enum Event {
         call: u64,
         /// The id of the effect.
         intent: Id,
+    },
+    /// The broker checked an outside server's evidence, and gave the VM that server's TLS key.
+    Attested {
+        /// The server's name in the project.
+        destination: String,
+        /// The key, with the evidence and the pins.
+        key: Box<AttestedKey>,
+    },
+    /// From now on, an admitted request can go only to the key in an `Attested` record.
+    Covered {
+        /// The id of the request, from its `Effect` record.
+        intent: Id,
+        /// The nonce in the `Attested` record.
+        nonce: Digest,
     },
 }
 

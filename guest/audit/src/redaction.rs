@@ -82,6 +82,8 @@ fn redact(event: &mut Event, has_subject: bool) {
         Event::Boot { .. }
         | Event::Quorum { .. }
         | Event::Dropped { .. }
+        | Event::Attested { .. }
+        | Event::Covered { .. }
         | Event::Tool { .. }
         | Event::Status { .. }
         | Event::Call { .. }

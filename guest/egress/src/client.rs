@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 use crate::connection::{READ_BUFFER, ServerConnection};
 use crate::error::{BadReply, ConnectError, NotSent, SendError};
 use crate::idle::{IDLE_TIME, IdleConnections};
+use crate::pinned::{self, PinnedKey};
 use crate::request::HttpRequest;
 use crate::response::{Deadline, HttpResponse};
 use crate::tunnel::Connector;
@@ -22,14 +23,17 @@ pub const CONNECTIONS: usize = 64;
 pub const HEAP_BYTES: usize =
     CONNECTIONS * (2 * READ_BUFFER + anchorite_tls::SEND_BUFFER + (96 << 10));
 
-/// An HTTPS client.
+/// An HTTPS client. Its clones share their connections.
+#[derive(Clone)]
 pub struct Client {
     runtime: Rc<dyn Runtime>,
-    connector: Box<dyn Connector>,
-    web_roots: Vec<Root>,
+    connector: Rc<dyn Connector>,
+    web_roots: Rc<[Root]>,
     /// Each request in flight holds one permit.
-    slots: Semaphore,
-    idle: IdleConnections,
+    slots: Rc<Semaphore>,
+    idle: Rc<IdleConnections>,
+    /// Without it, nothing is sent to an attested endpoint.
+    pinned: Option<Rc<PinnedKey>>,
 }
 
 impl Client {
@@ -39,8 +43,20 @@ impl Client {
         connector: Box<dyn Connector>,
         web_roots: Vec<Root>,
     ) -> Self {
-        let slots = Semaphore::new(CONNECTIONS);
-        Self { runtime, connector, web_roots, slots, idle: IdleConnections::default() }
+        Self {
+            runtime,
+            connector: connector.into(),
+            web_roots: web_roots.into(),
+            slots: Rc::new(Semaphore::new(CONNECTIONS)),
+            idle: Rc::default(),
+            pinned: None,
+        }
+    }
+
+    /// This client, for an attested endpoint that must hold `key`.
+    #[must_use]
+    pub fn pinned_to(&self, key: Rc<PinnedKey>) -> Self {
+        Self { pinned: Some(key), ..self.clone() }
     }
 
     /// Sends `request` at most once, and returns when the reply's headers have come.
@@ -56,6 +72,7 @@ impl Client {
         Box::pin(async move {
             let deadline = Deadline::after(&*self.runtime, time_limit);
             let mut request = request.build(endpoint).ok_or(NotSent::InvalidRequest)?;
+            let virtual_key = pinned::virtual_key(request.headers());
             let unreachable = |cause| NotSent::Unreachable { server: endpoint.to_string(), cause };
             let slot = deadline.run(self.slots.acquire()).await.and_then(Result::ok);
             let slot = slot.ok_or_else(|| unreachable(ConnectError::Busy))?;
@@ -69,6 +86,7 @@ impl Client {
                 let connected = deadline.run(connecting).await;
                 let (mut connection, is_reused) =
                     connected.unwrap_or(Err(ConnectError::TimedOut)).map_err(unreachable)?;
+                connection.peer.prove(virtual_key.as_ref(), request.headers_mut());
 
                 let sent = deadline.run(connection.sender.try_send_request(request)).await;
                 let (head, body) = match sent.ok_or(BadReply::Late)? {
@@ -103,6 +121,10 @@ impl Client {
         loop {
             let free_slots = self.slots.available_permits();
             let mut connection = self.idle.take(endpoint, self.runtime.uptime(), free_slots)?;
+            // It may have been opened under earlier evidence, for another key.
+            if !connection.peer.may_serve(endpoint, self.pinned.as_deref()) {
+                continue;
+            }
             let ready = timeout(&*self.runtime, IDLE_TIME, connection.sender.ready()).await;
             if let Some(Ok(())) = ready {
                 return Some(connection);
@@ -115,10 +137,11 @@ impl Client {
         endpoint: &Endpoint,
         now: Time,
     ) -> Result<ServerConnection, ConnectError> {
-        let roots = if endpoint.roots.is_empty() { &self.web_roots } else { &endpoint.roots };
+        let roots = if endpoint.roots.is_empty() { &*self.web_roots } else { &endpoint.roots };
         let stream = self.connector.open(endpoint).await?;
-        let stream = anchorite_tls::connect_to(stream, &endpoint.host, roots, now).await?;
-        Ok(ServerConnection::new(&*self.runtime, stream).await?)
+        let (stream, peer) =
+            pinned::shake_hands(stream, endpoint, roots, now, self.pinned.as_deref()).await?;
+        Ok(ServerConnection::new(&*self.runtime, stream, peer).await?)
     }
 }
 

@@ -12,12 +12,15 @@ use hyper::body::{Body, Frame, SizeHint};
 use hyper::client::conn::http1;
 use tokio::sync::Notify;
 
+use crate::pinned::Peer;
+
 /// The most of a reply that hyper holds at once, and so the limit on its headers.
 pub(crate) const READ_BUFFER: usize = 32 << 10;
 
 /// A connection that carries one request at a time. Dropping it closes the connection, whatever the peer does.
 pub(crate) struct ServerConnection {
     pub sender: http1::SendRequest<FullBody>,
+    pub peer: Peer,
     close: Rc<Notify>,
 }
 
@@ -29,6 +32,7 @@ impl ServerConnection {
     pub(crate) async fn new(
         runtime: &dyn Runtime,
         stream: ClientStream<Box<dyn Stream>>,
+        peer: Peer,
     ) -> hyper::Result<Self> {
         let mut http = http1::Builder::new();
         // Without vectored writes hyper would copy each body into a buffer that it keeps.
@@ -41,7 +45,7 @@ impl ServerConnection {
             // was given up is not sent after all.
             cancel_on(connection, closed.notified()).await;
         }));
-        Ok(Self { sender, close })
+        Ok(Self { sender, peer, close })
     }
 }
 

@@ -41,6 +41,8 @@ pub enum ConnectError {
     TimedOut,
     #[error("it closed the connection")]
     Closed,
+    #[error("its TLS key is not the one that its evidence names")]
+    NotTheAttestedKey,
     #[error(transparent)]
     Tunnel(#[from] io::Error),
     #[error(transparent)]

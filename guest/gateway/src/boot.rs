@@ -22,7 +22,7 @@ use crate::catalogue::Catalogue;
 use crate::gateway::Gateway;
 use crate::http::table::ConnectionTable;
 use crate::memory::server_needs;
-use crate::outside::Destinations;
+use crate::outside::{AttestedServers, Destinations};
 use crate::reports::ReportBatcher;
 use crate::secrets::Secrets;
 use crate::stop::StopReason;
@@ -40,7 +40,8 @@ pub(crate) async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallibl
     let admitted = admission::admit(&policy)?;
     let catalogue = Catalogue::new(&admitted.rules);
     let connects_out = policy.vault.is_some() || admitted.rules.has_servers();
-    let needs = server_needs(&catalogue, machine.connection_limit(), connects_out);
+    let mut needs = server_needs(&catalogue, machine.connection_limit(), connects_out);
+    needs.fixed = needs.fixed.saturating_add(AttestedServers::heap_bytes(&admitted.rules));
     let mut plan = Plan::new(&admitted, needs, machine.free_memory())?;
     let hints = hints::parse(machine.hints())?;
 
@@ -91,7 +92,9 @@ pub(crate) async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallibl
     let call_bytes = plan.settle(Some(&gate), restored.unread_bytes)?;
     gate.limit_cells(plan.cells());
 
-    let outside = Box::new(Destinations::new(machine.clone(), rules, client, secrets));
+    let broker = Rc::new(broker);
+    let attested = AttestedServers::new(broker.clone(), journal.clone(), &rules);
+    let outside = Box::new(Destinations::new(machine.clone(), rules, client, secrets, attested));
     let dispatcher = Dispatcher::new(machine.clone(), admitted, gate, journal, call_bytes, outside);
     let snapshot_memory = MemoryPool::new(plan.snapshot());
     let outbound_sockets = if connects_out { CONNECTIONS } else { 0 };

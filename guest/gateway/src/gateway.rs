@@ -26,7 +26,7 @@ pub(crate) struct Gateway {
     pub boot: Signed<Boot>,
     pub acceptor: Acceptor,
     pub reports: Rc<ReportBatcher>,
-    pub broker: Broker,
+    pub broker: Rc<Broker>,
     /// The engine, which runs calls and holds the gate.
     pub dispatcher: Rc<Dispatcher>,
     pub catalogue: Catalogue,

@@ -9,6 +9,7 @@
 mod attested;
 mod http;
 mod identity;
+mod peer;
 mod settings;
 mod web;
 
@@ -17,5 +18,6 @@ pub use tokio_rustls::server::TlsStream as ServerStream;
 
 pub use crate::attested::{Acceptor, Session, connect};
 pub use crate::http::HttpIo;
+pub use crate::peer::{key_hash, peer_key};
 pub use crate::settings::SEND_BUFFER;
 pub use crate::web::{HandshakeError, connect_to};

@@ -168,11 +168,13 @@ pub struct Collection {
 impl Claims {
     /// The claims that a guest with this policy makes.
     pub fn of(policy: &Policy) -> Self {
+        let attested = policy.endpoints().filter(|endpoint| endpoint.attested.is_some());
         Self {
             project: policy.project.clone(),
             generation: policy.generation,
             secrets: policy.broker_secrets(),
             uses_vault: policy.vault.is_some(),
+            attested: attested.map(Endpoint::hash).collect(),
         }
     }
 }

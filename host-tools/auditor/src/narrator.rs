@@ -135,7 +135,7 @@ impl Narrator {
     pub fn knows(&self, record: &Record) -> bool {
         match (&record.event, self.facts(&record.event).cell_id) {
             (Event::Cell { .. }, _) => true,
-            (event, None) => !matches!(event, Event::Outcome { .. }),
+            (event, None) => !matches!(event, Event::Outcome { .. } | Event::Covered { .. }),
             (_, Some(cell)) => self.cells.contains_key(&cell),
         }
     }
@@ -188,7 +188,10 @@ impl Narrator {
                     ..of_call(&intent.cell, &intent.call)
                 }
             }
-            Event::Outcome { intent, .. } => Facts {
+            Event::Attested { destination, .. } => {
+                Facts { target: some(destination), ..Facts::default() }
+            }
+            Event::Outcome { intent, .. } | Event::Covered { intent, .. } => Facts {
                 intent: Some(*intent),
                 ..self.requests.get(intent).cloned().unwrap_or_default()
             },
@@ -359,6 +362,17 @@ fn sentence(event: &Event, facts: &Facts, erased: bool) -> (Standing, String) {
                 }
             }
         }
+        Event::Attested { key, .. } => done(format!(
+            "the broker checked evidence {} of {target} ({}), and gave the VM its TLS key {} for {} seconds",
+            key.nonce.id(),
+            key.kind,
+            key.tls_key.id(),
+            key.expires.saturating_sub(key.time) / 1000
+        )),
+        Event::Covered { intent, nonce } => done(match facts.cell_id {
+            Some(_) => format!("{call}: evidence {} covers the request to {target}", nonce.id()),
+            None => format!("evidence {} covers the request {intent}", nonce.id()),
+        }),
         Event::Commit { writes: 1, .. } => done(format!("{call}: its write took effect")),
         Event::Commit { writes, .. } => done(format!("{call}: its {writes} writes took effect")),
         Event::Rerun { .. } => done(format!("{call} started again, after a conflict or a restart")),

@@ -145,6 +145,7 @@ impl Teller {
                 let is_selected = self.selection.selects(&self.query, record, erased);
                 if !is_selected
                     || matches!(record.event, Event::Boot { .. } | Event::Collection { .. })
+                    || matches!(record.event, Event::Attested { .. })
                 {
                     return;
                 }

@@ -3,6 +3,7 @@
 //! A [`Home`] is the broker's own folder, which is trusted. It names the storage that holds the logs,
 //! which is not. A [`Broker`] serves guests from both.
 
+pub mod attest;
 mod home;
 mod log;
 mod oidc;

@@ -4,7 +4,8 @@ use anyhow::{Error, anyhow};
 use clap::error::{ContextKind, ContextValue};
 
 /// The commands of the feature `full`.
-const LACKING: [&str; 19] = [
+const LACKING: &[&str] = &[
+    "attest",
     "broker",
     "build",
     "data",
@@ -53,7 +54,7 @@ mod tests {
     #[test]
     fn the_full_command_has_each_that_the_client_lacks() {
         let command = crate::Arguments::command();
-        for name in LACKING {
+        for &name in LACKING {
             assert_eq!(command.find_subcommand(name).is_some(), cfg!(feature = "full"), "{name}");
         }
     }

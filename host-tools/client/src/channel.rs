@@ -7,6 +7,7 @@ use std::time::Duration;
 use anchorite_measurement::evidence::{self, Accepted, Checks, Refused};
 use anchorite_measurement::pins::Pins;
 use anchorite_tls::{HttpIo, Session};
+use anchorite_wire::Time;
 use anchorite_wire::attestation::{Attestation, Binding, Boot, Role};
 use anchorite_wire::fixed::{Digest, Id};
 use anchorite_wire::keys::PublicKey;
@@ -42,6 +43,7 @@ pub struct Channel {
     boot: Boot,
     broker: PublicKey,
     lease: Lease,
+    document: Bytes,
 }
 
 impl Channel {
@@ -93,7 +95,7 @@ impl Channel {
         Ok(verdict.and_then(|(binding, boot, mut accepted)| {
             let broker = endpoint.pins.broker;
             let lease = check_lease(&head.headers, &boot, &broker, &mut accepted.checks)?;
-            Ok(Self { sender, binding, accepted, boot, broker, lease })
+            Ok(Self { sender, binding, accepted, boot, broker, lease, document: body })
         }))
     }
 
@@ -105,6 +107,16 @@ impl Channel {
     /// What the VM proved.
     pub fn binding(&self) -> &Binding {
         &self.binding
+    }
+
+    /// The VM's reply to `GET /attestation`, which is JSON.
+    pub fn document(&self) -> &str {
+        str::from_utf8(&self.document).unwrap_or_default()
+    }
+
+    /// When the broker's last word for the VM stops counting.
+    pub fn lease_ends(&self) -> Time {
+        self.lease.ends()
     }
 
     pub(crate) fn is_idle(&self) -> bool {

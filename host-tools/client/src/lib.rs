@@ -8,6 +8,7 @@ mod agent;
 mod audit;
 mod cell_file;
 mod channel;
+pub mod coverage;
 mod events;
 pub mod login;
 mod objects;

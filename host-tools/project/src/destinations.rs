@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anchorite_labels::Integrity;
 use anchorite_screen::Actions;
+use anchorite_wire::attested::{Demand, ServerKind};
 use anchorite_wire::effect::Capability;
 use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{
@@ -32,6 +33,9 @@ pub struct Table {
     untrusted: Option<bool>,
     url: Option<String>,
     ca: Option<PathBuf>,
+    #[serde(default, deserialize_with = "any_case")]
+    attested: Option<ServerKind>,
+    attested_seconds: Option<u32>,
     secret: Option<String>,
     secret_header: Option<String>,
     secret_prefix: Option<String>,
@@ -158,7 +162,17 @@ impl Table {
         service: impl FnOnce(&mut Self, String) -> Result<Service>,
     ) -> Result<Route> {
         let url = self.url.take().context("url is missing")?;
-        let (endpoint, target) = endpoint::read(root, &url, self.ca.take().as_deref())?;
+        let (mut endpoint, target) = endpoint::read(root, &url, self.ca.take().as_deref())?;
+        if let Some(kind) = self.attested.take() {
+            let seconds = self.attested_seconds.take().unwrap_or(600);
+            ensure!((10..=3600).contains(&seconds), "attested_seconds is from 10 to 3600");
+            ensure!(
+                kind != ServerKind::Anchorite || endpoint.roots.is_empty(),
+                "ca has no meaning for another Anchorite, which only its evidence vouches for"
+            );
+            // The pins are in a file of their own, which only a whole policy needs.
+            endpoint.attested = Some(Demand { kind, pins: String::new(), seconds });
+        }
         let login = self.login(&target)?;
         let headers = self.headers.take().into_iter().flatten();
         let mut headers =
@@ -219,7 +233,8 @@ impl Table {
             }};
         }
         ensure!(self.capability.is_none(), "capability has no meaning here, in {kind}");
-        refuse_the_rest!(url ca secret secret_header secret_prefix headers not_secret seconds dlp methods
+        refuse_the_rest!(attested attested_seconds
+            url ca secret secret_header secret_prefix headers not_secret seconds dlp methods
             paths tool_headers tools vouched_by per bindings model calls max_tokens max_tokens_field fields)
     }
 }

@@ -29,7 +29,7 @@ pub fn read(root: &Path, url: &str, ca: Option<&Path>) -> Result<(Endpoint, Stri
     let roots = ca.map(|file| authorities(&root.join(file))).transpose()?.unwrap_or_default();
     // The parser escapes braces in a path.
     let target = url[url::Position::BeforePath..].replace("%7Bsecret%7D", Login::PLACEHOLDER);
-    Ok((Endpoint { host, port: url.port().unwrap_or(443), roots }, target))
+    Ok((Endpoint { host, port: url.port().unwrap_or(443), roots, attested: None }, target))
 }
 
 /// Mozilla's authorities, as of this release.

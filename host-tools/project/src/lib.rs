@@ -3,6 +3,8 @@
 // The client reads the whole project file, and makes no policy of it.
 #![cfg_attr(not(feature = "full"), allow(dead_code))]
 
+#[cfg(feature = "full")]
+pub mod attested;
 pub mod bases;
 mod config;
 mod destinations;

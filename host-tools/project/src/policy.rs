@@ -9,7 +9,7 @@ use anchorite_wire::policy::{self, Policy, Role, Route, Service, Tee};
 use anyhow::{Context as _, Result, bail, ensure};
 
 use crate::config::May;
-use crate::{CONFIG, Project, bases, endpoint, files, pinned, tools};
+use crate::{CONFIG, Project, attested, bases, endpoint, files, pinned, tools};
 
 /// The prefix of the name that a project gets if its file has no `project`.
 pub const UNNAMED: &str = "unnamed-";
@@ -22,6 +22,12 @@ impl Project {
         let mut policy = self.policy_with(tools.collect::<Result<_>>()?)?;
         policy.bases = bases::read(&self.root, policy.tools.iter().map(|tool| &*tool.code))?;
         for (name, destination) in &mut policy.destinations {
+            let endpoint = destination.route.as_mut().map(|route| &mut route.endpoint);
+            if let Some(demand) = endpoint.and_then(|endpoint| endpoint.attested.as_mut()) {
+                check_name("server", name)?;
+                attested::fill(demand, &self.root, name)
+                    .with_context(|| format!("{CONFIG}: \"{name}\" is to be attested"))?;
+            }
             if let Some(Route { service: Service::Upstream(upstream), .. }) = &mut destination.route
             {
                 check_name("upstream", name)?;

@@ -115,7 +115,8 @@ fn composed(service: Service, request: &[u8]) -> Option<(Vec<u8>, u64)> {
         let actions = ["secrets", "personal", "markings"].map(|it| (it.into(), Action::Allow));
         Screen::new(&ScreeningPolicy { actions: actions.into(), ..ScreeningPolicy::default() }).unwrap()
     });
-    let endpoint = Endpoint { host: "api.example".into(), port: 443, roots: Vec::new() };
+    let endpoint =
+        Endpoint { host: "api.example".into(), port: 443, roots: Vec::new(), attested: None };
     let (headers, screening) = Default::default();
     let route = Route { endpoint, service, headers, login: None, seconds: 1, screening };
     let mut effect = Effect { payload: request.into(), ..Effect::new(Op::Fetch, "api") };

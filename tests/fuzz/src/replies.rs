@@ -121,7 +121,8 @@ fn clearance(input: &[u8]) -> Option<()> {
     thread_local!(static SCHEME: Scheme = Scheme::new(&SchemeSpec::preset("default").unwrap()).unwrap());
     let key = SecretKey::from_seed([1; 32]).public();
     let signer = Signer { key, clearance: "SCI".into(), level: Level::Tested, expires: None };
-    let endpoint = &Endpoint { host: "a.example".into(), port: 443, roots: Vec::new() };
+    let endpoint =
+        &Endpoint { host: "a.example".into(), port: 443, roots: Vec::new(), attested: None };
     let checked = SCHEME.with(|scheme| {
         let label = scheme.parse("INTERNAL").unwrap();
         Demand { scheme, signers: &[("s".into(), signer)], label, endpoint, now: 0 }.check(input)

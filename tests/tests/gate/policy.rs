@@ -153,7 +153,8 @@ pub fn policy_with_servers() -> Policy {
         ("wise", Egress, "CONFIDENTIAL", upstream),
         ("wise-model", Egress, "CONFIDENTIAL", model),
     ] {
-        let endpoint = Endpoint { host: format!("{name}.test"), port: 443, roots: Vec::new() };
+        let endpoint =
+            Endpoint { host: format!("{name}.test"), port: 443, roots: Vec::new(), attested: None };
 
         let route = Some(Route {
             endpoint,

@@ -7,8 +7,10 @@ use anchorite_audit::bookmark::Bookmark;
 use anchorite_audit::group::Group;
 use anchorite_audit::link::{self, Hello, Identity, Purpose, Reading, Stored};
 use anchorite_audit::retained::Retained;
+use anchorite_wire::attested::{AttestedKey, NotAttested};
 use anchorite_wire::keys::{Secret, Signed};
 use anchorite_wire::lease::Lease;
+use anchorite_wire::policy::Endpoint;
 use anchorite_wire::secrets::Grant;
 
 use super::dialer::{BrokerConnection, BrokerDialer};
@@ -47,6 +49,16 @@ impl Broker {
     pub(crate) async fn read_log(&self, reading: Reading) -> Result<StoredGroups<'_>, BrokerError> {
         let connection = self.connect_for(Purpose::Read { epoch: self.epoch, reading }).await?;
         Ok(StoredGroups { dialer: &self.dialer, connection })
+    }
+
+    /// Has the broker check the evidence of the server at `endpoint`.
+    pub(crate) async fn attest(
+        &self,
+        endpoint: &Endpoint,
+    ) -> Result<Result<Box<AttestedKey>, NotAttested>, BrokerError> {
+        let mut connection = self.connect_for(Purpose::Attest { epoch: self.epoch }).await?;
+        self.dialer.send(&mut connection, endpoint).await?;
+        self.dialer.receive(&mut connection).await
     }
 
     /// Opens another connection in this epoch.

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use anchorite_audit::record::Outcome;
 use anchorite_dispatch::engine::{Outside, Relay};
 use anchorite_dispatch::gate::{Cleared, Delivery};
 use anchorite_dispatch::memory::MemoryPool;
@@ -11,6 +12,7 @@ use anchorite_machine::{Runtime, Task, timeout};
 use anchorite_screen::Scrubber;
 use anchorite_wire::policy::Service;
 
+use super::attested::AttestedServers;
 use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, SentSecret, time_limit};
 use super::upstream::{self, UpstreamSessions};
@@ -28,6 +30,7 @@ pub(crate) struct Destinations {
     rules: Rc<Rules>,
     client: Rc<Client>,
     secrets: Secrets,
+    attested: AttestedServers,
     sessions: UpstreamSessions,
     /// Each request in flight holds one unit. The pool is shared out by cell, so no cell takes them all.
     in_flight: Rc<MemoryPool>,
@@ -39,13 +42,48 @@ impl Destinations {
         rules: Rc<Rules>,
         client: Rc<Client>,
         secrets: Secrets,
+        attested: AttestedServers,
     ) -> Self {
         let in_flight = MemoryPool::new(CONNECTIONS - VAULT_CONNECTIONS);
-        Self { runtime, rules, client, secrets, sessions: UpstreamSessions::default(), in_flight }
+        Self {
+            runtime,
+            rules,
+            client,
+            secrets,
+            attested,
+            sessions: UpstreamSessions::default(),
+            in_flight,
+        }
+    }
+
+    /// Delivers a request. If its server has pins, the client can reach only the attested key.
+    async fn deliver_pinned(&self, cleared: &Cleared, relay: Option<&Relay>) -> Delivery {
+        let mut may_try_again = true;
+        loop {
+            let key = match self.attested.cover(cleared).await {
+                Ok(key) => key,
+                Err(cause) => {
+                    let server = cleared.effect().target.clone();
+                    return DeliveryError::from(Obstacle::NotAttested { server, cause })
+                        .into_delivery();
+                }
+            };
+            let pinned = key.clone().map(|key| self.client.pinned_to(key));
+            let delivered = self.deliver(pinned.as_ref().unwrap_or(&self.client), cleared, relay);
+            let delivery = delivered.await.unwrap_or_else(DeliveryError::into_delivery);
+            // A server that has restarted has a new key, for which it can show new evidence.
+            let has_new_key = delivery.outcome == Outcome::NotSent
+                && key.is_some_and(|key| key.met_another())
+                && self.attested.would_renew(cleared);
+            if !(has_new_key && std::mem::take(&mut may_try_again)) {
+                return delivery;
+            }
+        }
     }
 
     async fn deliver(
         &self,
+        client: &Client,
         cleared: &Cleared,
         relay: Option<&Relay>,
     ) -> Result<Delivery, DeliveryError> {
@@ -69,7 +107,7 @@ impl Destinations {
         let request = OutboundRequest {
             runtime: &*self.runtime,
             rules: &self.rules,
-            client: &self.client,
+            client,
             cleared,
             server,
             headers,
@@ -94,8 +132,6 @@ impl Destinations {
 
 impl Outside for Destinations {
     fn send<'a>(&'a self, cleared: &'a Cleared, relay: Option<&'a Relay>) -> Task<'a, Delivery> {
-        Box::pin(async move {
-            self.deliver(cleared, relay).await.unwrap_or_else(DeliveryError::into_delivery)
-        })
+        Box::pin(self.deliver_pinned(cleared, relay))
     }
 }

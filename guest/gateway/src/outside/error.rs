@@ -3,6 +3,7 @@
 use anchorite_dispatch::gate::Delivery;
 use anchorite_egress::{BadReply, NotSent, SendError};
 
+use super::attested::AttestationError;
 use crate::secrets::SecretError;
 
 /// A failed delivery, by whether the server can have acted on it. Agents read its words.
@@ -33,6 +34,10 @@ pub(crate) enum Obstacle {
     UnusableSecret { name: String, least: usize },
     #[error("while \"{server}\" was being checked, {cause}")]
     CheckFailed { server: String, cause: BadReply },
+    #[error(
+        "\"{server}\" is not attested: {cause}\n  help: the broker's output has the details, and so has `anchorite attest check {server}`"
+    )]
+    NotAttested { server: String, cause: AttestationError },
     #[error(transparent)]
     Client(NotSent),
 }

@@ -4,10 +4,12 @@
 //! gives that to `api`, `upstream` or `completion`, by the kind of server.
 
 mod api;
+mod attested;
 mod completion;
 mod destinations;
 mod error;
 mod outbound;
 mod upstream;
 
+pub(crate) use self::attested::AttestedServers;
 pub(crate) use self::destinations::Destinations;

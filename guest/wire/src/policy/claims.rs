@@ -18,6 +18,8 @@ pub struct Claims {
     pub secrets: BTreeSet<String>,
     /// Whether the guest needs a token for Vault.
     pub uses_vault: bool,
+    /// The hashes of the endpoints, pins included, whose evidence the guest may have the broker fetch.
+    pub attested: BTreeSet<Digest>,
 }
 
 impl Claims {

@@ -10,7 +10,9 @@ use serde_bytes::ByteBuf;
 
 use super::signer::Signer;
 use super::unattended::Permission;
+use crate::attested::Demand;
 use crate::effect::Capability;
+use crate::fixed::{Digest, hash};
 use crate::owner::Otherwise;
 use crate::screening::Actions;
 
@@ -43,6 +45,8 @@ pub struct Endpoint {
     pub port: u16,
     /// The authorities that may vouch for it. If there are none, the policy's `web_roots` may.
     pub roots: Vec<Root>,
+    /// The evidence that it must show to the broker, if any.
+    pub attested: Option<Demand>,
 }
 
 /// What a verifier needs of an authority's certificate, each part in DER without its outer tag.
@@ -179,6 +183,13 @@ impl UpstreamTool {
     /// The name by which agents and tools call it.
     pub fn local_name(&self, upstream: &str) -> String {
         format!("{upstream}_{}", self.name)
+    }
+}
+
+impl Endpoint {
+    /// The hash by which an image's [`Claims`](super::Claims) name it.
+    pub fn hash(&self) -> Digest {
+        hash(&[b"anchorite/endpoint/1\0", &crate::encode(self)])
     }
 }
 

@@ -31,6 +31,7 @@ pub enum Job {
     Resume(Running),
     Read { guest: Running, reading: Reading },
     Snapshot(Running),
+    Attest(Running),
 }
 
 /// A guest whose evidence has passed, and that has no epoch yet.
@@ -77,6 +78,9 @@ impl Broker {
             }
             Purpose::Read { epoch, reading } => {
                 Job::Read { guest: self.running(&instance, epoch, identity).await?, reading }
+            }
+            Purpose::Attest { epoch } => {
+                Job::Attest(self.running(&instance, epoch, identity).await?)
             }
             Purpose::Snapshot { epoch } => {
                 Job::Snapshot(self.running(&instance, epoch, identity).await?)

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anchorite_audit::link::{
-    self, Ack, Complete, FRAME_BYTES, LogRequest, Notice, Reading, Stored, Upload, Welcome,
+    self, Ack, Complete, FRAME_BYTES, Identity, LogRequest, Notice, Reading, Stored, Upload,
+    Welcome,
 };
 use anchorite_audit::retained::Annex;
 use anchorite_machine::cancel_on;
 use anchorite_wire::Time;
 use anchorite_wire::lease::{self, Lease};
+use anchorite_wire::policy::{Endpoint, Tee};
 use anchorite_wire::secrets::Grant;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,6 +26,7 @@ use super::instance::Instance;
 use super::recheck::Running;
 use super::succession::check_succession;
 use super::{Broker, Link, close_with, describe, lock};
+use crate::attest::attest;
 use crate::log::{Log, StoredGroup, StoredSnapshot, Summary};
 use crate::retention::ErasableKeys;
 use crate::{Admitted, Error, Result, StateKeys, now};
@@ -66,6 +69,7 @@ impl Session<'_> {
             Job::Boot { new_boot, retains } => session.boot(new_boot, retains).await,
             Job::Resume(guest) => session.resume(&guest).await,
             Job::Read { guest, reading } => session.read(&guest.admitted, reading).await,
+            Job::Attest(guest) => session.attest(&guest).await,
             Job::Snapshot(guest) => session.snapshot(&guest.admitted).await,
         };
         let error = match ended {
@@ -313,6 +317,23 @@ impl Session<'_> {
         // An export that needs these makes them itself, and reports what is wrong with the log.
         _ = self.broker.home.extend_bookmarks(self.instance.name());
         Ok(())
+    }
+
+    /// Gives the guest an outside server's TLS key, or the reason for none.
+    async fn attest(&mut self, guest: &Running) -> Result<()> {
+        let endpoint: Endpoint = self.receive().await?;
+        let Identity { claims, kind, .. } = &guest.identity;
+        // A guest that has been broken into must not choose where the broker connects.
+        let is_in_image = claims.attested.contains(&endpoint.hash());
+        let demand = endpoint.attested.as_ref().filter(|_| is_in_image).ok_or_else(|| {
+            Error::Refused("it asks about a server that its image does not pin".into())
+        })?;
+        let answer = attest(&endpoint, demand, *kind == Tee::None).await;
+        if let Err(refusal) = &answer {
+            self.instance.say(format_args!("{endpoint} is not attested: {refusal}"));
+        }
+        self.queue(answer.map(|attested| attested.key).map_err(|refusal| refusal.reason)).await?;
+        self.flush().await
     }
 
     fn welcome(&mut self, guest: &Running, summary: &Summary) -> Result<Welcome> {

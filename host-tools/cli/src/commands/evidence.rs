@@ -2,6 +2,7 @@
 
 mod gpu;
 mod hardware;
+pub mod provider;
 mod verdict;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,8 @@ pub enum Evidence {
     Tdx(hardware::Tdx),
     /// Check a Nitro enclave's attestation document
     Nitro(hardware::Nitro),
+    /// Check the document of a model's provider
+    Provider(provider::Provider),
     /// Check the reports of NVIDIA's GPUs
     Gpu(gpu::Gpu),
     /// Replay a TDX event log, and print the registers that it leads to
@@ -67,6 +70,7 @@ impl Evidence {
             Self::Snp(command) => return command.run(output).await,
             Self::Tdx(command) => return command.run(output).await,
             Self::Nitro(command) => return command.run(output).await,
+            Self::Provider(command) => return command.run(output).await,
             Self::Gpu(command) => return command.run(output).await,
             Self::Replay(command) => return command.run(output),
             Self::Sigstore { digest, signature } => (digest, signature),

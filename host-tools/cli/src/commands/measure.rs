@@ -20,6 +20,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use self::machine::Machine;
+pub use self::machine::minimum_tcb;
 use super::build::{Build, path_field};
 use super::checks::provider_line;
 use super::evidence::Signature;

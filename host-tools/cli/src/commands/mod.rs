@@ -1,6 +1,8 @@
 //! One file for each command or family of commands.
 
 mod approvals;
+#[cfg(feature = "full")]
+mod attest;
 mod audit;
 #[cfg(feature = "full")]
 mod broker;
@@ -106,6 +108,10 @@ pub enum Command {
     /// Review and pin the tools of an upstream MCP server
     #[cfg(feature = "full")]
     Upstream(upstream::Upstream),
+    /// Pin and check the hardware's evidence of a model's provider, or of another Anchorite
+    #[command(subcommand)]
+    #[cfg(feature = "full")]
+    Attest(attest::Attest),
     /// Export and verify the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -177,6 +183,8 @@ impl Command {
             Self::Approvals(command) => command.run(output).await,
             Self::Approve(command) => command.run(output).await,
             Self::Deny(command) => command.run(output).await,
+            #[cfg(feature = "full")]
+            Self::Attest(command) => command.run(output).await,
             Self::Audit(command) => command.run(output).await,
             #[cfg(feature = "full")]
             Self::Firmware(command) => command.run(output),

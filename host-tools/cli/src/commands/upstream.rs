@@ -58,6 +58,7 @@ impl Upstream {
         let Service::Upstream(upstream) = &mut route.service else { bail!(unknown()) };
 
         let client = Client::new(Rc::new(Here(Instant::now())), Box::new(Direct), web_roots);
+        let client = super::attest::client_for(client, &project, name).await?;
         let tools = server.list(&client, &visited, &upstream.path);
         let listed = tokio::task::LocalSet::new().run_until(tools).await?;
         let mut found = Definitions::new();

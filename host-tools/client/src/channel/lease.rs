@@ -41,6 +41,10 @@ impl Lease {
         lease.check(now()).map(|()| lease)
     }
 
+    pub fn ends(self) -> Time {
+        self.time.saturating_add(TERM)
+    }
+
     pub fn holds(self) -> bool {
         self.check(now()).is_ok()
     }

@@ -6,6 +6,7 @@ mod events;
 mod export;
 #[cfg(not(feature = "full"))]
 mod no_storage;
+mod servers;
 mod show;
 mod source;
 mod verify;

@@ -11,6 +11,7 @@ use anchorite_auditor::matching::Tally;
 use anchorite_auditor::receipt::Claim;
 use anchorite_auditor::verify::{self, Check, Checks, Verified};
 use anchorite_client::accept;
+use anchorite_client::coverage::{Coverage, Covering};
 use anchorite_client::receipts::Claims;
 use anchorite_measurement::digest::Digest;
 use anchorite_measurement::pins::{Pins, Release};
@@ -19,7 +20,7 @@ use anchorite_wire::text::quoted;
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 
-use super::open;
+use super::{open, servers};
 use crate::output::{Failure, Output, Status, date, note};
 use crate::target::{pins_or_test, warn};
 
@@ -81,7 +82,7 @@ impl Against {
         let pins = pins(self.pins.as_deref())?;
         let mut auditor = Auditor { against: self, pins, earlier: None, receipts: Vec::new() };
         for path in &self.earlier {
-            let (earlier, _releases) = auditor.verify(path.display(), open(path)?, None, false)?;
+            let (earlier, ..) = auditor.verify(path.display(), open(path)?, None, false)?;
             auditor.earlier = Some(earlier);
         }
         for path in &self.receipts {
@@ -99,7 +100,7 @@ impl Auditor<'_> {
         challenge: Option<Challenge>,
     ) -> Result<Report> {
         let proofs = self.against.prove || !self.against.prove_record.is_empty();
-        let (mut verified, releases) = self.verify(name, export, challenge, proofs)?;
+        let (mut verified, releases, attested) = self.verify(name, export, challenge, proofs)?;
         let hardware = self.pins.tee != Tee::None;
         let partial = verified.is_partial();
         let mut lines = extent(&verified);
@@ -148,6 +149,7 @@ impl Auditor<'_> {
             ),
             None => "Unproved: that effects and admissions match, since records are left out.".into(),
         });
+        lines.extend(servers::lines(&attested));
         lines.extend((verified.erased > 0).then(|| {
             format!(
                 "Records whose identifying text has been erased: {}. What is left of them is intact.",
@@ -181,6 +183,7 @@ impl Auditor<'_> {
             json!({ "epoch": epoch, "time": time, "policy": policy, "release": release })
         };
         fields["booted"] = images.iter().map(boot).collect();
+        fields["attested"] = json!(attested);
         fields["caveat"] = self.pins.caveat().into();
         fields["provider"] = provider.into();
         fields["unproved_variables"] = unproved_variables.into();
@@ -195,14 +198,14 @@ impl Auditor<'_> {
         Ok(Report { fields, lines })
     }
 
-    /// Verifies an export, and also returns the release that each boot ran.
+    /// Verifies an export, and also returns the release that each boot ran, and the evidence of outside servers.
     fn verify(
         &self,
         name: impl Display,
         export: impl BufRead,
         challenge: Option<Challenge>,
         proofs: bool,
-    ) -> Result<(Verified, Vec<Option<Release>>)> {
+    ) -> Result<(Verified, Vec<Option<Release>>, Vec<Covering>)> {
         let releases = RefCell::new(Vec::new());
         let accept = |attestation: &_| {
             releases.borrow_mut().push(accept(&self.pins, attestation)?);
@@ -215,8 +218,15 @@ impl Auditor<'_> {
             proofs,
             ..Checks::new(&self.pins.broker, &accept)
         };
-        let verified = checks.verify(export).map_err(|error| failure(name, &self.pins, error))?;
-        Ok((verified, releases.take()))
+        let mut coverage = Coverage::default();
+        let verified = checks.verify_each(export, |line| coverage.line(line));
+        let verified = verified.map_err(|error| failure(&name, &self.pins, error))?;
+        let attested = coverage.finish().map_err(|problem| {
+            let hardware = self.pins.tee != Tee::None;
+            Failure::new(Status::Refused, format!("{name}: the log is intact, but {problem}"))
+                .with(json!({ "intact": true, "hardware": hardware, "failed": "attested" }))
+        })?;
+        Ok((verified, releases.take(), attested))
     }
 
     fn proofs(&self, verified: &mut Verified) -> Result<Value> {

@@ -74,7 +74,7 @@ impl Machine {
     }
 }
 
-fn minimum_tcb(text: &str) -> Result<(Platform, Tcb)> {
+pub fn minimum_tcb(text: &str) -> Result<(Platform, Tcb)> {
     let (platform, tcb) =
         text.split_once(':').context("name the platform first, as in Genoa:snp=30")?;
     Ok((platform.parse()?, tcb.parse()?))
