@@ -10,6 +10,7 @@ pub mod office;
 pub mod oidc;
 mod process;
 mod project;
+pub mod provider;
 pub mod raw;
 pub mod stand_in;
 pub mod tee;

@@ -42,6 +42,11 @@ impl Project {
         self
     }
 
+    pub fn without_variable(mut self, name: &str) -> Self {
+        self.variables.retain(|(other, _)| *other != name);
+        self
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(anchorite());
         command.args(arguments).current_dir(&self.root).env("ANCHORITE_ACCEL", "tcg");

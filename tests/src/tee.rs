@@ -119,7 +119,10 @@ impl Deployment {
     }
 
     pub fn of(project: Project, tee: Tee) -> Self {
-        let host = Host::new(project, tee);
+        Self::on(Host::new(project, tee))
+    }
+
+    pub fn on(host: Host) -> Self {
         let layout = host.measure()["layout"].as_str().unwrap().into();
         host.anchorite(&["broker", "init"]).ok();
         host.anchorite(&["instance", "add", INSTANCE]).ok();

@@ -108,6 +108,8 @@ fn test(full: bool) -> Result<()> {
     let is_set = |name| std::env::var_os(name).is_some_and(|folder| !folder.is_empty());
     let (vectors, wassette) = (is_set("ANCHORITE_VECTORS"), is_set("ANCHORITE_WASSETTE"));
     let lacking: &[&str] = if full && !wassette { &["--skip", "wassette::"] } else { &[] };
+    let captures = is_set("ANCHORITE_CAPTURES");
+    let lacking = &[lacking, if captures { &[] } else { &["--skip", "captures::"] }].concat()[..];
     let tests = |arguments: &[&str]| {
         let mut tests = cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]);
         tests.args(arguments).env("ANCHORITE_ACCEL", "tcg");
@@ -121,6 +123,13 @@ fn test(full: bool) -> Result<()> {
     tests(&["--tests", "--", "--test-threads=1", ALONE])?;
     if !vectors {
         eprintln!("warning: ANCHORITE_VECTORS is not set, so the tests that need it were ignored");
+    }
+    if !captures {
+        eprintln!(
+            "warning: ANCHORITE_CAPTURES is not set, so providers' real documents were not tested"
+        );
+    } else if !vectors {
+        tests(&["--test", "attested", "--", "--ignored", "captures::"])?;
     }
     if full && !wassette {
         eprintln!("warning: ANCHORITE_WASSETTE is not set, so Wassette's examples were not tested");
