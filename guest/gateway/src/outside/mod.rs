@@ -4,6 +4,7 @@
 //! gives that to `api`, `upstream` or `completion`, by the kind of server.
 
 mod api;
+mod attested;
 mod completion;
 mod destinations;
 mod error;
@@ -11,5 +12,6 @@ mod outbound;
 mod sessions;
 mod upstream;
 
+pub(crate) use self::attested::AttestedServers;
 pub(crate) use self::destinations::Destinations;
 pub(crate) use self::sessions::sessions_bytes;

@@ -10,7 +10,9 @@ use serde_bytes::ByteBuf;
 
 use super::signer::Signer;
 use super::unattended::Permission;
+use crate::attested::Demand;
 use crate::effect::Capability;
+use crate::fixed::{Digest, hash};
 use crate::owner::Otherwise;
 use crate::screening::Actions;
 
@@ -43,6 +45,8 @@ pub struct Endpoint {
     pub port: u16,
     /// The authorities that may vouch for it. If there are none, the policy's `web_roots` may.
     pub roots: Vec<Root>,
+    /// The evidence that it must show to the broker, if any.
+    pub attested: Option<Demand>,
 }
 
 /// What a verifier needs of an authority's certificate, each part in DER without its outer tag.
@@ -189,6 +193,13 @@ impl Login {
         const ESCAPED: &AsciiSet =
             &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
         target.replace(Self::PLACEHOLDER, &utf8_percent_encode(secret, ESCAPED).to_string())
+    }
+}
+
+impl Endpoint {
+    /// The hash by which an image's [`Claims`](super::Claims) name it.
+    pub fn hash(&self) -> Digest {
+        hash(&[b"anchorite/endpoint/1\0", &crate::encode(self)])
     }
 }
 

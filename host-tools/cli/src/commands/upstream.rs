@@ -65,6 +65,7 @@ impl Upstream {
 
         let runtime = Rc::new(Here(Instant::now()));
         let client = Client::new(runtime.clone(), Box::new(FromHost), web_roots);
+        let client = super::attest::client_for(client, &project, name).await?;
         let tools = server.list(&*runtime, &client, &visited, &upstream.path);
         let listed = tokio::task::LocalSet::new().run_until(tools).await?;
         let before = pinned::read(&project.root, name)?;
