@@ -32,4 +32,15 @@ impl<'a, 'b> ResponseEvents<'a, 'b> {
         }
         Ok(events)
     }
+
+    /// Like [`Self::next`], with names and comments too.
+    pub async fn next_items(&mut self) -> Result<Vec<SseItem>, BadReply> {
+        let mut items = Vec::new();
+        while items.is_empty()
+            && let Some(chunk) = self.response.next().await?
+        {
+            self.reader.feed(&chunk, |item| items.push(item))?;
+        }
+        Ok(items)
+    }
 }

@@ -1,4 +1,4 @@
-//! What the VM serves: MCP, chat completions, attestation and the owner's requests.
+//! What the VM serves: MCP, models, attestation and the owner's requests.
 //!
 //! `boot` builds the `Gateway` and starts its tasks. A request then goes from `server`, through
 //! `routes`, to one of the `endpoints`, which hands it to the engine in `anchorite-dispatch`. The engine

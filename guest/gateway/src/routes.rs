@@ -3,11 +3,13 @@
 use std::rc::Rc;
 
 use anchorite_mcp::Fault;
+use anchorite_mcp::models::LIST_PATH;
+use anchorite_wire::dialect::Dialect;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 
-use crate::endpoints::{attestation, audit, lease, mcp, openai, owner, vitals};
+use crate::endpoints::{attestation, audit, lease, mcp, models, owner, vitals};
 use crate::gateway::Gateway;
 use crate::http::connection::{Activity, ClientConnection};
 use crate::http::response::{Response, json_response};
@@ -25,12 +27,9 @@ pub(crate) async fn respond(
             Err(Fault::http(403, "web pages may not call this server"))
         }
         (&Method::POST, "/mcp") => mcp::post(gateway, connection, request).await,
-        // These futures are boxed, so that their size is not added to that of every MCP request.
-        (&Method::POST, "/v1/chat/completions") => {
-            Ok(Box::pin(openai::post_completion(gateway, connection, request)).await)
-        }
-        (&Method::GET, "/v1/models") => {
-            Ok(Box::pin(openai::get_models(gateway, connection, request)).await)
+        // This future is boxed, so that its size is not added to that of every MCP request.
+        (_, path) if path.starts_with("/v1/") => {
+            Ok(Box::pin(models::respond(gateway, connection, request, allowed)).await)
         }
         (&Method::POST, "/owner") => owner::post(gateway, connection, request).await,
         (&Method::POST, "/audit") => audit::post(gateway, connection, request).await,
@@ -61,8 +60,8 @@ pub(crate) async fn respond(
 /// The one method that a path takes, if every boot serves that path.
 fn method_of(path: &str) -> Option<&'static str> {
     match path {
-        "/attestation" | "/lease" | "/v1/models" => Some("GET"),
-        "/mcp" | "/owner" | "/audit" | "/v1/chat/completions" => Some("POST"),
-        _ => None,
+        "/attestation" | "/lease" | LIST_PATH => Some("GET"),
+        "/mcp" | "/owner" | "/audit" => Some("POST"),
+        _ => Dialect::at(path).map(|_| "POST"),
     }
 }

@@ -8,6 +8,7 @@
 mod fault;
 mod json;
 mod message;
+pub mod models;
 mod revision;
 pub mod sse;
 mod upstream;

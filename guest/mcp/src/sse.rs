@@ -5,11 +5,13 @@ pub const EVENT_STREAM: &str = "text/event-stream";
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// One thing in a stream. Fields other than `data` are of no use here, and are skipped.
+/// One thing in a stream. Fields other than `data` and `event` are of no use here, and are skipped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SseItem {
     /// The data of an event, which is never empty.
     Data(Vec<u8>),
+    /// The name of the event whose data comes next. An empty one takes back that of an event with no data.
+    Name(Vec<u8>),
     /// The text of a comment line.
     Comment(Vec<u8>),
 }
@@ -31,6 +33,8 @@ pub struct SseReader {
     /// Whether the last byte was a carriage return, with which a line feed makes one line ending.
     after_return: bool,
     is_first_line: bool,
+    /// Whether the current event has been given a name.
+    has_name: bool,
 }
 
 /// Whether the value of a `Content-Type` header announces a stream of events.
@@ -49,6 +53,13 @@ pub fn write_event(data: &[u8], stream: &mut Vec<u8>) {
     stream.push(b'\n');
 }
 
+/// Appends the name, which is one line of text, of the event that is written next.
+pub fn write_name(name: &[u8], stream: &mut Vec<u8>) {
+    stream.extend_from_slice(b"event: ");
+    stream.extend_from_slice(name);
+    stream.push(b'\n');
+}
+
 /// Appends a comment, which is one line of text, to `stream`.
 pub fn write_comment(text: &[u8], stream: &mut Vec<u8>) {
     stream.extend_from_slice(b": ");
@@ -59,7 +70,14 @@ pub fn write_comment(text: &[u8], stream: &mut Vec<u8>) {
 impl SseReader {
     /// A reader that holds at most `limit` bytes of an event.
     pub fn new(limit: usize) -> Self {
-        Self { limit, buffer: Vec::new(), line_start: 0, after_return: false, is_first_line: true }
+        Self {
+            limit,
+            buffer: Vec::new(),
+            line_start: 0,
+            after_return: false,
+            is_first_line: true,
+            has_name: false,
+        }
     }
 
     /// Gives `found` each item that `chunk` completes.
@@ -104,9 +122,14 @@ impl SseReader {
             self.line_start = self.buffer.len();
             return None;
         }
-        let comment = field.is_empty().then(|| SseItem::Comment(value.to_vec()));
+        let item = match field {
+            b"" => Some(SseItem::Comment(value.to_vec())),
+            b"event" => Some(SseItem::Name(value.to_vec())),
+            _ => None,
+        };
+        self.has_name |= matches!(item, Some(SseItem::Name(_)));
         self.buffer.truncate(self.line_start);
-        comment
+        item
     }
 
     fn end_event(&mut self) -> Option<SseItem> {
@@ -114,7 +137,12 @@ impl SseReader {
         // The line feed after the last line of data is not part of it.
         self.buffer.pop();
         let data = std::mem::take(&mut self.buffer);
-        (!data.is_empty()).then_some(SseItem::Data(data))
+        let had_name = std::mem::take(&mut self.has_name);
+        if data.is_empty() {
+            had_name.then(|| SseItem::Name(Vec::new()))
+        } else {
+            Some(SseItem::Data(data))
+        }
     }
 }
 
@@ -138,7 +166,8 @@ mod tests {
     #[test]
     fn events_are_the_same_with_any_line_ending_and_any_chunks() {
         let stream = ": hello\n\nevent: message\nid: 1\ndata: one\n\ndata:\n\ndata:two\ndata:  three\n\ndata: cut";
-        let expected = [SseItem::Comment("hello".into()), data("one"), data("two\n three")];
+        let name = SseItem::Name("message".into());
+        let expected = [SseItem::Comment("hello".into()), name, data("one"), data("two\n three")];
         for ending in ["\n", "\r\n", "\r"] {
             let stream = stream.replace('\n', ending);
             for size in 1..=stream.len() {

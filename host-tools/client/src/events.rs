@@ -66,7 +66,7 @@ impl Messages {
             Self::Stream(events) => loop {
                 match std::future::poll_fn(|context| events.poll_next(context)).await? {
                     Some(SseItem::Data(message)) => return Ok(Some(message)),
-                    Some(SseItem::Comment(_)) => {}
+                    Some(SseItem::Name(_) | SseItem::Comment(_)) => {}
                     None => return Ok(None),
                 }
             },

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anchorite_labels::Integrity;
 use anchorite_screen::Actions;
+use anchorite_wire::dialect::Dialect;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::owner::Otherwise;
 use anchorite_wire::policy::{
@@ -57,6 +58,7 @@ pub struct Table {
     calls: Option<Permission>,
     max_tokens: Option<NonZeroU64>,
     max_tokens_field: Option<String>,
+    stream_usage: Option<bool>,
     fields: Option<BTreeSet<String>>,
 }
 
@@ -130,20 +132,28 @@ impl Table {
 
     /// Reads an entry of `[models]`.
     pub fn model(mut self, root: &Path, name: &str) -> Result<Destination> {
+        let mut names = self.headers.iter().flatten().map(|(name, _)| name);
+        let has_chosen = self.secret_header.is_some()
+            || self.secret_prefix.is_some()
+            || names.any(|name| name.eq_ignore_ascii_case("x-api-key"));
+        let takes_stream_options = self.url.as_deref().is_some_and(takes_stream_options);
         let route = self.route(root, 600, |table, target| {
             let (base, query) = target.split_at(target.find('?').unwrap_or(target.len()));
-            let base = base.trim_end_matches('/').trim_end_matches(COMPLETIONS);
+            let base = base.trim_end_matches('/');
+            let without_route = |it: &Dialect| base.strip_suffix(it.name())?.strip_suffix('/');
+            let base = Dialect::ALL.iter().find_map(without_route).unwrap_or(base);
             let calls = table
                 .calls
                 .take()
                 .context("calls is missing: it is \"allow\", \"trusted\" or \"ask\"")?;
-            let field = table.max_tokens_field.take();
             Ok(Service::Model(Model {
-                path: [base, COMPLETIONS, query].concat(),
+                path: [base, query].concat(),
                 id: table.model.take().unwrap_or(name.into()),
                 calls,
-                max_tokens: table.max_tokens.take().map_or(4096, NonZeroU64::get),
-                max_tokens_field: field.unwrap_or("max_completion_tokens".into()),
+                max_tokens: table.max_tokens.take().map(NonZeroU64::get),
+                max_tokens_field: table.max_tokens_field.take(),
+                stream_usage: table.stream_usage.take().unwrap_or(takes_stream_options),
+                sends_api_key: !has_chosen && !target.contains(Login::PLACEHOLDER),
                 fields: table.fields.take().into_iter().flatten().collect(),
             }))
         })?;
@@ -220,11 +230,24 @@ impl Table {
         }
         ensure!(self.capability.is_none(), "capability has no meaning here, in {kind}");
         refuse_the_rest!(url ca secret secret_header secret_prefix headers not_secret seconds dlp methods
-            paths tool_headers tools vouched_by per bindings model calls max_tokens max_tokens_field fields)
+            paths tool_headers tools vouched_by per bindings model calls max_tokens max_tokens_field stream_usage
+            fields)
     }
 }
 
-const COMPLETIONS: &str = "/chat/completions";
+/// Whether the provider at `url` is known to take `stream_options`, which some others refuse.
+fn takes_stream_options(url: &str) -> bool {
+    const HOSTS: [&str; 6] = [
+        "api.openai.com",
+        "openai.azure.com",
+        "api.anthropic.com",
+        "generativelanguage.googleapis.com",
+        "api.deepseek.com",
+        "api.x.ai",
+    ];
+    let host = url::Url::parse(url).ok().and_then(|url| Some(format!(".{}", url.domain()?)));
+    host.is_some_and(|host| HOSTS.iter().any(|known| host.ends_with(&format!(".{known}"))))
+}
 
 fn respelt(words: Vec<String>, case: fn(&str) -> String) -> Vec<String> {
     BTreeSet::from_iter(words.iter().map(|word| case(word.trim()))).into_iter().collect()

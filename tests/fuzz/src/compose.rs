@@ -1,6 +1,6 @@
 //! The requests that a tool or an agent asks the gateway to send.
 
-use anchorite_dispatch::compose::{ComposedRequest, Composer, Draft};
+use anchorite_dispatch::compose::{ComposedRequest, Composer, Draft, ModelRoute};
 use anchorite_schema::Schema;
 use anchorite_screen::{Action, Screen, ScreeningPolicy};
 use anchorite_wire::effect::{Effect, Op};
@@ -88,8 +88,10 @@ fn chat(input: &[u8]) -> Option<()> {
         path: "/".into(),
         id: "ours".into(),
         calls: anchorite_wire::policy::Permission::Allow,
-        max_tokens: 100,
-        max_tokens_field: "max_tokens".into(),
+        max_tokens: Some(100),
+        max_tokens_field: Some("max_tokens".into()),
+        stream_usage: false,
+        sends_api_key: false,
         fields: Vec::new(),
     };
     let (payload, tokens) = composed(Service::Model(model), input)?;
@@ -121,8 +123,15 @@ fn composed(service: Service, request: &[u8]) -> Option<(Vec<u8>, u64)> {
     let mut effect = Effect { payload: request.into(), ..Effect::new(Op::Fetch, "api") };
     let mut draft = Draft::default();
     let composed = SCREEN.with(|screen| {
-        Composer { route: &route, screen, tokens_left: 1000, streams: false, draft: &mut draft }
-            .compose(&mut effect)
+        Composer {
+            route: &route,
+            screen,
+            tokens_left: 1000,
+            streams: false,
+            model_route: Some(&ModelRoute::default()),
+            draft: &mut draft,
+        }
+        .compose(&mut effect)
     });
     composed.ok().map(|()| (effect.payload, draft.tokens))
 }

@@ -406,7 +406,7 @@ fn tools_with_one_module_share_its_compiled_code_and_keep_their_own_limits() {
 
     let bound = |name| match &admitted.code[admitted.rules.tool_index(name).unwrap()] {
         ToolBody::Local(code) => code.program.reservation().held,
-        ToolBody::Remote(_) => panic!("{name} is remote"),
+        ToolBody::Remote(_) | ToolBody::Model(_) => panic!("{name} is remote"),
     };
     assert!(bound("t1") < bound("t2"));
 }

@@ -143,8 +143,10 @@ pub fn policy_with_servers() -> Policy {
         path: "/".into(),
         id: "m".into(),
         calls: Permission::Allow,
-        max_tokens: 10,
-        max_tokens_field: "max_tokens".into(),
+        max_tokens: Some(10),
+        max_tokens_field: Some("max_tokens".into()),
+        stream_usage: false,
+        sends_api_key: false,
         fields: Vec::new(),
     });
     for (name, capability, returns, service) in [

@@ -20,6 +20,7 @@ mod unattended;
 
 use std::rc::Rc;
 
+use anchorite_audit::record::Rule;
 use anchorite_sandbox::Loader;
 use anchorite_schema::Schema;
 use anchorite_wire::Time;
@@ -32,6 +33,8 @@ pub use self::rejection::{
     AdmissionProblem, ApprovalProblem, BundleProblem, CaseFailure, DestinationProblem,
     ListsProblem, PreapprovalProblem, Rejection, SignatureProblem, TemplateProblem, ToolProblem,
 };
+use crate::compose::{ModelRoute, ModelSchemas};
+use crate::refusal::Refusal;
 use crate::rules::{Rules, Tool};
 
 /// A policy that has passed every check.
@@ -46,17 +49,30 @@ pub struct Admitted {
 pub enum ToolBody {
     /// A module that runs in the sandbox.
     Local(Box<Code>),
-    /// A model or an upstream tool, of which only the schema of the arguments is here.
+    /// An upstream tool, of which only the schema of the arguments is here.
     Remote(Schema),
+    /// A model, of which only the schemas of its requests are here.
+    Model(Box<ModelSchemas>),
 }
 
 impl ToolBody {
-    /// The schema that the tool's arguments must fit.
-    pub fn schema(&self) -> &Schema {
-        match self {
+    /// Refuses arguments that do not fit the schema of this tool, which is called `name`. `route` is the one by
+    /// which an agent asks a model.
+    pub fn check(
+        &self,
+        name: &str,
+        arguments: &str,
+        route: Option<&ModelRoute>,
+    ) -> Result<(), Refusal> {
+        let schema = match self {
             Self::Local(code) => &code.schema,
             Self::Remote(schema) => schema,
-        }
+            Self::Model(schemas) => return schemas.check(route, arguments),
+        };
+        schema.check(arguments).map_err(|violation| {
+            let message = format!("the arguments do not fit the schema of {name}: {violation}");
+            Refusal::new(Rule::Arguments, message)
+        })
     }
 }
 
@@ -83,8 +99,8 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
         let Some(route) = &destination.route else { continue };
         let tools = route::tools(name, route, rules.scheme.top())
             .map_err(|problem| Rejection::named("destination", name, problem))?;
-        for (tool, schema) in tools {
-            add(&mut rules.tools, tool, ToolBody::Remote(schema))?;
+        for (tool, body) in tools {
+            add(&mut rules.tools, tool, body)?;
         }
     }
     for rule in &policy.preapprovals {

@@ -222,7 +222,9 @@ pub enum DestinationProblem {
     UpstreamTool { name: String, problem: Box<ToolProblem> },
     #[error("max_tokens_field is max_tokens or max_completion_tokens")]
     MaxTokensField,
-    #[error("its fields repeat each other, or a standard one")]
+    #[error(
+        "its fields name one that the gateway must check, such as messages, tools, store or a limit"
+    )]
     RepeatedField,
     #[error(
         "it returns {returns}, but {origin} {label}, which could come back in a reply\n  \

@@ -10,9 +10,10 @@ use anchorite_wire::policy::{Api, Route, Service};
 
 use serde_json::Value;
 
+use super::ToolBody;
 use super::code::check_description;
 use super::rejection::{DestinationProblem, ToolProblem};
-use crate::compose::{chat, http, path};
+use crate::compose::{ModelSchemas, http, model, path};
 use crate::grant::Members;
 use crate::rules::{Remote, Tool};
 
@@ -57,7 +58,7 @@ pub(super) fn tools(
     destination: &str,
     route: &Route,
     top: Label,
-) -> Result<Vec<(Tool, Schema)>, DestinationProblem> {
+) -> Result<Vec<(Tool, ToolBody)>, DestinationProblem> {
     let tool = |name: String, key: &str, definition: String, schema: &str, calls| {
         let capabilities = [(Capability::Egress, [destination.to_owned()].into())].into();
         Tool {
@@ -85,17 +86,21 @@ pub(super) fn tools(
                         problem: problem.into(),
                     }
                 })?;
-                tools.push((tool(name, &it.name, definition, &text, it.calls), schema));
+                tools.push((
+                    tool(name, &it.name, definition, &text, it.calls),
+                    ToolBody::Remote(schema),
+                ));
             }
         }
         Service::Model(model) => {
-            if !["max_tokens", "max_completion_tokens"].contains(&&*model.max_tokens_field) {
+            let field = model.max_tokens_field.as_deref();
+            if !matches!(field, None | Some("max_tokens" | "max_completion_tokens")) {
                 return Err(DestinationProblem::MaxTokensField);
             }
-            let text = chat::schema(model);
-            let schema = Schema::compile(&text).map_err(|_| DestinationProblem::RepeatedField)?;
-            tools
-                .push((tool(destination.into(), "", model.id.clone(), &text, model.calls), schema));
+            let schemas = ModelSchemas::new(model).ok_or(DestinationProblem::RepeatedField)?;
+            let members = model::members_schema(model);
+            let tool = tool(destination.into(), "", model.id.clone(), &members, model.calls);
+            tools.push((tool, ToolBody::Model(schemas.into())));
         }
     }
     Ok(tools)

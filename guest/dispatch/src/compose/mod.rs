@@ -2,8 +2,8 @@
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::unwrap_used, clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
-pub(crate) mod chat;
 pub(crate) mod http;
+pub(crate) mod model;
 pub(crate) mod path;
 
 use anchorite_audit::record::Rule;
@@ -13,6 +13,9 @@ use anchorite_wire::limits::PAYLOAD_BYTES;
 use anchorite_wire::policy::{Route, Service};
 
 pub use self::http::ComposedRequest;
+pub use self::model::{
+    ComposedModelRequest, HEADER_VALUE_BYTES, ModelRoute, ModelSchemas, ModelTerms,
+};
 pub use self::path::PathError;
 use crate::refusal::Refusal;
 
@@ -21,6 +24,8 @@ use crate::refusal::Refusal;
 pub struct Draft {
     /// The most that a model could charge for it.
     pub tokens: u64,
+    /// What a model's reply to it is judged by.
+    pub terms: ModelTerms,
     /// What screening found in it.
     pub findings: Vec<Finding>,
 }
@@ -35,6 +40,8 @@ pub struct Composer<'a> {
     pub tokens_left: u64,
     /// Whether a model is to stream its reply.
     pub streams: bool,
+    /// The route by which an agent asks a model. A tool's request has none.
+    pub model_route: Option<&'a ModelRoute>,
     /// Where the composer notes what it learns. It does so even when it refuses the request.
     pub draft: &'a mut Draft,
 }
@@ -68,11 +75,21 @@ impl Composer<'_> {
             Service::Sink(path) => http::post(path, headers, &self.screened(given, true)?),
             Service::Upstream(_) => self.screened(given, true)?,
             Service::Model(model) => {
+                let text = str::from_utf8(given).unwrap_or_default();
+                let dialect = model::dialect_of(self.model_route, text)?;
+                let head = model::head(dialect, self.model_route, headers)?;
+                if !head.is_empty() {
+                    self.screened(head.as_bytes(), false)?;
+                }
                 let request = self.screened(given, true)?;
-                let chat::Bounded { body, tokens } =
-                    chat::request(model, &request, self.streams, self.tokens_left)?;
+                let Self { streams, tokens_left, .. } = *self;
+                let model::Bounded { payload, tokens, terms } =
+                    model::Bounder { model, dialect, streams, tokens_left }
+                        .bound(head, &request)?;
                 self.draft.tokens = tokens;
-                body
+                self.draft.terms = terms;
+                effect.key = dialect.name().into();
+                payload
             }
         };
         if payload.len() > PAYLOAD_BYTES {

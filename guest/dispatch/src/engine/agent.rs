@@ -12,7 +12,7 @@ use anchorite_wire::text::quoted;
 use super::background::Served;
 use super::call::{Call, Cancelled, ClientLink, Finished, Requester};
 use super::{CallEndpoint, CallReply, CallRequest, Dispatcher, Unavailable};
-use crate::gate::{NoResult, NotStarted, Opened};
+use crate::gate::{NoResult, NotStarted, Opened, ResultForm};
 use crate::memory::bounds::reply_bytes;
 use crate::refusal::Refusal;
 use crate::rules::{PLAN_TOOL, STATUS_TOOL};
@@ -43,7 +43,8 @@ impl Dispatcher {
             Ok(opened) => opened,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let call = Call::new(self.clone(), opened.id(), request.cell);
+        let mut call = Call::new(self.clone(), opened.id(), request.cell);
+        call.model_route = request.model_route().cloned();
         let (call, finished) = match call.serve(opened, &request, cancelled).await? {
             Served::Ended(ended) => *ended,
             // The call goes on, so this answer needs a record of its own.
@@ -66,6 +67,9 @@ impl Dispatcher {
         };
         self.keep_first_result(&request, &finished);
         let handle = call.asks_after;
+        // A refusal that takes the place of a provider's reply tells nothing of it.
+        let is_providers = matches!(finished.form, ResultForm::Completion(_));
+        let headers = if is_providers { call.reply_headers.take() } else { Vec::new() };
         let mut lease = call.into_lease();
 
         let Finished { mut ended, form, record } = finished;
@@ -78,7 +82,15 @@ impl Dispatcher {
         if let Some(call) = ended.keyed {
             self.decide(|gate| gate.date_key(request.cell, call));
         }
-        Ok(Ok(CallReply { end: ended.end, text: ended.text, form, handle, receipt, lease }))
+        Ok(Ok(CallReply {
+            end: ended.end,
+            text: ended.text,
+            form,
+            headers,
+            handle,
+            receipt,
+            lease,
+        }))
     }
 
     async fn open(
@@ -143,7 +155,7 @@ impl Call {
     ) -> Result<Prepared, NoResult> {
         let rules = &self.dispatcher.rules;
         let is_model = |tool: usize| rules.is_model(&rules.tools[tool]);
-        if matches!(request.endpoint, CallEndpoint::Models(_))
+        if matches!(request.endpoint, CallEndpoint::Models(..))
             && !rules.tool_index(request.tool).is_some_and(is_model)
         {
             let message = format!("the project declares no model {}", quoted(request.tool));

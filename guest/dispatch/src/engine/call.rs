@@ -13,7 +13,8 @@ use tokio::sync::Notify;
 use super::journal::Appended;
 use super::{Dispatcher, Relay, Unavailable};
 use crate::admission::ToolBody;
-use crate::gate::{CallId, Ended, Finish, Gate, NoResult, ResultForm, Started};
+use crate::compose::ModelRoute;
+use crate::gate::{CallId, Ended, Finish, Gate, NoResult, ReplyHeaders, ResultForm, Started};
 use crate::memory::bounds::call_bytes;
 use crate::memory::{CallMemory, MemoryLease};
 use crate::refusal::Refusal;
@@ -32,6 +33,10 @@ pub(super) struct Call {
     pub(super) time_queued: Cell<Duration>,
     /// What kind of text its result is.
     pub(super) form: Cell<ResultForm>,
+    /// The route by which an agent has asked a model.
+    pub(super) model_route: Option<Rc<ModelRoute>>,
+    /// The headers of the model's reply.
+    pub(super) reply_headers: Cell<ReplyHeaders>,
     /// The handle of the kept call that it asks after.
     pub(super) asks_after: Option<Id>,
     /// It, or a call that it invoked, has waited long for a person. They share this signal.
@@ -75,6 +80,8 @@ impl Call {
             memory: CallMemory::default(),
             time_queued: Cell::default(),
             form: Cell::default(),
+            model_route: None,
+            reply_headers: Cell::default(),
             asks_after: None,
             waits_long: Rc::default(),
         }
@@ -89,10 +96,7 @@ impl Call {
     ) -> Result<(), Refusal> {
         let Dispatcher { runtime, memory: pool, rules, code, .. } = &*self.dispatcher;
         let name = &rules.tools[tool].manifest.name;
-        code[tool].schema().check(arguments).map_err(|violation| {
-            let message = format!("the arguments do not fit the schema of {name}: {violation}");
-            Refusal::new(Rule::Arguments, message)
-        })?;
+        code[tool].check(name, arguments, self.model_route.as_deref())?;
 
         let streams = matches!(requester, Requester::Agent { streams: true });
         let bytes = call_bytes(rules, &rules.tools[tool], &code[tool], arguments.len(), streams);

@@ -63,7 +63,9 @@ impl Call {
         self.memory.holds_request(&arguments);
         self.dispatcher.journal.room().await?;
         let streams = client.relay.is_some();
-        let ruling = self.dispatcher.decide(|gate| gate.forward(call, arguments, streams))?;
+        let route = self.model_route.clone();
+        let ruling =
+            self.dispatcher.decide(|gate| gate.forward(call, arguments, streams, route))?;
         let (answer, form) = self.follow(call, ruling, client).await?;
         self.wait_while_paused(call).await?;
         self.form.set(form);
@@ -137,11 +139,12 @@ impl Call {
         self.dispatcher.journal.flush().await?;
         let cleared = self.dispatcher.decide(|gate| gate.clear(call, outbound))?;
         let exchange = Exchange::begin(self, call, cleared, client.relay);
-        let Some((cleared, delivery)) = exchange.finish().await else {
+        let Some((cleared, mut delivery)) = exchange.finish().await else {
             self.dispatcher.decide(|gate| gate.check_may_go_on(call))?;
             return Err(NoResult::Cancelled);
         };
         let form = delivery.form;
+        self.reply_headers.set(std::mem::take(&mut delivery.headers));
         let answer = self.dispatcher.decide(|gate| gate.settle(call, cleared, delivery))?;
         Ok((answer, form))
     }

@@ -10,14 +10,17 @@ use std::task::Waker;
 use anchorite_screen::{Finding, Screening};
 use tokio::sync::Notify;
 
+use crate::gate::ReplyHeaders;
 use crate::memory::bounds::STREAM_BACKLOG_BYTES;
 
 /// The events of a stream that its client has yet to read. The task that polls the call also empties the
 /// relay, and is woken when there are more.
 #[derive(Default)]
 pub struct Relay {
-    /// Whether the client asked for the event that reports usage.
-    pub wants_usage: bool,
+    /// The headers that go to the client before the first event.
+    pub headers: Cell<ReplyHeaders>,
+    /// The event that tells the client that the stream is whole. It waits here until the call's record is durable.
+    pub closing_event: Cell<Vec<u8>>,
     events: RefCell<Vec<u8>>,
     /// The name of the stream's destination, and the screening of its texts. They are kept here so that the
     /// findings survive if the request is dropped.
@@ -39,11 +42,6 @@ pub(super) enum Flow {
 }
 
 impl Relay {
-    /// An empty relay.
-    pub fn new(wants_usage: bool) -> Self {
-        Self { wants_usage, ..Self::default() }
-    }
-
     /// Adds events for the client, and waits until the provider may be read further.
     pub async fn pass(&self, events: Vec<u8>) {
         self.add(events);

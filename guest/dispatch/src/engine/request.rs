@@ -8,7 +8,8 @@ use anchorite_wire::fixed::{Digest, Id, hash};
 use tokio::sync::Notify;
 
 use super::relay::Relay;
-use crate::gate::ResultForm;
+use crate::compose::ModelRoute;
+use crate::gate::{ReplyHeaders, ResultForm};
 use crate::memory::MemoryLease;
 
 /// A call from an agent.
@@ -45,8 +46,8 @@ pub struct Following {
 pub enum CallEndpoint<'a> {
     /// MCP, which serves every tool.
     Tools,
-    /// Chat completions, which serves only models. With a relay, the reply is streamed.
-    Models(Option<&'a Rc<Relay>>),
+    /// One of the routes that serve only models. With a relay, the reply is streamed.
+    Models(&'a Rc<ModelRoute>, Option<&'a Rc<Relay>>),
 }
 
 /// The reply to a call whose record is durable.
@@ -57,6 +58,8 @@ pub struct CallReply {
     pub text: String,
     /// What kind of text that is.
     pub form: ResultForm,
+    /// The headers that go with a model's own reply.
+    pub headers: ReplyHeaders,
     /// The handle of the kept call that it tells of: that it is pending, or how it ended.
     pub handle: Option<Id>,
     /// The proof that the call is in the log.
@@ -69,17 +72,28 @@ impl<'a> CallRequest<'a> {
     pub(super) fn relay(&self) -> Option<&'a Rc<Relay>> {
         match self.endpoint {
             CallEndpoint::Tools => None,
-            CallEndpoint::Models(relay) => relay,
+            CallEndpoint::Models(_, relay) => relay,
+        }
+    }
+
+    pub(super) fn model_route(&self) -> Option<&'a Rc<ModelRoute>> {
+        match self.endpoint {
+            CallEndpoint::Tools => None,
+            CallEndpoint::Models(route, _) => Some(route),
         }
     }
 
     /// Tells a repeat of this request from another request with the same idempotency key.
     pub(super) fn digest(&self) -> Digest {
         let endpoint = match self.endpoint {
-            CallEndpoint::Models(None) => 0,
+            CallEndpoint::Models(_, None) => 0,
             CallEndpoint::Tools => 1,
-            CallEndpoint::Models(Some(_)) => 2,
+            CallEndpoint::Models(_, Some(_)) => 2,
         };
-        hash(&[&[endpoint], &hash(&[self.tool.as_bytes()]).0, self.arguments.as_bytes()])
+        let route = self
+            .model_route()
+            .map(|it| format!("{}\n{}\n{}\n", it.dialect.path(), it.version, it.betas));
+        let callee = hash(&[route.unwrap_or_default().as_bytes(), self.tool.as_bytes()]);
+        hash(&[&[endpoint], &callee.0, self.arguments.as_bytes()])
     }
 }

@@ -11,7 +11,7 @@ use super::grants::{Fit, Standing};
 use super::keeping::Keeping;
 use super::lasting::LastingEffects;
 use super::retention::Retaining;
-use crate::compose::Draft;
+use crate::compose::{Draft, ModelRoute};
 use crate::idempotency::Key;
 use crate::refusal::Refusal;
 use crate::transaction::Transaction;
@@ -77,6 +77,8 @@ pub(crate) struct CallState {
     pub(super) waiting_bytes: usize,
     /// Whether the reply to its request is passed to the client as it comes.
     pub(super) streams: bool,
+    /// The route by which an agent has asked a model.
+    pub(super) model_route: Option<Rc<ModelRoute>>,
     /// Its request to a destination, from its admission until its outcome is logged.
     pub(super) outbound: Option<Unsettled>,
 
@@ -134,6 +136,7 @@ impl CallState {
             waited_as: None,
             waiting_bytes: 0,
             streams: false,
+            model_route: None,
             outbound: None,
             intent: None,
             has_asked_approver: false,

@@ -21,7 +21,12 @@ pub struct Delivery {
     pub tokens: Option<u64>,
     /// What screening found in the reply.
     pub findings: Vec<Finding>,
+    /// The headers that go to the client with a [`ResultForm::Completion`].
+    pub headers: ReplyHeaders,
 }
+
+/// Headers of a model's reply, each a name in lower case and a value.
+pub type ReplyHeaders = Vec<(String, String)>;
 
 /// What kind of text an answer is. It is stored, so variants are only added at the end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +72,7 @@ impl Delivery {
             form: ResultForm::Text,
             tokens: None,
             findings: Vec::new(),
+            headers: Vec::new(),
         }
     }
 }

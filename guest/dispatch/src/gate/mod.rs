@@ -93,7 +93,7 @@ pub use self::call_state::CallId;
 use self::call_state::CallState;
 pub use self::cells::CELLS_BYTES;
 pub(crate) use self::collecting::{Collected, Earlier};
-pub use self::delivery::{Delivery, ResultForm};
+pub use self::delivery::{Delivery, ReplyHeaders, ResultForm};
 pub use self::effects::{Queued, Ruling};
 pub use self::ending::{Ended, Finish, NoResult};
 pub(crate) use self::grants::FIXED_ARGUMENTS_BYTES;

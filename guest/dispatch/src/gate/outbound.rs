@@ -3,6 +3,8 @@
 //! A request is admitted and logged as an [`Outbound`], is [`Cleared`] once that record is durable, and is
 //! settled when its outcome is known. So whatever may have left the VM is in the log, even after a crash.
 
+use std::rc::Rc;
+
 use anchorite_audit::record::{Event, Outcome, Rule, Verdict};
 use anchorite_labels::Label;
 use anchorite_wire::Time;
@@ -13,6 +15,7 @@ use anchorite_wire::text::quoted;
 
 use super::call_state::Unsettled;
 use super::{CallId, Delivery, Gate, Ruling, Started};
+use crate::compose::{ModelRoute, ModelTerms};
 use crate::refusal::Refusal;
 use crate::rules::AdmittedDestination;
 use crate::state::Change;
@@ -28,6 +31,7 @@ pub struct Cleared {
     recall: Recall,
     time: Time,
     tokens: u64,
+    terms: ModelTerms,
     bindings: Bindings,
     effect: Effect,
 }
@@ -61,6 +65,11 @@ impl Cleared {
         self.tokens
     }
 
+    /// What the reply is judged by, if it goes to a model.
+    pub fn terms(&self) -> ModelTerms {
+        self.terms
+    }
+
     /// The bindings that go with it, if it goes to an upstream server.
     pub fn bindings(&self) -> &Bindings {
         &self.bindings
@@ -85,6 +94,7 @@ impl Gate {
         call: &Started,
         arguments: Vec<u8>,
         streams: bool,
+        model_route: Option<Rc<ModelRoute>>,
     ) -> Result<Ruling, Refusal> {
         let tool = &self.rules.tools[call.tool()];
         let Some(remote) = &tool.remote else {
@@ -97,6 +107,7 @@ impl Gate {
             ..Effect::new(Op::Fetch, &remote.destination)
         };
         self.call_mut(call.id).streams = streams;
+        self.call_mut(call.id).model_route = model_route;
         self.request(call, effect)
     }
 
@@ -189,7 +200,8 @@ impl Gate {
         let call = self.call_mut(id);
         call.outbound = call.outbound.map(|admitted| Unsettled { is_cleared: true, ..admitted });
         let recall = Recall { cell: call.cell, accepts };
-        Ok(Cleared { intent, recall, time, tokens: call.draft.tokens, bindings, effect })
+        let (tokens, terms) = (call.draft.tokens, call.draft.terms);
+        Ok(Cleared { intent, recall, time, tokens, terms, bindings, effect })
     }
 
     fn observe_reply(&mut self, id: CallId, effect: &Effect) -> Result<(), Refusal> {

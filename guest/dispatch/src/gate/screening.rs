@@ -2,9 +2,10 @@
 
 use anchorite_audit::record::Event;
 use anchorite_screen::Finding;
+use anchorite_wire::dialect::Dialect;
 use anchorite_wire::effect::{Effect, Op};
 use anchorite_wire::owner::{Notes, Warning};
-use anchorite_wire::policy::{Model, Service, Upstream};
+use anchorite_wire::policy::{Service, Upstream};
 
 use super::permission::Wait;
 use super::{CallId, CallState, Gate, Started};
@@ -20,13 +21,20 @@ impl Gate {
         let (call, cell) = self.running(id);
         let mut draft = Draft::default();
         let tokens_left = cell.tokens.left();
-        let composed =
-            Composer { route, screen, tokens_left, streams: call.streams, draft: &mut draft }
-                .compose(effect)
-                .map_err(|Refusal { rule, message }| {
-                    let what = format!("{} may not send this to \"{}\"", call.tool, effect.target);
-                    Refusal::new(rule, what).because(message)
-                });
+        let model_route = call.model_route.as_deref();
+        let composed = Composer {
+            route,
+            screen,
+            tokens_left,
+            streams: call.streams,
+            model_route,
+            draft: &mut draft,
+        }
+        .compose(effect)
+        .map_err(|Refusal { rule, message }| {
+            let what = format!("{} may not send this to \"{}\"", call.tool, effect.target);
+            Refusal::new(rule, what).because(message)
+        });
         self.log_findings(id, &effect.target, false, draft.findings.clone());
         self.call_mut(id).draft = draft;
         composed.and_then(|()| self.check_tokens(id))
@@ -48,10 +56,11 @@ impl Gate {
     pub(super) fn notes(&self, id: CallId, effect: &Effect, wait: &Wait) -> Notes {
         let address = server(&self.rules, effect).map(|Server { route, .. }| {
             let path = match &route.service {
-                Service::Upstream(Upstream { path, .. }) | Service::Model(Model { path, .. }) => {
-                    path
+                Service::Upstream(Upstream { path, .. }) => path.clone(),
+                Service::Model(model) => {
+                    model.target(Dialect::named(&effect.key).unwrap_or_default())
                 }
-                Service::Api(_) | Service::Sink(_) => "",
+                Service::Api(_) | Service::Sink(_) => String::new(),
             };
             format!("https://{}{path}", route.endpoint)
         });

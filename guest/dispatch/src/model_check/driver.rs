@@ -52,7 +52,7 @@ impl Driver {
         let Ok(Ruling::Invoke(child)) = asked.and_then(|ruling| decide(gate, ruling, true)) else {
             return RemoteCall::Refused;
         };
-        let asked = gate.forward(&child.call, child.arguments, true);
+        let asked = gate.forward(&child.call, child.arguments, true, None);
         let is_sent = match asked.and_then(|ruling| decide(gate, ruling, approve)) {
             Ok(Ruling::Send(outbound)) => gate.clear(&child.call, outbound).is_ok(),
             _ => false,

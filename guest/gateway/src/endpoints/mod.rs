@@ -5,6 +5,6 @@ pub(crate) mod audit;
 mod auth;
 pub(crate) mod lease;
 pub(crate) mod mcp;
-pub(crate) mod openai;
+pub(crate) mod models;
 pub(crate) mod owner;
 pub(crate) mod vitals;

@@ -2,7 +2,6 @@
 
 use anchorite_dispatch::compose::ComposedRequest;
 use anchorite_dispatch::gate::Delivery;
-use anchorite_screen::Scrubber;
 use anchorite_wire::effect::{Answer, Op};
 use anchorite_wire::limits::PAYLOAD_BYTES;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -53,12 +52,7 @@ fn fetched(
 
 fn headers_json(request: &OutboundRequest<'_>, headers: &HeaderMap) -> String {
     let text = |bytes| Value::from(String::from_utf8_lossy(&request.scrub(bytes)));
-    // hyper has put the names in lower case, so an echo in one is of the secret in lower case.
-    let lower_case = request.secret.map(|secret| secret.value.to_ascii_lowercase());
-    let scrubber = lower_case.map(|secret| Scrubber::new(secret.as_bytes()));
-    let echoes = |name: &str| {
-        scrubber.as_ref().is_some_and(|it| it.scrub(name.as_bytes()) != name.as_bytes())
-    };
+    let echoes = request.echoes_in_name();
     let is_shown = |name: &str| !WITHHELD.contains(&name) && !echoes(name);
     let members = headers.keys().filter(|name| is_shown(name.as_str())).map(|name| {
         let values = Vec::from_iter(headers.get_all(name).iter().map(|value| value.as_bytes()));

@@ -42,7 +42,7 @@ pub(crate) enum Obstacle {
 pub(crate) enum CompletionError {
     #[error("the reply is not a stream")]
     NotAStream,
-    #[error("the stream ended early, before each choice had a finish_reason")]
+    #[error("the stream ended early, before the provider said that each answer was finished")]
     EndedEarly,
     #[error("the provider ended the stream with an error")]
     ProviderFailed,

@@ -83,6 +83,14 @@ impl OutboundRequest<'_> {
         }
     }
 
+    /// Tells whether the name of a reply's header echoes the secret. hyper has put the names in lower case, so
+    /// such an echo is of the secret in lower case.
+    pub(crate) fn echoes_in_name(&self) -> impl Fn(&str) -> bool {
+        let lower_case = self.secret.map(|secret| secret.value.to_ascii_lowercase());
+        let scrubber = lower_case.map(|secret| Scrubber::new(secret.as_bytes()));
+        move |name| scrubber.as_ref().is_some_and(|it| it.scrub(name.as_bytes()) != name.as_bytes())
+    }
+
     /// Delivers `answer`, with what screening finds in the scrubbed reply from which it was made.
     pub(crate) fn answered(&self, scrubbed: &[u8], answer: Answer) -> Delivery {
         Delivery { findings: self.server.screen.inbound(scrubbed), ..Delivery::answered(answer) }

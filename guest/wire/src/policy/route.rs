@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 
 use super::signer::Signer;
 use super::unattended::Permission;
+use crate::dialect::Dialect;
 use crate::effect::Capability;
 use crate::owner::Otherwise;
 use crate::screening::Actions;
@@ -136,19 +137,23 @@ pub struct UpstreamTool {
     pub calls: Permission,
 }
 
-/// A provider of OpenAI's chat completions.
+/// A language model, which is asked in any [`Dialect`] that its provider serves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Model {
-    /// The path of its chat completions.
+    /// The path of its base URL, with no slash at the end, and any query.
     pub path: String,
     /// The provider's name for it.
     pub id: String,
     /// Whether a request waits for an approver.
     pub calls: Permission,
-    /// The longest completion, in tokens.
-    pub max_tokens: u64,
-    /// The field of a request that tells the provider that limit.
-    pub max_tokens_field: String,
+    /// The longest completion, in tokens, if the project limits it.
+    pub max_tokens: Option<u64>,
+    /// The field that tells the provider a chat's limit. Without one, it is the field that the client used.
+    pub max_tokens_field: Option<String>,
+    /// Whether the gateway asks for the usage of a streamed chat, even if the client does not.
+    pub stream_usage: bool,
+    /// Whether the secret also goes in `x-api-key`, in Anthropic's dialects.
+    pub sends_api_key: bool,
     /// The fields that a request may have, besides the standard ones.
     pub fields: Vec<String>,
 }
@@ -172,6 +177,17 @@ impl Login {
         const ESCAPED: &AsciiSet =
             &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
         target.replace(Self::PLACEHOLDER, &utf8_percent_encode(secret, ESCAPED).to_string())
+    }
+}
+
+impl Model {
+    /// The path and query for a request in `dialect`.
+    pub fn target(&self, dialect: Dialect) -> String {
+        let (base, query) = self.path.split_at(self.path.find('?').unwrap_or(self.path.len()));
+        // A base URL for Anthropic's clients leaves the version out, and one for OpenAI's has it.
+        let has_version = base.rsplit('/').next().is_some_and(|last| last.starts_with("v1"));
+        let slash = if dialect.is_anthropic() && !has_version { "/v1/" } else { "/" };
+        [base, slash, dialect.name(), query].concat()
     }
 }
 

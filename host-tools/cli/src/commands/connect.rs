@@ -59,13 +59,16 @@ impl Connect {
 
         let Some(address) = self.listen else { return Ok(serve_stdio(agent).await?) };
         let proxy = HttpProxy::bind(agent, address).await?;
-        let fields =
-            json!({ "url": proxy.url(), "openai_url": proxy.openai_url(), "receipts": receipts });
+        let fields = json!({
+            "url": proxy.url(), "openai_url": proxy.openai_url(), "anthropic_url": proxy.anthropic_url(),
+            "receipts": receipts,
+        });
         output.report(fields, proxy.url())?;
         if !output.json {
             note(format_args!(
-                "For an OpenAI client, the base URL is {} and any API key will do",
-                proxy.openai_url()
+                "The base URL is {} for an OpenAI client, and {} for an Anthropic one. Any API key will do",
+                proxy.openai_url(),
+                proxy.anthropic_url()
             ));
         }
         match proxy.serve().await {}

@@ -1,13 +1,15 @@
-//! The proxy on loopback HTTP: MCP, and the models' OpenAI-compatible endpoint.
+//! The proxy on loopback HTTP: MCP, and the models' routes.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use anchorite_mcp::models::{BETA_HEADER, LIST_PATH, VERSION_HEADER, error_json, unknown_route};
 use anchorite_mcp::sse::SseItem;
 use anchorite_mcp::{
     BODY_BYTES, Fault, METHOD_HEADER, MIRROR_HEADERS, NAME_HEADER, SESSION_HEADER,
 };
+use anchorite_wire::dialect::Dialect;
 use anchorite_wire::name::RESULT_TOOL;
 use bytes::Bytes;
 use http_body_util::{BodyExt as _, Either, Full, Limited};
@@ -18,16 +20,14 @@ use hyper::{Method, Request, Response};
 use super::awaited::Awaited;
 use super::completions::Completion;
 use super::fault::fault;
-use super::loopback::Loopback;
-use super::relayed::Relayed;
+use super::loopback::{Loopback, refuse_with};
+use super::relayed::{ErrorForm, Relayed};
 use super::tasks::Translation;
 use crate::channel::collect;
 use crate::events::{EventStream, StreamCause};
 use crate::{Agent, Error, events, pending};
 
 const MCP: &str = "/mcp";
-const COMPLETIONS: &str = "/v1/chat/completions";
-const MODELS: &str = "/v1/models";
 
 type Answer = Response<Either<Full<Bytes>, Relayed>>;
 
@@ -53,6 +53,11 @@ impl HttpProxy {
         self.server.url() + "/v1"
     }
 
+    /// The base URL for an Anthropic client.
+    pub fn anthropic_url(&self) -> String {
+        self.server.url()
+    }
+
     /// Serves until the future is dropped.
     pub async fn serve(self) -> Infallible {
         let agent = Arc::new(self.agent);
@@ -60,25 +65,49 @@ impl HttpProxy {
     }
 }
 
+/// On the models' routes, the proxy's own errors are in the form of the route's dialect.
 async fn answer(
     agent: Arc<Agent>,
     path: String,
     request: Request<Incoming>,
 ) -> Result<Answer, Fault> {
+    match pass_on(agent, &path, request).await {
+        Err(Fault { status, message, .. }) if path.starts_with("/v1/") => {
+            let error = error_json(Dialect::at(&path).unwrap_or_default(), status, &message);
+            Ok(refuse_with(status, error).map(Either::Left))
+        }
+        answer => answer,
+    }
+}
+
+async fn pass_on(
+    agent: Arc<Agent>,
+    path: &str,
+    request: Request<Incoming>,
+) -> Result<Answer, Fault> {
     let (request, body) = request.into_parts();
-    let path = ([MCP, COMPLETIONS, MODELS].into_iter().find(|known| *known == path))
-        .ok_or_else(|| Fault::http(404, "use a URL that `anchorite connect --listen` printed"))?;
-    let method = if path == MODELS { Method::GET } else { Method::POST };
+    let mut known = [MCP, LIST_PATH].into_iter().chain(Dialect::ALL.map(Dialect::path));
+    let path =
+        known.find(|known| *known == path).ok_or_else(|| match path.strip_prefix("/v1") {
+            Some(rest) if rest.starts_with('/') && Dialect::at(rest).is_none() => unknown_route(),
+            _ => Fault::http(404, "use a URL that `anchorite connect --listen` printed"),
+        })?;
+    let method = if path == LIST_PATH { Method::GET } else { Method::POST };
     if request.method != method {
         return Err(Fault::http(405, format!("this path takes {method} only")));
     }
     let body =
         Limited::new(body, BODY_BYTES).collect().await.map_err(|_| Fault::too_large())?.to_bytes();
     let names = MIRROR_HEADERS.into_iter().chain([SESSION_HEADER, "accept", "idempotency-key"]);
-    let headers = names
+    let mut headers: HeaderMap = names
         .map(HeaderName::from_static)
         .filter_map(|name| Some((name.clone(), request.headers.get(name)?.clone())))
         .collect();
+    for name in [VERSION_HEADER, BETA_HEADER] {
+        for value in request.headers.get_all(name) {
+            headers.append(name, value.clone());
+        }
+    }
     forward(agent, method, path, headers, body).await.map_err(|error| fault(&error))
 }
 
@@ -111,8 +140,8 @@ async fn forward(
                 head.headers.remove(CONTENT_LENGTH);
                 body = translated.into();
             }
-        } else if path == COMPLETIONS {
-            Completion::of(request, audit_key).check_whole(&agent, &head, &body)?;
+        } else if let Some(dialect) = Dialect::at(path) {
+            Completion::of(dialect, request, audit_key).check_whole(&agent, &head, &body)?;
         }
         return Ok(Response::from_parts(head, Either::Left(body.into())));
     }
@@ -121,7 +150,7 @@ async fn forward(
     let relayed = if let Some(mut awaited) = awaited {
         let id = awaited.id().map(ToOwned::to_owned);
         let events = EventStream::new(body, StreamCause::Approval(pending::handle(&head.headers)));
-        Relayed::new(events, id, move |item| {
+        Relayed::new(events, ErrorForm::Rpc(id), move |item| {
             let SseItem::Data(message) = item else { return Ok(()) };
             awaited.check(&agent, &audit_key, message)?;
             if let Some(translated) = translation.reply(message) {
@@ -130,9 +159,12 @@ async fn forward(
             Ok(())
         })
     } else {
-        let mut completion = Completion::of(request, audit_key);
+        let dialect = Dialect::at(path).unwrap_or_default();
+        let mut completion = Completion::of(dialect, request, audit_key);
         let events = EventStream::new(body, StreamCause::Completion);
-        Relayed::new(events, None, move |item| completion.check_item(&agent, item))
+        Relayed::new(events, ErrorForm::Model(dialect), move |item| {
+            completion.check_item(&agent, item)
+        })
     };
     Ok(Response::from_parts(head, Either::Right(relayed)))
 }

@@ -132,8 +132,13 @@ fn is_loopback(host_or_origin: &HeaderValue) -> bool {
 }
 
 fn refuse(fault: &Fault) -> Response<Full<Bytes>> {
-    let mut response = Response::new(Full::from(fault.to_json(None)));
-    *response.status_mut() = StatusCode::from_u16(fault.status).unwrap_or(StatusCode::BAD_GATEWAY);
+    refuse_with(fault.status, fault.to_json(None))
+}
+
+/// The response for an error of this server's own, whose body is `json`.
+pub(super) fn refuse_with(status: u16, json: String) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(json));
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     headers.insert(ALLOW, HeaderValue::from_static("POST"));

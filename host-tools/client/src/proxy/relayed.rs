@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use anchorite_mcp::sse::{SseItem, write_comment, write_event};
+use anchorite_mcp::models::write_error_event;
+use anchorite_mcp::sse::{SseItem, write_comment, write_event, write_name};
+use anchorite_wire::dialect::Dialect;
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
 use serde_json::value::RawValue;
@@ -19,9 +21,15 @@ use crate::events::EventStream;
 pub struct Relayed {
     /// It is `None` after a failure.
     events: Option<EventStream>,
-    /// The id for the error that takes the place of an event which fails its check, or never comes.
-    id: Option<Box<RawValue>>,
+    error_form: ErrorForm,
     check: Box<Check>,
+}
+
+/// The form of the error that takes the place of an event which fails its check, or never comes.
+pub enum ErrorForm {
+    /// JSON-RPC's, with this id.
+    Rpc(Option<Box<RawValue>>),
+    Model(Dialect),
 }
 
 type Check = dyn FnMut(&mut SseItem) -> Result<(), Error> + Send;
@@ -29,10 +37,10 @@ type Check = dyn FnMut(&mut SseItem) -> Result<(), Error> + Send;
 impl Relayed {
     pub fn new(
         events: EventStream,
-        id: Option<Box<RawValue>>,
+        error_form: ErrorForm,
         check: impl FnMut(&mut SseItem) -> Result<(), Error> + Send + 'static,
     ) -> Self {
-        Self { events: Some(events), id, check: Box::new(check) }
+        Self { events: Some(events), error_form, check: Box::new(check) }
     }
 }
 
@@ -51,10 +59,19 @@ impl Body for Relayed {
         let mut bytes = Vec::new();
         match item.and_then(|mut item| (self.check)(&mut item).map(|()| item)) {
             Ok(SseItem::Data(data)) => write_event(&data, &mut bytes),
+            Ok(SseItem::Name(name)) => write_name(&name, &mut bytes),
             Ok(SseItem::Comment(text)) => write_comment(&text, &mut bytes),
             Err(error) => {
                 self.events = None;
-                write_event(fault(&error).to_json(self.id.as_deref()).as_bytes(), &mut bytes);
+                let fault = fault(&error);
+                match &self.error_form {
+                    ErrorForm::Rpc(id) => {
+                        write_event(fault.to_json(id.as_deref()).as_bytes(), &mut bytes)
+                    }
+                    ErrorForm::Model(dialect) => {
+                        write_error_event(*dialect, fault.status, &fault.message, &mut bytes)
+                    }
+                }
             }
         }
         Poll::Ready(Some(Ok(Frame::data(bytes.into()))))

@@ -25,7 +25,7 @@ pub(crate) fn write_result(
     reply: CallReply,
     lifecycle: Lifecycle,
 ) -> serde_json::Result<Vec<Chunk>> {
-    let CallReply { end, text, form, handle, receipt, mut lease } = reply;
+    let CallReply { end, text, form, handle, receipt, mut lease, .. } = reply;
     let start_result = |content_bytes: usize| {
         let mut json = Vec::with_capacity(content_bytes.saturating_add(WRAPPING_BYTES));
         append(&mut json, &[r#"{"jsonrpc":"2.0","id":"#, id.get(), r#","result":{"#]);

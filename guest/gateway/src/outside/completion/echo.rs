@@ -93,8 +93,8 @@ pub(super) enum Join {
     Text(u64),
     /// Those with one [`PiecePath::field`].
     Field(u64),
-    /// All the output, or all the `logprobs`, which repeat it.
-    All { logprobs: bool },
+    /// All the output, or all of one kind that repeats it.
+    All(PieceKind),
 }
 
 impl Join {
@@ -102,7 +102,7 @@ impl Join {
         [
             Self::Text(path.text),
             Self::Field(path.field),
-            Self::All { logprobs: path.kind == PieceKind::Logprob },
+            Self::All(if path.is_output() { PieceKind::Text } else { path.kind }),
         ]
     }
 }

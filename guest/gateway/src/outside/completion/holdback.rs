@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use anchorite_mcp::sse::write_event;
 use anchorite_screen::{OpeningWatch, Scrubber};
 
 use super::echo::{EchoDetector, HELD_BYTES, Join};
@@ -74,16 +73,21 @@ impl EventHoldback {
         Ok(())
     }
 
-    /// Takes in the event whose pieces have been added. It is released with those before it, unless it
-    /// could begin an echo.
-    pub(crate) fn add_event(&mut self, data: &str) {
-        write_event(data.as_bytes(), &mut self.held);
+    /// Takes in the event whose pieces have been added, and which `write` appends to a stream. It is released
+    /// with those before it, unless it could begin an echo.
+    pub(crate) fn add_event(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.held);
         self.event = self.event.wrapping_add(1);
         let mut joins = self.latest.values().flat_map(|latest| &latest.joins);
         let could_begin_echo = joins.any(|join| self.open.contains_key(join));
         if !could_begin_echo || self.held.len() > HELD_BYTES {
             self.released.append(&mut self.held);
         }
+    }
+
+    /// Takes in a comment or a ping. It spells nothing, so it overtakes the events that are held.
+    pub(crate) fn add_sign_of_life(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.released);
     }
 
     /// Releases the rest, now that the stream has ended.
@@ -104,6 +108,8 @@ impl EventHoldback {
 #[cfg(test)]
 #[expect(clippy::arithmetic_side_effects, reason = "the tests' numbers are small")]
 mod tests {
+    use anchorite_mcp::sse::write_event;
+
     use super::*;
 
     /// Whether the stream went through, and what was passed on. An event is a choice, a field and a piece.
@@ -117,7 +123,7 @@ mod tests {
             if !piece.is_empty() {
                 holdback.add_piece(path, piece)?;
             }
-            holdback.add_event(piece);
+            holdback.add_event(|stream| write_event(piece.as_bytes(), stream));
             Ok(())
         };
         let whole = events.into_iter().try_for_each(add).and_then(|()| holdback.finish()).is_ok();
@@ -166,7 +172,7 @@ mod tests {
             Vec::from_iter(text.as_bytes().chunks(size).map(|piece| {
                 let piece = str::from_utf8(piece).unwrap();
                 holdback.add_piece(PiecePath::default(), piece).unwrap();
-                holdback.add_event(piece);
+                holdback.add_event(|stream| write_event(piece.as_bytes(), stream));
                 !holdback.take_released().is_empty()
             }))
         };

@@ -1,21 +1,24 @@
-//! Asks a provider for a chat completion, and checks what comes back, whole or as a stream.
+//! Asks a provider in any dialect, and checks what comes back, whole or as a stream.
 //!
-//! Both forms go through the same checks. `parts` takes the JSON apart, `tally` counts tokens against
+//! All go through the same checks. `dialects` and `parts` take the JSON apart, `tally` counts tokens against
 //! the reservation, `echo` looks for the credential spelt in pieces, and `holdback` delays a stream for it.
 
+mod dialects;
 mod echo;
+mod headers;
 mod holdback;
 mod parts;
 mod stream;
 mod tally;
 mod whole;
 
+use anchorite_dispatch::compose::ComposedModelRequest;
 use anchorite_dispatch::engine::Relay;
 use anchorite_dispatch::gate::Delivery;
 use anchorite_wire::policy::Model;
 
 use self::tally::TokenTally;
-use super::error::DeliveryError;
+use super::error::{DeliveryError, Obstacle};
 use super::outbound::OutboundRequest;
 
 /// Sends the request. With a `relay`, the provider's events are passed to it as they come.
@@ -24,14 +27,20 @@ pub(crate) async fn complete(
     model: &Model,
     relay: Option<&Relay>,
 ) -> Result<Delivery, DeliveryError> {
-    let body = &request.cleared.effect().payload;
-    let headers = [("content-type", "application/json")];
-    let response = request.send("POST", &model.path, &headers, body).await?;
-    let tally = TokenTally::new(body, &model.max_tokens_field, request.cleared.tokens());
+    let terms = request.cleared.terms();
+    let ComposedModelRequest { mut headers, body } =
+        ComposedModelRequest::parse(&request.cleared.effect().payload)
+            .ok_or(Obstacle::Malformed)?;
+    headers.push(("content-type", "application/json"));
+    headers.extend(headers::key_header(request, model, terms));
+    let response = request.send("POST", &model.target(terms.dialect), &headers, body).await?;
+    let headers = headers::for_client(request, &response.headers, terms);
+    let tally = TokenTally::new(terms, request.cleared.tokens());
     match relay {
         Some(relay) if response.status == 200 => {
+            relay.headers.set(headers);
             Ok(stream::deliver(request, response, tally, relay).await)
         }
-        _ => whole::deliver(request, response, tally).await,
+        _ => Ok(Delivery { headers, ..whole::deliver(request, response, tally).await? }),
     }
 }

@@ -1,4 +1,4 @@
-//! Takes a completion, or one event of a streamed one, apart.
+//! The parts of a completion, or of one event of a streamed one, and the means to find them in JSON.
 //!
 //! Providers add members and change their types, so this assumes no shape for a message or a delta.
 //! Every string in one is a piece of some text.
@@ -12,40 +12,44 @@ use serde_json::value::RawValue;
 
 /// A value that is nested deeper is one piece, as it was written.
 const DEPTH: usize = 6;
-/// Members that say what kind of thing their object is. No client joins them.
-const TAGS: [&str; 3] = ["role", "type", "format"];
+/// Members that say which thing their object is, or of what kind. No client joins them.
+const TAGS: [&str; 7] = ["role", "type", "format", "id", "call_id", "status", "phase"];
 /// Members that hold images, audio or sealed reasoning, whose length says nothing of their tokens.
-const ENCODED: [&str; 4] = ["data", "url", "signature", "thought_signature"];
+const ENCODED: [&str; 5] = ["data", "url", "signature", "thought_signature", "encrypted_content"];
 
 /// Which of its two forms a completion has.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum CompletionForm {
-    /// One event of a stream, in which each choice has a `delta`.
-    Streamed,
-    /// A whole completion, in which each choice has a `message`.
+pub(crate) enum CompletionForm<'a> {
+    /// One event of a stream, with its name if it has one.
+    Streamed { name: &'a str },
+    /// A whole completion.
     Whole,
 }
 
-/// One thing that was found.
+/// One thing that was found. A dialect that has no choices has only the one with index zero.
 pub(crate) enum CompletionPart<'a> {
     /// A choice with this index. Its pieces follow.
     Choice(u64),
-    /// A string that is not empty.
+    /// One of the reply's strings.
     Piece(PiecePath, &'a str),
-    /// The `finish_reason` of a choice.
-    Finish { choice: u64, reason: &'a str },
-    /// A `usage` member, with its counts if it has any.
-    Usage(Option<ReportedUsage>),
-    /// An `error` member.
+    /// The choice with this index has finished.
+    Finish(u64),
+    /// A `usage` member.
+    Usage(ReportedUsage),
+    /// The provider says that it has failed.
     Error,
+    /// The event only shows that the provider is still there.
+    Ping,
+    /// The event closes the stream.
+    Close,
 }
 
 /// The tokens that a provider says a request has used so far.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct ReportedUsage {
-    pub total: u64,
-    pub prompt: u64,
-    /// The output that the request's limit applies to, if the provider gives it apart.
+    pub total: Option<u64>,
+    pub prompt: Option<u64>,
+    /// The output that the request's limit applies to.
     pub completion: Option<u64>,
 }
 
@@ -65,7 +69,7 @@ pub(crate) struct PiecePath {
 }
 
 /// What a piece is.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PieceKind {
     /// Something that the model did not write, such as a role or an error's message.
     #[default]
@@ -76,101 +80,66 @@ pub(crate) enum PieceKind {
     Encoded,
     /// One token in the `logprobs`, which repeat the text.
     Logprob,
+    /// Output that earlier events have most likely given in pieces.
+    Repeated,
 }
 
-/// Gives `found` each part of `json`, in the order in which they are written.
-pub(crate) fn read(json: &str, form: CompletionForm, found: PartVisitor<'_>) {
-    let top = PiecePath::default();
-    let Ok(json) = serde_json::from_str::<&RawValue>(json) else {
-        return found(CompletionPart::Piece(top, json));
-    };
-    children(json, &mut |name, value| match name {
-        _ if value.get() == "null" => {}
-        "usage" => found(CompletionPart::Usage(usage(value))),
-        "choices" => children(value, &mut |_, choice| read_choice(choice, form, found)),
-        "error" => {
-            found(CompletionPart::Error);
-            read_pieces(value, top.member(name), found);
+pub(crate) type PartVisitor<'a> = &'a mut dyn FnMut(CompletionPart<'_>);
+
+/// The member of `object` with this name.
+pub(crate) fn member<'a>(object: &'a RawValue, wanted: &str) -> Option<&'a RawValue> {
+    let mut member = None;
+    children(object, &mut |name, value| {
+        if name == wanted {
+            member = Some(value);
         }
-        _ => {}
     });
+    member
 }
 
 /// The member of `object` with this name, if it is a whole number.
 pub(crate) fn number(object: &RawValue, wanted: &str) -> Option<u64> {
-    let mut number = None;
-    children(object, &mut |name, value| {
-        if name == wanted {
-            number = value.get().parse().ok();
-        }
-    });
-    number
+    member(object, wanted)?.get().parse().ok()
 }
 
-type PartVisitor<'a> = &'a mut dyn FnMut(CompletionPart<'_>);
-
-/// No request costs nothing, so a total of zero comes from a provider that does not count.
-fn usage(json: &RawValue) -> Option<ReportedUsage> {
-    let total = number(json, "total_tokens").filter(|&tokens| tokens > 0)?;
-    Some(ReportedUsage {
-        total,
-        prompt: number(json, "prompt_tokens").unwrap_or(0),
-        completion: number(json, "completion_tokens"),
-    })
-}
-
-fn read_choice(json: &RawValue, form: CompletionForm, found: PartVisitor<'_>) {
-    let choice = number(json, "index").unwrap_or(0);
-    let path =
-        PiecePath { choice, text: hash(choice), kind: PieceKind::Text, ..Default::default() };
-    found(CompletionPart::Choice(choice));
-    let mut reason = None;
-    children(json, &mut |name, value| match (name, form) {
-        ("delta", CompletionForm::Streamed) | ("message", CompletionForm::Whole) => {
-            read_pieces(value, path, found)
-        }
-        ("logprobs", _) => read_logprobs(value, path.member(name), found),
-        ("finish_reason", _) => reason = string(value).filter(|reason| !reason.is_empty()),
-        _ => {}
-    });
-    if let Some(reason) = &reason {
-        found(CompletionPart::Finish { choice, reason });
-    }
-}
-
-fn read_pieces(value: &RawValue, path: PiecePath, found: PartVisitor<'_>) {
+/// Gives `found` each string in `value`.
+pub(crate) fn read_pieces(value: &RawValue, path: PiecePath, found: PartVisitor<'_>) {
     match string(value) {
         Some(piece) if piece.is_empty() => {}
         Some(piece) => found(CompletionPart::Piece(path, &piece)),
-        None if path.depth == DEPTH => found(CompletionPart::Piece(path, value.get())),
-        None => children(value, &mut |name, child| {
-            let mut path = path.member(name);
-            if name.is_empty() {
-                path.element = number(child, "index").unwrap_or(0);
-                path.text = hash((path.text, path.element));
+        None if path.depth >= DEPTH => found(CompletionPart::Piece(path, value.get())),
+        None => children(value, &mut |name, child| match name {
+            "" => read_pieces(child, path.member(name).element(number(child, "index")), found),
+            "logprobs" => read_logprobs(child, path.member(name), found),
+            // The model names the members of a tool's input, so they are no tags, and can be many.
+            "input" if child.get() != "{}" => {
+                read_pieces(child, PiecePath { depth: DEPTH, ..path.member(name) }, found);
             }
-            read_pieces(child, path, found);
+            _ => read_pieces(child, path.member(name), found),
         }),
     }
 }
 
-/// Reads the tokens that were chosen, from `{"content": [{"token": ...}, ...]}`.
-fn read_logprobs(logprobs: &RawValue, path: PiecePath, found: PartVisitor<'_>) {
-    children(logprobs, &mut |list, entries| {
-        let path = PiecePath { kind: PieceKind::Logprob, ..path.member(list) };
+/// Reads the tokens that were chosen, from `[{"token": ...}, ...]` or an object of such lists.
+pub(crate) fn read_logprobs(logprobs: &RawValue, path: PiecePath, found: PartVisitor<'_>) {
+    let mut read_list = |name: &str, entries: &RawValue| {
+        let path = PiecePath { kind: PieceKind::Logprob, ..path.member(name) };
         children(entries, &mut |_, entry| {
-            children(entry, &mut |name, value| {
-                if name == "token" {
-                    read_pieces(value, path, found);
-                }
-            });
+            if let Some(token) = member(entry, "token").and_then(string) {
+                found(CompletionPart::Piece(path, &token));
+            }
         });
-    });
+    };
+    if logprobs.get().starts_with('[') {
+        read_list("", logprobs);
+    } else {
+        children(logprobs, &mut read_list);
+    }
 }
 
 /// The text of a JSON string. One with half of a surrogate pair keeps its escapes, which screening
 /// also reads.
-fn string(value: &RawValue) -> Option<String> {
+pub(crate) fn string(value: &RawValue) -> Option<String> {
     let written = value.get().strip_prefix('"')?.strip_suffix('"')?;
     Some(serde_json::from_str(value.get()).unwrap_or_else(|_| written.into()))
 }
@@ -180,12 +149,23 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl PiecePath {
+    /// The path of a whole choice, whose strings have this `kind`.
+    pub(crate) fn of_choice(choice: u64, kind: PieceKind) -> Self {
+        Self { choice, text: hash(choice), kind, ..Self::default() }
+    }
+
     /// Whether the piece is the model's output, and not a tag or an error's message.
     pub(crate) fn is_output(self) -> bool {
         matches!(self.kind, PieceKind::Text | PieceKind::Encoded)
     }
 
-    fn member(self, name: &str) -> Self {
+    /// The path of an element of an array. Those that have no index are joined.
+    pub(crate) fn element(self, index: Option<u64>) -> Self {
+        let element = index.unwrap_or(0);
+        Self { element, text: hash((self.text, element)), ..self }
+    }
+
+    pub(crate) fn member(self, name: &str) -> Self {
         let kind = match self.kind {
             _ if TAGS.contains(&name) => PieceKind::Other,
             PieceKind::Text if ENCODED.contains(&name) => PieceKind::Encoded,
@@ -203,7 +183,7 @@ impl PiecePath {
 
 /// Visits an object's members, or an array's elements under the empty name. It builds no tree, which
 /// could take many times the size of the text.
-fn children<'a>(value: &'a RawValue, visit: &mut dyn FnMut(&str, &'a RawValue)) {
+pub(crate) fn children<'a>(value: &'a RawValue, visit: &mut dyn FnMut(&str, &'a RawValue)) {
     if value.get().starts_with(['{', '[']) {
         // A raw value is valid JSON, so this cannot fail.
         _ = value.deserialize_any(ChildVisitor { visit });

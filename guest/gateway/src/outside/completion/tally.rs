@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::value::RawValue;
+use anchorite_dispatch::compose::ModelTerms;
+use anchorite_wire::dialect::Dialect;
 
-use super::parts::{self, CompletionForm, CompletionPart, PieceKind, PiecePath, ReportedUsage};
+use super::dialects;
+use super::parts::{CompletionForm, CompletionPart, PieceKind, PiecePath, ReportedUsage};
 use crate::outside::error::CompletionError;
 
 /// The most texts in a completion, and the most choices. Each takes memory.
@@ -16,20 +18,16 @@ const TEXTS: usize = 1024;
 const PROMPT_BYTES_PER_TOKEN: u64 = 4;
 /// Hardly any output has longer tokens, white space aside.
 const OUTPUT_BYTES_PER_TOKEN: usize = 16;
-/// The reasons with which OpenRouter, vLLM and DeepSeek say that they gave a choice up.
-const FAILED_REASONS: [&str; 4] = ["error", "abort", "aborted", "insufficient_system_resource"];
 
 /// What is known of one completion so far.
 pub(crate) struct TokenTally {
     /// What the gate took from the cell's budget before the request left.
     pub reserved: u64,
-    /// The part of that which is for the prompt.
-    reserved_for_prompt: u64,
-    reported: Option<ReportedUsage>,
+    terms: ModelTerms,
+    reported: ReportedUsage,
     /// The gateway's own count of the prompt and the output.
     counted: u64,
-    choices_asked: u64,
-    /// Whether each choice that has begun has had a `finish_reason`.
+    /// Whether each choice that has begun has finished.
     finished: BTreeMap<u64, bool>,
     texts: BTreeSet<u64>,
 }
@@ -38,26 +36,24 @@ pub(crate) struct TokenTally {
 #[derive(Default)]
 pub(crate) struct EventSummary {
     pub has_choice: bool,
+    pub has_output: bool,
     pub has_usage: bool,
     /// Whether the provider says that it failed.
     pub has_error: bool,
+    pub is_ping: bool,
+    /// Whether it is the event that closes a stream.
+    pub is_closing: bool,
     /// Whether it has output that must not be passed on, since the reservation is used up.
     pub is_over_reservation: bool,
 }
 
 impl TokenTally {
-    /// Begins with the body that was sent, whose member `limit_field` limits each choice.
-    pub(crate) fn new(request: &[u8], limit_field: &str, reserved: u64) -> Self {
-        let json = serde_json::from_slice::<&RawValue>(request).ok();
-        let number = |name| json.and_then(|json| parts::number(json, name));
-        let choices_asked = number("n").unwrap_or(1);
-        let output_limit = number(limit_field).unwrap_or(0).saturating_mul(choices_asked);
+    pub(crate) fn new(terms: ModelTerms, reserved: u64) -> Self {
         Self {
             reserved,
-            reserved_for_prompt: reserved.saturating_sub(output_limit),
-            reported: None,
-            counted: request.len() as u64 / PROMPT_BYTES_PER_TOKEN,
-            choices_asked,
+            terms,
+            reported: ReportedUsage::default(),
+            counted: terms.prompt_tokens / PROMPT_BYTES_PER_TOKEN,
             finished: BTreeMap::new(),
             texts: BTreeSet::new(),
         }
@@ -91,15 +87,19 @@ impl TokenTally {
                         *longest = least_tokens(path.kind, piece).max(*longest);
                     }
                 }
-                CompletionPart::Finish { choice, reason } => {
-                    summary.has_error |= FAILED_REASONS.contains(&reason);
-                    self.finished.insert(choice, true);
-                }
-                CompletionPart::Usage(usage) => {
+                CompletionPart::Finish(choice) => _ = self.finished.insert(choice, true),
+                // Counts only grow, and an event may give just some of them.
+                CompletionPart::Usage(ReportedUsage { total, prompt, completion }) => {
                     summary.has_usage = true;
-                    self.reported = usage.or(self.reported);
+                    self.reported = ReportedUsage {
+                        total: total.max(self.reported.total),
+                        prompt: prompt.max(self.reported.prompt),
+                        completion: completion.max(self.reported.completion),
+                    };
                 }
                 CompletionPart::Error => summary.has_error = true,
+                CompletionPart::Ping => summary.is_ping = true,
+                CompletionPart::Close => summary.is_closing = true,
             }
             if self.texts.len().max(self.finished.len()) > TEXTS {
                 return Err(CompletionError::TooManyTexts { limit: TEXTS });
@@ -107,7 +107,7 @@ impl TokenTally {
             Ok(())
         };
         let mut outcome = Ok(());
-        parts::read(json, form, &mut |part| {
+        dialects::read(json, self.terms.dialect, form, &mut |part| {
             if outcome.is_ok() {
                 outcome = note(part);
             }
@@ -115,9 +115,10 @@ impl TokenTally {
         outcome?;
         self.counted = tokens.values().copied().fold(self.counted, u64::saturating_add);
         // Cutting a stream at its last event would save nothing, so there only the gateway's count decides.
-        let is_last = form == CompletionForm::Streamed && self.begun_choices_have_finished();
+        let is_last = form != CompletionForm::Whole && self.begun_choices_have_finished();
         let used = if is_last { self.counted } else { self.least_reported().max(self.counted) };
-        summary.is_over_reservation = !tokens.is_empty() && used > self.reserved;
+        summary.has_output = !tokens.is_empty();
+        summary.is_over_reservation = summary.has_output && used > self.reserved;
         Ok(summary)
     }
 
@@ -129,12 +130,21 @@ impl TokenTally {
 
     /// Whether as many choices as were asked for have finished.
     pub(crate) fn asked_choices_have_finished(&self) -> bool {
-        self.finished.len() as u64 >= self.choices_asked && self.begun_choices_have_finished()
+        self.finished.len() as u64 >= self.terms.choices && self.begun_choices_have_finished()
     }
 
-    /// The tokens that the provider says were used.
+    /// The tokens that the provider says were used. If it counts only the output, the prompt costs what was
+    /// reserved for it.
     pub(crate) fn reported(&self) -> Option<u64> {
-        self.reported.map(|usage| usage.total)
+        let ReportedUsage { total, prompt, completion } = self.reported;
+        match self.terms.dialect {
+            Dialect::CountTokens => Some(0),
+            Dialect::Embeddings => total.or(prompt),
+            _ => total.or_else(|| {
+                let output = completion.filter(|&tokens| tokens > 0 || self.texts.is_empty())?;
+                Some(prompt.unwrap_or(self.terms.prompt_tokens).saturating_add(output))
+            }),
+        }
     }
 
     /// The charge for a completion that failed. What was reported by then may not be all that it cost.
@@ -146,10 +156,10 @@ impl TokenTally {
     /// providers bill reasoning beyond the limit. The cell is charged for those, but they are no reason to
     /// cut an answer that keeps to its limit.
     fn least_reported(&self) -> u64 {
-        self.reported.map_or(0, |ReportedUsage { total, prompt, completion }| {
-            let output = completion.unwrap_or(total.saturating_sub(prompt));
-            prompt.min(self.reserved_for_prompt).saturating_add(output)
-        })
+        let ReportedUsage { total, prompt, completion } = self.reported;
+        let prompt = prompt.unwrap_or(0);
+        let output = completion.unwrap_or(total.unwrap_or(0).saturating_sub(prompt));
+        prompt.min(self.terms.prompt_tokens).saturating_add(output)
     }
 }
 

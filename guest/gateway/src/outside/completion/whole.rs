@@ -2,6 +2,7 @@
 
 use anchorite_dispatch::gate::{Delivery, ResultForm};
 use anchorite_egress::HttpResponse;
+use anchorite_mcp::models::error_json;
 use anchorite_mcp::object;
 use anchorite_screen::Scrubber;
 use anchorite_wire::effect::Answer;
@@ -17,6 +18,8 @@ use crate::outside::outbound::OutboundRequest;
 const REPLY_BYTES: usize = 1 << 20;
 /// The most strings in its messages. Each is kept until all can be checked together.
 const PIECES: usize = 16 << 10;
+/// The status with which Anthropic turns a request away before any model has seen it.
+const OVERLOADED: u16 = 529;
 
 /// Reads `response`, which is a completion or the provider's error, and works out what it cost.
 pub(crate) async fn deliver(
@@ -25,7 +28,16 @@ pub(crate) async fn deliver(
     mut tally: TokenTally,
 ) -> Result<Delivery, DeliveryError> {
     let status = response.status;
-    let body = request.scrub(response.read(REPLY_BYTES).await?);
+    // A client would take 401 and 407 to be about its own key, and not the gateway's.
+    let is_passed_error = status >= 400 && !matches!(status, 401 | 407);
+    let body = match response.read(REPLY_BYTES).await {
+        Ok(body) => request.scrub(body),
+        Err(problem) if is_passed_error => {
+            let message = format!("the provider's error could not be read: {problem}");
+            request.scrub(error_json(request.cleared.terms().dialect, status, &message).into())
+        }
+        Err(problem) => return Err(problem.into()),
+    };
     let json = str::from_utf8(&body).ok();
     let json = json.filter(|text| object::<IgnoredAny>(text.trim_start()).is_ok());
     let checked = json.map(|json| check(json, &mut tally, request.scrubber.as_ref())).transpose();
@@ -39,12 +51,12 @@ pub(crate) async fn deliver(
         (Ok(Some(summary)), Some(json)) if status == 200 && !summary.has_error => {
             return Ok(Delivery { tokens: tally.reported(), ..as_sent(Answer::Done(json.into())) });
         }
-        // 401 to 403 are about the gateway's key, and a client would take them to be about its own.
-        (_, Some(json)) if matches!(status, 400 | 404..) => as_sent(Answer::Failed(json.into())),
+        _ if is_passed_error => as_sent(Answer::Failed(String::from_utf8_lossy(&body).into())),
         _ => request.answered_with_error(status, &body),
     };
     // With any other status, the provider may have failed after the model had run.
-    let tokens = if (300..500).contains(&status) { 0 } else { tally.charge_for_failure() };
+    let tokens =
+        if matches!(status, 300..500 | OVERLOADED) { 0 } else { tally.charge_for_failure() };
     Ok(Delivery { tokens: Some(tokens), ..delivery })
 }
 
@@ -67,7 +79,7 @@ fn check(
             PieceKind::Other => Ok(()),
             PieceKind::Logprob => logprobs.add(path, text),
             _ if pieces.len() == PIECES => Err(CompletionError::TooManyTexts { limit: PIECES }),
-            PieceKind::Text | PieceKind::Encoded => {
+            PieceKind::Text | PieceKind::Encoded | PieceKind::Repeated => {
                 pieces.push(OutputPiece { path, text: text.into() });
                 Ok(())
             }

@@ -109,10 +109,7 @@ impl Machine {
         let name = self.name(call);
         let text = std::str::from_utf8(arguments)
             .map_err(|_| Refusal::new(Rule::Arguments, "the arguments are not UTF-8"))?;
-        self.code[call.tool()].schema().check(text).map_err(|violation| {
-            let message = format!("the arguments do not fit the schema of {name}: {violation}");
-            Refusal::new(Rule::Arguments, message)
-        })?;
+        self.code[call.tool()].check(&name, text, None)?;
         // The cell has no grants, so the ruling is never to wait.
         self.gate.begin(call, arguments).map(drop)
     }
@@ -121,10 +118,10 @@ impl Machine {
         let (name, code) = (self.name(call), self.code.clone());
         match &code[call.tool()] {
             ToolBody::Local(code) => self.run_in_sandbox(call, code, arguments),
-            ToolBody::Remote(_) => {
+            ToolBody::Remote(_) | ToolBody::Model(_) => {
                 let effect = Effect { payload: arguments.into(), ..Effect::new(Op::Fetch, &name) };
                 let line = EffectLine::new(&name, &effect);
-                let forward = |gate: &mut Gate| gate.forward(call, effect.payload, false);
+                let forward = |gate: &mut Gate| gate.forward(call, effect.payload, false, None);
                 self.perform(call, line, forward)?;
                 Err(NoResult::Failed(NOT_SENT.into()))
             }

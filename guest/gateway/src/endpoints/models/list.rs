@@ -1,24 +1,15 @@
-//! `GET /v1/models`: lists the models that a cell may use.
+//! `GET /v1/models`: lists the models that a cell may use, with the members of both OpenAI's list and Anthropic's.
 
 use anchorite_mcp::Fault;
 use hyper::Request;
 use hyper::body::Incoming;
 
-use super::replies::fault_response;
 use crate::endpoints::auth::{authenticate_agent, check_live};
 use crate::gateway::Gateway;
 use crate::http::connection::ClientConnection;
 use crate::http::response::{Response, json_response};
 
-pub(crate) async fn get_models(
-    gateway: &Gateway,
-    connection: &ClientConnection,
-    request: Request<Incoming>,
-) -> Response {
-    list(gateway, connection, request).await.unwrap_or_else(fault_response)
-}
-
-async fn list(
+pub(super) async fn get(
     gateway: &Gateway,
     connection: &ClientConnection,
     request: Request<Incoming>,
@@ -34,8 +25,8 @@ async fn list(
     let names = rules.tools.iter().filter(|tool| rules.is_model(tool)).map(|it| &it.manifest.name);
     let allowed = names.filter(|name| gate.cell(cell).is_some_and(|cell| cell.allows(name)));
     let models = allowed.map(|name| {
-        format!(r#"{{"id":"{name}","object":"model","created":0,"owned_by":"anchorite"}}"#)
+        format!(r#"{{"id":"{name}","object":"model","created":0,"owned_by":"anchorite","type":"model","display_name":"{name}","created_at":"1970-01-01T00:00:00Z"}}"#)
     });
     let models = Vec::from_iter(models).join(",");
-    Ok(json_response(200, format!(r#"{{"object":"list","data":[{models}]}}"#)))
+    Ok(json_response(200, format!(r#"{{"object":"list","data":[{models}],"has_more":false}}"#)))
 }
