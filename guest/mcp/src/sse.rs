@@ -183,6 +183,12 @@ mod tests {
     }
 
     #[test]
+    fn the_name_of_an_event_with_no_data_is_taken_back() {
+        let expected = [SseItem::Name("error".into()), SseItem::Name(Vec::new()), data("a")];
+        assert_eq!(read(b"event: error\n\ndata: a\n\n", 64).unwrap(), expected);
+    }
+
+    #[test]
     fn an_event_has_a_limit() {
         let lines = "data: 0123456789\n".repeat(4);
         assert_eq!(read(lines.as_bytes(), 64), Err(EventTooLarge { limit: 32 }));

@@ -41,6 +41,10 @@ const OPENTOFU: (&str, &str) = ("opentofu", ">=1.11");
 /// The providers that the OpenTofu modules are checked against. Unpacked, they take 1.5 GB.
 const PROVIDERS: (&str, &str) =
     ("terraform-provider-aws", "=6.46 terraform-provider-google=7.33 opentofu>=1.11");
+const LLAMA_CPP: (&str, &str) = ("llama.cpp", "=9222=cpu*");
+/// The model that llama.cpp serves in a test, and its revision.
+const SMALL_MODEL: (&str, &str) =
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac");
 pub const TYPESCRIPT: &str = "host-tools/sdk/typescript";
 /// The folders with a `package-lock.json` and a script `lint`.
 pub const NPM: &[&str] = &["host-tools/console", "host-tools/javascript/node", "tests/node"];
@@ -71,7 +75,8 @@ pub fn for_testing() -> Result<()> {
 }
 
 pub fn for_slow_tests() -> Result<()> {
-    programs::conda(&[PROVIDERS])
+    programs::conda(&[PROVIDERS, LLAMA_CPP])?;
+    small_model()
 }
 
 pub fn for_windows() -> Result<()> {
@@ -136,6 +141,30 @@ fn packages(lists: &[&str]) -> Result<()> {
     eprintln!("Installing with apt-get, as root: {}", missing.join(" "));
     apt::get(&["update"])?;
     apt::get(&[&["install", "--yes", "--no-install-recommends"], &missing[..]].concat())
+}
+
+/// Downloads the small model, and writes it as `target/llama/model.gguf`.
+fn small_model() -> Result<()> {
+    let folder = root().join("target/llama");
+    let model = folder.join("model.gguf");
+    if model.exists() {
+        return Ok(());
+    }
+    fs::create_dir_all(&folder)?;
+    let work = tempfile::tempdir_in(&folder)?;
+    let [venv, published, draft] = ["venv", "published", "draft"].map(|it| work.path().join(it));
+    python_environment(&venv, "tests/python/model-requirements.txt")?;
+    let (name, revision) = SMALL_MODEL;
+    eprintln!("Downloading from Hugging Face, into {}: {name}", folder.display());
+    let files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"];
+    let mut download = tool(venv.join("bin/hf"));
+    download.args(["download", name]).args(files).args(["--revision", revision, "--local-dir"]);
+    run(download
+        .arg(&published)
+        .env("HF_HUB_DISABLE_TELEMETRY", "1")
+        .env("HF_HUB_DISABLE_UPDATE_CHECK", "1"))?;
+    run(tool(venv.join("bin/python")).arg("tests/python/to_gguf.py").arg(published).arg(&draft))?;
+    Ok(fs::rename(draft, model)?)
 }
 
 fn python_packages() -> Result<()> {

@@ -3,6 +3,7 @@
 
 mod api;
 mod cancelling;
+mod dialects;
 mod models;
 mod projects;
 mod streams;

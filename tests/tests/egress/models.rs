@@ -91,7 +91,7 @@ fn a_stream_arrives_before_it_ends_and_is_charged_what_it_used(scene: &mut Scene
         ("/v1/chat/completions", &format!("Bearer {SECRET}"))
     );
     let sent = json!({
-        "model": "real", "messages": says("hello"), "max_completion_tokens": 100,
+        "model": "real", "messages": says("hello"), "max_tokens": 100,
         "stream": true, "stream_options": { "include_usage": true },
     });
     assert_eq!(seen.json(), sent);
@@ -215,7 +215,7 @@ impl Scene {
             ("wise", "allow", "accepts = 'PUBLIC'\nreturns = 'CONFIDENTIAL'"),
         ] {
             let rest = format!(
-                "model = 'real'\nsecret = 'key'\nmax_tokens = 500\ncalls = '{calls}'\n{labels}"
+                "model = 'real'\nsecret = 'key'\nmax_tokens = 500\nstream_usage = true\ncalls = '{calls}'\n{labels}"
             );
             office.declare(&format!("models.{name}"), &provider.url("/v1"), &rest);
         }

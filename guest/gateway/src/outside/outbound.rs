@@ -13,7 +13,7 @@ use anchorite_wire::policy::Login;
 use anchorite_wire::text::clip;
 
 /// The most of a server's error reply that is passed on.
-const ERROR_BYTES: usize = 4 << 10;
+pub(crate) const ERROR_BYTES: usize = 4 << 10;
 
 /// A request that may leave now.
 pub(crate) struct OutboundRequest<'a> {

@@ -19,7 +19,7 @@ const PLAIN: &str = "temperature top_p top_k stop stop_sequences seed presence_p
     logit_bias logprobs top_logprobs response_format text output_config output_format tool_choice \
     parallel_tool_calls max_tool_calls functions function_call reasoning_effort thinking verbosity include \
     truncation context_management compaction prediction modalities audio moderation service_tier speed \
-    server_timeout_minutes user safety_identifier metadata client_metadata diagnostics cache_control \
+    server_timeout_minutes safeguards user safety_identifier metadata client_metadata diagnostics cache_control \
     prompt_cache_key prompt_cache_options prompt_cache_retention dimensions encoding_format \
     min_p top_a typical_p repetition_penalty repeat_penalty length_penalty do_sample random_seed min_tokens \
     stop_token_ids allowed_token_ids bad_words ignore_eos include_stop_str_in_output skip_special_tokens \

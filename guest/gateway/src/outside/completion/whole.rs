@@ -12,7 +12,7 @@ use super::echo::EchoDetector;
 use super::parts::{CompletionForm, PieceKind, PiecePath};
 use super::tally::{EventSummary, TokenTally};
 use crate::outside::error::{CompletionError, DeliveryError};
-use crate::outside::outbound::OutboundRequest;
+use crate::outside::outbound::{ERROR_BYTES, OutboundRequest};
 
 /// The largest reply.
 const REPLY_BYTES: usize = 1 << 20;
@@ -51,13 +51,19 @@ pub(crate) async fn deliver(
         (Ok(Some(summary)), Some(json)) if status == 200 && !summary.has_error => {
             return Ok(Delivery { tokens: tally.reported(), ..as_sent(Answer::Done(json.into())) });
         }
-        _ if is_passed_error => as_sent(Answer::Failed(String::from_utf8_lossy(&body).into())),
+        _ if is_passed_error => as_sent(Answer::Failed(error_text(&body))),
         _ => request.answered_with_error(status, &body),
     };
     // With any other status, the provider may have failed after the model had run.
     let tokens =
         if matches!(status, 300..500 | OVERLOADED) { 0 } else { tally.charge_for_failure() };
     Ok(Delivery { tokens: Some(tokens), ..delivery })
+}
+
+/// Mending a body that is not UTF-8 can make it three times as long, so only the start of one is kept.
+fn error_text(body: &[u8]) -> String {
+    let start = || String::from_utf8_lossy(body.get(..ERROR_BYTES).unwrap_or(body)).into();
+    str::from_utf8(body).map_or_else(|_| start(), Into::into)
 }
 
 struct OutputPiece {
