@@ -218,11 +218,20 @@ fn no_result_passes_with_a_receipt_that_is_missing_or_for_something_else() {
             );
         }
     }
+    // A response's closing event holds all of its output, so the receipt must cover that too.
+    for (lie, expected) in
+        [("truth", "RESULT"), ("closing", "for another result"), ("nothing", "there is none")]
+    {
+        let asked = json!({ "model": lie, "stream": true });
+        let response = post(&format!("{base}/responses"), &asked.to_string());
+        assert_has(&response, &[expected]);
+        assert_eq!(response.contains("RESULT"), lie == "truth");
+    }
     stdio.send(&call(7, "failure", json!({})));
     assert_has(&stdio.next_json().to_string(), &["ended this way"]);
     stdio.send(&call(7, "structure", json!({})));
     assert_has(&stdio.next_json().to_string(), &["structured content is not its text"]);
-    assert_eq!(project.read("cell.receipts.jsonl").lines().count(), 6);
+    assert_eq!(project.read("cell.receipts.jsonl").lines().count(), 7);
 }
 
 #[test]
@@ -290,6 +299,7 @@ async fn lie(
             .body(json!(attestation).to_string().into());
     }
     let is_call = request.uri().path() == "/mcp";
+    let is_response = request.uri().path() == "/v1/responses";
     let body: Value =
         serde_json::from_slice(&request.into_body().collect().await.unwrap().to_bytes()).unwrap();
     let (tool, asked) = if is_call {
@@ -327,11 +337,15 @@ async fn lie(
     let reply = json!({ "jsonrpc": "2.0", "id": body["id"], "result": result });
     let mut response = Response::builder();
     if asked["stream"] == true {
-        let events = "data: RESULT\n\n";
+        let closing = "data: {\"type\":\"response.completed\",\"response\":\"RESULT\"}\n\n";
+        let events = if is_response { closing } else { "data: RESULT\n\n" };
         let comment = receipt(&format!("sha256:{}", hash(&[events.as_bytes()])))
             .map(|receipt| format!(": anchorite-receipt {receipt}\n\n"));
         let text = if is_call {
             format!("data: {reply}\n\n")
+        } else if is_response {
+            let told = if tool == "closing" { "RESULT!" } else { "RESULT" };
+            comment.unwrap_or_default() + &closing.replace("RESULT", told)
         } else {
             format!("{events}{}data: [DONE]\n\n", comment.unwrap_or_default())
         };
