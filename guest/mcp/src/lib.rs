@@ -10,6 +10,7 @@ mod drift;
 mod fault;
 mod json;
 mod message;
+pub mod models;
 mod param_headers;
 mod revision;
 pub mod sse;

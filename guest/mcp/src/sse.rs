@@ -7,11 +7,13 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The longest id of an event that is kept.
 const ID_BYTES: usize = 1024;
 
-/// One thing in a stream. Of the fields other than `data`, the reader keeps what [`Resumption`] needs.
+/// One thing in a stream. Of the fields other than `data` and `event`, the reader keeps what [`Resumption`] needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SseItem {
     /// The data of an event, which is never empty.
     Data(Vec<u8>),
+    /// The name of the event whose data comes next. An empty one takes back that of an event with no data.
+    Name(Vec<u8>),
     /// The text of a comment line.
     Comment(Vec<u8>),
 }
@@ -45,6 +47,8 @@ pub struct SseReader {
     /// The latest id, which counts once its event is whole.
     id: Option<String>,
     resumption: Resumption,
+    /// Whether the current event has been given a name.
+    has_name: bool,
 }
 
 /// Whether the value of a `Content-Type` header announces a stream of events.
@@ -60,6 +64,13 @@ pub fn write_event(data: &[u8], stream: &mut Vec<u8>) {
         stream.extend_from_slice(line);
         stream.push(b'\n');
     }
+    stream.push(b'\n');
+}
+
+/// Appends the name, which is one line of text, of the event that is written next.
+pub fn write_name(name: &[u8], stream: &mut Vec<u8>) {
+    stream.extend_from_slice(b"event: ");
+    stream.extend_from_slice(name);
     stream.push(b'\n');
 }
 
@@ -79,6 +90,7 @@ impl SseReader {
             line_start: 0,
             after_return: false,
             is_first_line: true,
+            has_name: false,
             id: None,
             resumption: Resumption::default(),
         }
@@ -131,19 +143,23 @@ impl SseReader {
             self.line_start = self.buffer.len();
             return None;
         }
-        match field {
+        let item = match field {
+            b"" => Some(SseItem::Comment(value.to_vec())),
+            b"event" => Some(SseItem::Name(value.to_vec())),
             b"id" => {
                 let id = str::from_utf8(value).ok().filter(|id| (1..=ID_BYTES).contains(&id.len()));
                 self.id = id.map(String::from);
+                None
             }
             b"retry" => {
-                self.resumption.retry = str::from_utf8(value).ok().and_then(|it| it.parse().ok())
+                self.resumption.retry = str::from_utf8(value).ok().and_then(|it| it.parse().ok());
+                None
             }
-            _ => {}
-        }
-        let comment = field.is_empty().then(|| SseItem::Comment(value.to_vec()));
+            _ => None,
+        };
+        self.has_name |= matches!(item, Some(SseItem::Name(_)));
         self.buffer.truncate(self.line_start);
-        comment
+        item
     }
 
     fn end_event(&mut self) -> Option<SseItem> {
@@ -152,7 +168,12 @@ impl SseReader {
         // The line feed after the last line of data is not part of it.
         self.buffer.pop();
         let data = std::mem::take(&mut self.buffer);
-        (!data.is_empty()).then_some(SseItem::Data(data))
+        let had_name = std::mem::take(&mut self.has_name);
+        if data.is_empty() {
+            had_name.then(|| SseItem::Name(Vec::new()))
+        } else {
+            Some(SseItem::Data(data))
+        }
     }
 }
 
@@ -176,7 +197,8 @@ mod tests {
     #[test]
     fn events_are_the_same_with_any_line_ending_and_any_chunks() {
         let stream = ": hello\n\nevent: message\nid: 1\ndata: one\n\ndata:\n\ndata:two\ndata:  three\n\ndata: cut";
-        let expected = [SseItem::Comment("hello".into()), data("one"), data("two\n three")];
+        let name = SseItem::Name("message".into());
+        let expected = [SseItem::Comment("hello".into()), name, data("one"), data("two\n three")];
         for ending in ["\n", "\r\n", "\r"] {
             let stream = stream.replace('\n', ending);
             for size in 1..=stream.len() {
@@ -189,6 +211,12 @@ mod tests {
     fn a_byte_order_mark_is_skipped_and_a_bare_field_is_an_empty_line() {
         let stream = "\u{feff}data: a\ndata\ndata: b\n\n";
         assert_eq!(read(stream.as_bytes(), 64).unwrap(), [data("a\n\nb")]);
+    }
+
+    #[test]
+    fn the_name_of_an_event_with_no_data_is_taken_back() {
+        let expected = [SseItem::Name("error".into()), SseItem::Name(Vec::new()), data("a")];
+        assert_eq!(read(b"event: error\n\ndata: a\n\n", 64).unwrap(), expected);
     }
 
     #[test]

@@ -8,6 +8,7 @@
 
 pub mod attestation;
 pub mod attested;
+pub mod dialect;
 pub mod effect;
 pub mod evidence;
 pub mod fields;

@@ -3,6 +3,7 @@
 
 mod api;
 mod cancelling;
+mod dialects;
 mod hosted;
 mod models;
 mod pinning;

@@ -8,9 +8,10 @@ use anchorite_wire::manifest::{Level, Manifest};
 use anchorite_wire::name::check_name;
 use anchorite_wire::policy::{Api, Route, Service};
 
+
 use super::rejection::DestinationProblem;
-use super::upstream;
-use crate::compose::{chat, http, path};
+use super::{ToolBody, upstream};
+use crate::compose::{ModelSchemas, http, model, path};
 use crate::grant::Members;
 use crate::rules::{Remote, Tool};
 
@@ -55,7 +56,7 @@ pub(super) fn tools(
     destination: &str,
     route: &Route,
     top: Label,
-) -> Result<Vec<(Tool, Schema)>, DestinationProblem> {
+) -> Result<Vec<(Tool, ToolBody)>, DestinationProblem> {
     let tool = |name: String, key: &str, definition: String, schema: &str, calls| {
         let capabilities = [(Capability::Egress, [destination.to_owned()].into())].into();
         Tool {
@@ -82,17 +83,18 @@ pub(super) fn tools(
                     })?;
                 let (name, definition) = (it.local_name.clone(), it.definition.clone());
                 let tool = tool(name, &it.name, definition, &checked.text, it.calls);
-                tools.push((tool, checked.schema));
+                tools.push((tool, ToolBody::Remote(checked.schema.with_wide_integers())));
             }
         }
         Service::Model(model) => {
-            if !["max_tokens", "max_completion_tokens"].contains(&&*model.max_tokens_field) {
+            let field = model.max_tokens_field.as_deref();
+            if !matches!(field, None | Some("max_tokens" | "max_completion_tokens")) {
                 return Err(DestinationProblem::MaxTokensField);
             }
-            let text = chat::schema(model);
-            let schema = Schema::compile(&text).map_err(|_| DestinationProblem::RepeatedField)?;
-            tools
-                .push((tool(destination.into(), "", model.id.clone(), &text, model.calls), schema));
+            let schemas = ModelSchemas::new(model).ok_or(DestinationProblem::RepeatedField)?;
+            let members = model::members_schema(model);
+            let tool = tool(destination.into(), "", model.id.clone(), &members, model.calls);
+            tools.push((tool, ToolBody::Model(schemas.into())));
         }
     }
     Ok(tools)

@@ -24,7 +24,12 @@ pub struct Delivery {
     pub findings: Vec<Finding>,
     /// The hash of an upstream tool's definition, if that was just found to differ from its pin.
     pub drift: Option<Digest>,
+    /// The headers that go to the client with a [`ResultForm::Completion`].
+    pub headers: ReplyHeaders,
 }
+
+/// Headers of a model's reply, each a name in lower case and a value.
+pub type ReplyHeaders = Vec<(String, String)>;
 
 /// What kind of text an answer is. It is stored, so variants are only added at the end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +76,7 @@ impl Delivery {
             tokens: None,
             findings: Vec::new(),
             drift: None,
+            headers: Vec::new(),
         }
     }
 }

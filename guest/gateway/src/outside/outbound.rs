@@ -13,7 +13,7 @@ use anchorite_wire::policy::Login;
 use anchorite_wire::text::clip;
 
 /// The most of a server's error reply that is passed on.
-const ERROR_BYTES: usize = 4 << 10;
+pub(crate) const ERROR_BYTES: usize = 4 << 10;
 
 /// A request that may leave now.
 pub(crate) struct OutboundRequest<'a> {
@@ -81,6 +81,14 @@ impl OutboundRequest<'_> {
             Some(Cow::Owned(scrubbed)) => scrubbed,
             _ => bytes,
         }
+    }
+
+    /// Tells whether the name of a reply's header echoes the secret. hyper has put the names in lower case, so
+    /// such an echo is of the secret in lower case.
+    pub(crate) fn echoes_in_name(&self) -> impl Fn(&str) -> bool {
+        let lower_case = self.secret.map(|secret| secret.value.to_ascii_lowercase());
+        let scrubber = lower_case.map(|secret| Scrubber::new(secret.as_bytes()));
+        move |name| scrubber.as_ref().is_some_and(|it| it.scrub(name.as_bytes()) != name.as_bytes())
     }
 
     /// Delivers `answer`, with what screening finds in the scrubbed reply from which it was made.
