@@ -8,7 +8,6 @@ use anchorite_wire::manifest::{Level, Manifest};
 use anchorite_wire::name::check_name;
 use anchorite_wire::policy::{Api, Route, Service};
 
-
 use super::rejection::DestinationProblem;
 use super::{ToolBody, upstream};
 use crate::compose::{ModelSchemas, http, model, path};

@@ -158,7 +158,9 @@ impl ModelSchemas {
             return None;
         }
         Some(Self(Dialect::ALL.map(|dialect| {
-            Schema::compile(&schema(model, dialect).to_string()).expect("these schemas are valid")
+            Schema::compile(&schema(model, dialect).to_string())
+                .expect("these schemas are valid")
+                .with_wide_integers()
         })))
     }
 
