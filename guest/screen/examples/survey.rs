@@ -10,8 +10,9 @@ use anchorite_screen::{MAX_BYTES, Screen, ScreeningPolicy, Scrubber};
 fn main() -> Result<(), Box<dyn Error>> {
     let screen = Screen::new(&ScreeningPolicy::default())?;
     let scrubber = Scrubber::new(b"an-invented-credential-0123456789");
-    let mut first = Duration::ZERO;
-    timed(&mut first, || (screen.outbound(b""), screen.inbound(b"")));
+    let start = Instant::now();
+    black_box((screen.outbound(b""), screen.inbound(b"")));
+    let first = start.elapsed();
 
     let (mut files, mut bytes, mut times) = (0, 0, [Duration::ZERO; 3]);
     for path in io::stdin().lines() {
@@ -34,9 +35,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
-    let start = Instant::now();
-    let result = black_box(work());
-    *total += start.elapsed();
+/// Adds the best of three tries to `total`, so that other work on the machine counts for little.
+fn timed<T>(total: &mut Duration, work: impl Fn() -> T) -> T {
+    let attempt = || {
+        let start = Instant::now();
+        let result = black_box(work());
+        (start.elapsed(), result)
+    };
+    let ((first, result), (second, _), (third, _)) = (attempt(), attempt(), attempt());
+    *total += first.min(second).min(third);
     result
 }

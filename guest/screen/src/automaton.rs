@@ -6,19 +6,22 @@ use std::sync::OnceLock;
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson;
 use regex_automata::util::primitives::StateID;
-use regex_automata::{Anchored, Input, MatchKind};
+use regex_automata::util::start;
+use regex_automata::{Anchored, MatchKind};
 use regex_syntax::hir::Hir;
 
 use crate::error::PolicyProblem;
 use crate::rule::{Family, ScreenRule};
 use crate::span::Span;
+use crate::view::PlainText;
 
 /// What the automata of a project's patterns may take together.
 pub(crate) const AUTOMATA_BYTES: usize = 2 << 20;
 
 type Dfa = dense::DFA<Vec<u32>>;
 
-/// A built-in rule. It is tried at every place that is not in the middle of a word.
+/// One form of a built-in rule. It is tried at every place that is not in the middle of a word. The
+/// forms of a rule have its name, and stand next to each other in their table.
 pub(crate) struct Detector {
     pub name: &'static str,
     pub family: Family,
@@ -43,6 +46,8 @@ struct Heads {
     start: StateID,
     /// [`WORD`] and [`STARTS`], for each byte and the one after it.
     pairs: Vec<[u8; 256]>,
+    /// The index of each detector's rule.
+    rules: Vec<usize>,
 }
 
 /// Set if the first byte of a pair is a letter or a digit.
@@ -57,42 +62,30 @@ pub(crate) struct Expression {
     backward: Dfa,
 }
 
+/// A search for built-in rules, which goes on from window to window. Its offsets are global.
+pub(crate) struct DetectorSearch<'a> {
+    set: &'a DetectorSet,
+    searched_to: usize,
+    /// For each rule, where its latest match ended.
+    resume: Vec<usize>,
+}
+
 impl DetectorSet {
     pub(crate) const fn new(detectors: &'static [Detector]) -> Self {
         Self { detectors, compiled: OnceLock::new() }
     }
 
     pub(crate) fn rules(&self) -> impl Iterator<Item = ScreenRule> + use<> {
-        self.detectors.iter().map(|detector| ScreenRule::new(detector.name.into(), detector.family))
+        let firsts = self.by_rule().filter_map(<[_]>::first);
+        firsts.map(|detector| ScreenRule::new(detector.name.into(), detector.family))
     }
 
-    /// Reports each match with its detector's index. Those of one detector do not overlap.
-    #[expect(
-        clippy::indexing_slicing,
-        reason = "this loop is hot; a byte indexes a table of 256, and a pattern the detectors that it was built from"
-    )]
-    pub(crate) fn search(&self, text: &[u8], found: &mut dyn FnMut(usize, Span)) {
-        let Heads { dfa, start, pairs } = self.compiled.get_or_init(|| self.compile());
-        let mut resume = vec![0; self.detectors.len()];
-        let mut matched = |state, head: Span| {
-            for index in 0..dfa.match_len(state) {
-                let rule = dfa.match_pattern(state, index).as_usize();
-                if head.start >= resume[rule]
-                    && let Some(span) = (self.detectors[rule].extent)(text, head.clone())
-                {
-                    resume[rule] = span.end;
-                    found(rule, span);
-                }
-            }
-        };
-        let mut before = 0;
-        for (from, pair) in text.windows(2).enumerate() {
-            let class = pairs[usize::from(pair[0])][usize::from(pair[1])];
-            if class & (STARTS | before) == STARTS {
-                walk(dfa, *start, text, from, |state, end| matched(state, from..end));
-            }
-            before = class & WORD;
-        }
+    pub(crate) fn begin(&self) -> DetectorSearch<'_> {
+        DetectorSearch { set: self, searched_to: 0, resume: vec![0; self.detectors.len()] }
+    }
+
+    fn by_rule(&self) -> impl Iterator<Item = &'static [Detector]> + use<> {
+        self.detectors.chunk_by(|one, next| one.name == next.name)
     }
 
     fn compile(&self) -> Heads {
@@ -112,7 +105,58 @@ impl DetectorSet {
             }
             row
         };
-        Heads { pairs: (0..=u8::MAX).map(row).collect(), dfa, start }
+        let rules = self.by_rule().enumerate();
+        let rules = rules.flat_map(|(rule, forms)| forms.iter().map(move |_| rule)).collect();
+        Heads { pairs: (0..=u8::MAX).map(row).collect(), dfa, start, rules }
+    }
+}
+
+impl DetectorSearch<'_> {
+    /// Reports each match that starts in the window's new part: its rule's index, its head, and all of
+    /// it. Those of one rule do not overlap. The last `ahead` bytes are left to the next window, if there
+    /// is one.
+    #[expect(
+        clippy::arithmetic_side_effects,
+        clippy::indexing_slicing,
+        reason = "this loop is hot; offsets lie within the text, a byte indexes a table of 256, and a pattern the detectors that it was built from"
+    )]
+    pub(crate) fn search(
+        &mut self,
+        window: &PlainText,
+        ahead: usize,
+        found: &mut dyn FnMut(usize, Span, Span),
+    ) {
+        let Self { set, searched_to, resume } = self;
+        let Heads { dfa, start, pairs, rules } = set.compiled.get_or_init(|| set.compile());
+        let text = window.text();
+        let stop = if window.is_last() { text.len() } else { text.len() - ahead };
+        let mut matched = |state, head: Span| {
+            for index in 0..dfa.match_len(state) {
+                let detector = dfa.match_pattern(state, index).as_usize();
+                let rule = rules[detector];
+                if window.global(head.start) >= resume[rule]
+                    && let Some(span) = (set.detectors[detector].extent)(text, head.clone())
+                {
+                    resume[rule] = window.global(span.end);
+                    found(rule, head.clone(), span);
+                }
+            }
+        };
+        let first = window.local(*searched_to);
+        let mut before =
+            u8::from(text[..first].last().is_some_and(u8::is_ascii_alphanumeric)) * WORD;
+        let part = &text[first..text.len().min(stop + 1)];
+        for (offset, pair) in part.windows(2).enumerate() {
+            let class = pairs[usize::from(pair[0])][usize::from(pair[1])];
+            if class & (STARTS | before) == STARTS {
+                let from = first + offset;
+                walk(dfa, *start, text, from..text.len() + 1, |state, end| {
+                    matched(state, from..end)
+                });
+            }
+            before = class & WORD;
+        }
+        *searched_to = window.global(stop);
     }
 }
 
@@ -143,72 +187,110 @@ impl Expression {
         })
     }
 
-    /// Reports each match, and returns whether that was all of them. A pattern such as `a.*b|a`
-    /// reads far past each match, so the search stops once it has read the text four times over.
-    pub(crate) fn search(&self, text: &[u8], found: &mut dyn FnMut(Span)) -> bool {
-        let mut input = Input::new(text).earliest(true);
-        // The library's own search skips ahead, which settles most texts at once.
-        if matches!(self.forward.try_search_fwd(&input), Ok(None)) {
-            return true;
+    /// Reports the global span of each match in a text of `length` bytes. A pattern such as `a.*b|a`
+    /// reads far past each match, so the search gives up once it has read the text four times over. It
+    /// then returns its last match in place of reporting it.
+    pub(crate) fn search(
+        &self,
+        view: &mut PlainText,
+        length: usize,
+        found: &mut dyn FnMut(&mut PlainText, Span),
+    ) -> Option<Span> {
+        let mut steps_left = length.saturating_mul(4).saturating_add(4096);
+        // Moving the window takes steps too, and invisible characters can make those many.
+        let most_cost = view.cost.saturating_add(steps_left.saturating_mul(4));
+        let mut from = 0;
+        loop {
+            let (end, read_to) = self.end(view, from)?;
+            steps_left = steps_left.saturating_sub((from..read_to).len());
+            let span = self.start(view, from..end)..end;
+            if steps_left == 0 || view.cost > most_cost {
+                return Some(span);
+            }
+            found(view, span);
+            from = end;
         }
-        let most_steps = text.len().saturating_mul(4).saturating_add(4096);
-        let mut steps = 0;
-        while steps <= most_steps {
-            let from = input.start();
-            let mut last = None;
-            let start = self.forward.start_state_forward(&input).expect("it has no quit bytes");
-            let read_to = walk(&self.forward, start, text, from, |_, end| last = Some(end));
-            steps = steps.saturating_add(read_to.saturating_sub(from));
-            let Some(end) = last else { return true };
-            found(self.start(text, from..end)..end);
-            input.set_start(end);
+    }
+
+    /// Where the next match ends, and how far the text was read to know that.
+    fn end(&self, view: &mut PlainText, mut at: usize) -> Option<(usize, usize)> {
+        let before = at.checked_sub(1).and_then(|before| view.byte(before));
+        let config = start::Config::new().look_behind(before);
+        let mut state = self.forward.start_state(&config).expect("it has no quit bytes");
+        let mut end = None;
+        loop {
+            let part = view.seek(at)..view.text().len().saturating_add(view.is_last().into());
+            let matched = |_, at| end = Some(view.global(at));
+            (state, at) = walk(&self.forward, state, view.text(), part, matched);
+            at = view.global(at);
+            if view.is_last() || self.forward.is_dead_state(state) {
+                return Some((end?, at));
+            }
         }
-        false
     }
 
     /// Where the match starts that ends with `span`.
-    fn start(&self, text: &[u8], span: Span) -> usize {
+    fn start(&self, view: &mut PlainText, span: Span) -> usize {
         let dfa = &self.backward;
-        let input = Input::new(text).span(span.clone()).anchored(Anchored::Yes);
-        let mut state = dfa.start_state_reverse(&input).expect("it has no quit bytes");
+        let config = start::Config::new().anchored(Anchored::Yes).look_behind(view.byte(span.end));
+        let mut state = dfa.start_state(&config).expect("it has no quit bytes");
         let mut start = span.start;
         for at in (span.start..=span.end).rev() {
-            state = match at.checked_sub(1).and_then(|before| text.get(before)) {
-                Some(&byte) => dfa.next_state(state, byte),
+            state = match at.checked_sub(1).and_then(|before| view.byte(before)) {
+                Some(byte) => dfa.next_state(state, byte),
                 None => dfa.next_eoi_state(state),
             };
             if dfa.is_match_state(state) {
                 start = at;
+            } else if dfa.is_dead_state(state) {
+                break;
             }
         }
         start
     }
 }
 
-/// Runs an automaton until it dies, reporting where matches end. Returns how far it read.
+/// Runs an automaton over `part` or until it dies, reporting where matches end. Returns its state, and
+/// how far it read. These automata report a match one byte after its end, so `part` may end one past
+/// the text.
 #[inline(always)]
+#[expect(clippy::arithmetic_side_effects, reason = "this loop is hot, and `at` lies within `part`")]
 fn walk(
     dfa: &Dfa,
     mut state: StateID,
     text: &[u8],
-    from: usize,
+    part: Span,
     mut matched: impl FnMut(StateID, usize),
-) -> usize {
-    // These automata report a match one byte after its end.
-    for at in from..=text.len() {
+) -> (StateID, usize) {
+    let mut at = part.start;
+    while at < part.end {
         state = match text.get(at) {
             Some(&byte) => dfa.next_state(state, byte),
             None => dfa.next_eoi_state(state),
         };
         if dfa.is_special_state(state) {
             if dfa.is_dead_state(state) {
-                return at;
+                break;
             } else if dfa.is_match_state(state) {
                 matched(state, at);
+            } else if let Some(rest) = text.get(at + 1..part.end.min(text.len())) {
+                at += skip(dfa.accelerator(state), rest);
             }
         }
+        at += 1;
     }
-    text.len()
+    (state, at)
+}
+
+/// How much of `text` leaves an automaton as it is, if only the bytes `exits` change its state.
+fn skip(exits: &[u8], text: &[u8]) -> usize {
+    let exit = match *exits {
+        [one] => memchr::memchr(one, text),
+        [one, two] => memchr::memchr2(one, two, text),
+        [one, two, three] => memchr::memchr3(one, two, three, text),
+        _ => Some(0),
+    };
+    exit.unwrap_or(text.len())
 }
 
 fn parse(source: &str) -> Result<Hir, PolicyProblem> {

@@ -1,50 +1,105 @@
 //! The built-in rules for what leaves: secrets, personal data, contact details and markings.
 
 use crate::automaton::{Detector, DetectorSet};
+use crate::keys::{self, plain_token, token, token_with, value};
 use crate::numbers;
 use crate::rule::Family::{self, Contact, Markings, Personal, Secrets};
 use crate::rule::ScreenRule;
 use crate::span::{Span, run, run_back, whole_words};
 
 pub(crate) static TABLE: DetectorSet = DetectorSet::new(&[
-    rule(
+    secret(
         "private-key",
-        Secrets,
-        r"(?i)BEGIN[\s+]*((RSA|DSA|EC|OPENSSH|PGP|ENCRYPTED|SSH2[\s+]*ENCRYPTED)[\s+]*)?PRIVATE[\s+]*KEY([\s+]*BLOCK)?[\s+]*--",
-        private_key,
+        r"(?i)BEGIN[\s+]*([A-Z0-9]+[-\s+]+){0,3}[A-Z0-9]*PRIVATE[\s+]*KEY([\s+]*BLOCK)?[\s+]*--",
+        keys::private_key,
     ),
-    rule("aws-access-key-id", Secrets, "A(KI|SI|BI|CC)A[A-Z0-9]{16}", whole_words),
-    rule(
+    secret("private-key", r"Private-Lines: \d+\s+", keys::putty_key),
+    secret("private-key", "AGE-SECRET-KEY-(PQ-)?1", |text, head| token(text, head, 58, 58)),
+    secret("aws-access-key-id", "A(KI|SI|BI|CC)A[A-Z0-9]{16}", keys::aws_key_id),
+    secret(
         "aws-secret-key",
-        Secrets,
-        r#"(?i)(aws)?secret_?access_?key["']?\s*[:=>]\s*["']?"#,
-        |text, head| value(text, head.end, 40),
+        r#"(?i)((aws)?secret[_-]?access[_-]?key|aws_secret_key|aws_session_token)[\s"':=>]+"#,
+        value,
     ),
-    rule("gcp-service-account", Secrets, r#"private_key_id["']\s*:\s*["']"#, |text, head| {
-        value(text, head.end, 40)
+    secret("gcp-service-account", r#"private_key_id["']\s*:\s*["']"#, value),
+    secret("google-api-key", "AIza", |text, head| token(text, head, 35, 6)),
+    secret("google-api-key", r"AQ\.", |text, head| token_with(b".", text, head, 40, 8)),
+    secret("google-oauth-secret", "GOCSPX-", |text, head| token(text, head, 28, 6)),
+    secret("google-oauth-secret", r"ya29\.|1//0", |text, head| {
+        token_with(b".", text, head, 60, 16)
     }),
-    rule("google-api-key", Secrets, "AIza", |text, head| token(text, head, 35, 8)),
-    rule("azure-storage-key", Secrets, r"(?i)(Account|SharedAccess)Key\s*=\s*", |text, head| {
-        value(text, head.end, 40)
+    secret("azure-storage-key", r"(?i)(Account|SharedAccess)Key\s*=\s*", value),
+    secret("github-token", "gh[pousr]_|github_pat_", |text, head| {
+        // An installation's token can be a number and a JWT.
+        let has_dots = text.get(head.start..)?.starts_with(b"ghs_");
+        token_with(if has_dots { b"." } else { b"" }, text, head, 20, 16)
     }),
-    rule("github-token", Secrets, "gh[pousr]_|github_pat_", |text, head| token(text, head, 20, 16)),
-    rule("gitlab-token", Secrets, "gl(pat|dt|rt|ptt|cbt|oas)-", |text, head| {
-        token(text, head, 16, 6)
-    }),
-    rule("anthropic-key", Secrets, "sk-ant-", |text, head| token(text, head, 20, 12)),
-    rule("openai-key", Secrets, "sk-", |text, head| {
+    secret(
+        "gitlab-token",
+        "gl(pat|dt|rtr?|ptt|cbt|oas|ft|imt|agent|soat|ffct)-|GR1348941",
+        |text, head| token_with(b".", text, head, 16, 6),
+    ),
+    secret("anthropic-key", "sk-ant-", |text, head| token(text, head, 20, 12)),
+    secret("openai-key", "sk-", |text, head| {
         // Anthropic's keys are ruled out first, since reading a token can take to the end of the text.
         if text.get(head.end..)?.starts_with(b"ant-") { None } else { token(text, head, 20, 16) }
     }),
-    rule("slack-token", Secrets, "(xox[abeoprs]|xapp)-[0-9]", |text, head| {
+    // Hugging Face, Replicate, Groq, Perplexity, Cerebras and Tavily.
+    secret("ai-service-key", "hf_|r8_|gsk_|pplx-|csk-|tvly-(dev-|prod-)?", |text, head| {
+        plain_token(text, head, 32)
+    }),
+    // xAI, NVIDIA, Together, LangSmith, Pinecone, and Weights & Biases.
+    secret(
+        "ai-service-key",
+        "xai-|nvapi-|tgp_v1_|lsv2_(pt|sk)_|pcsk_|wandb_v1_|hf_oauth_",
+        |text, head| token_with(b".", text, head, 40, 12),
+    ),
+    secret("ai-service-key", "ABSKQmVkcm9j|bedrock-api-key-YmVk", |text, head| {
+        token_with(b"+/=", text, head, 24, 12)
+    }),
+    secret("slack-token", r"((xoxe\.)?xox[abceoprs]|xapp)-[0-9]", |text, head| {
         token(text, head, 14, 8)
     }),
-    rule("stripe-key", Secrets, "[sr]k_(live|test)_|whsec_", |text, head| {
-        token(text, head, 16, 16)
+    secret(
+        "slack-token",
+        r"xoxd-|hooks\.slack\.com/(services|workflows|triggers)/",
+        |text, head| token_with(b"+/=", text, head, 40, 20),
+    ),
+    secret("stripe-key", "[sr]k_(live|test|prod)_", |text, head| token(text, head, 16, 16)),
+    secret("stripe-key", "whsec_", |text, head| token_with(b"+/=", text, head, 24, 10)),
+    secret("npm-token", "npm_", |text, head| token(text, head, 36, 36)),
+    // PyPI, RubyGems and Docker Hub.
+    secret("package-registry-token", "pypi-AgE|rubygems_|dckr_[po]at_", |text, head| {
+        token(text, head, 27, 10)
     }),
-    rule("npm-token", Secrets, "npm_", |text, head| token(text, head, 36, 36)),
-    rule("anchorite-key", Secrets, "ak_", |text, head| token(text, head, 80, 60)),
-    rule("jwt", Secrets, "eyJ", jwt),
+    // DigitalOcean, Databricks, Supabase, Neon and Pulumi.
+    secret("cloud-service-token", "do[opr]_v1_|dapi|sbp_|napi_|pul-", |text, head| {
+        plain_token(text, head, 32)
+    }),
+    // Vault, Doppler, Heroku, PlanetScale, Supabase, Tailscale, Vercel and Grafana.
+    secret(
+        "cloud-service-token",
+        r"hv[sb]\.|dp\.(pt|st|sa|ct)\.|HRKU-|pscale_(tkn|pw|oauth)_|sb_secret_|tskey-|vc[pk]_|glsa_",
+        |text, head| token_with(b".=", text, head, 28, 14),
+    ),
+    // 1Password, Fly.io, Grafana and Sentry.
+    secret("cloud-service-token", "ops_eyJ|fm2_|fm1[ar]_|fo1_|glc_|sntry[su]_", |text, head| {
+        token_with(b"+/=", text, head, 40, 16)
+    }),
+    // Shopify, Linear and Notion.
+    secret("app-service-token", "shp(at|ca|pa|ss)_|lin_api_|ntn_", |text, head| {
+        plain_token(text, head, 32)
+    }),
+    // Atlassian, Figma, Postman, Brevo and Telegram.
+    secret(
+        "app-service-token",
+        r"AT[AC]TT3|figd_|PMAK-|xkeysib-|(bot)?\d{8,10}:AA",
+        |text, head| token_with(b"=", text, head, 32, 10),
+    ),
+    // SendGrid.
+    secret("app-service-token", r"SG\.", |text, head| token_with(b".=", text, head, 66, 10)),
+    secret("anchorite-key", "ak_[0-9a-fA-F]{4}", |text, head| token(text, head, 76, 60)),
+    secret("jwt", "eyJ", keys::jwt),
     rule(
         "card-number",
         Personal,
@@ -95,41 +150,12 @@ const fn rule(
     Detector { name, family, head, extent }
 }
 
-fn is_base64(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"+/=".contains(byte)
-}
-
-fn is_base64url(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"-_".contains(byte)
-}
-
-/// Matches a prefix that is followed by at least `length` more bytes. An `unbroken` stretch of
-/// letters and digits tells a key from a name such as `sk-learn-model-selection`, and from a row of
-/// x's in a manual.
-fn token(text: &[u8], head: Span, length: usize, unbroken: usize) -> Option<Span> {
-    let body = text.get(head.end..run(text, head.end, 128, is_base64url))?;
-    let random =
-        |part: &[u8]| part.len() >= unbroken && part.iter().any(|byte| byte | 0x20 != b'x');
-    (body.len() >= length && body.split(|byte| b"-_".contains(byte)).any(random))
-        .then(|| head.start..run(text, head.end, usize::MAX, is_base64url))
-}
-
-/// A value that only the name before it shows to be a secret.
-fn value(text: &[u8], at: usize, length: usize) -> Option<Span> {
-    let end = run(text, at, usize::MAX, is_base64);
-    Some(at..end).filter(|value| value.len() >= length)
-}
-
-fn jwt(text: &[u8], head: Span) -> Option<Span> {
-    if run_back(text, head.start, 1, is_base64url) < head.start {
-        return None;
-    }
-    let part = |at: usize| {
-        let end = run(text, at, usize::MAX, is_base64url);
-        ((at..end).len() >= 10).then_some(end)
-    };
-    let next = |at: usize| part(text.get(at).filter(|&&byte| byte == b'.').and(at.checked_add(1))?);
-    Some(head.start..next(next(part(head.start)?)?)?)
+const fn secret(
+    name: &'static str,
+    head: &'static str,
+    extent: fn(&[u8], Span) -> Option<Span>,
+) -> Detector {
+    rule(name, Secrets, head, extent)
 }
 
 fn email(text: &[u8], head: Span) -> Option<Span> {
@@ -140,41 +166,4 @@ fn email(text: &[u8], head: Span) -> Option<Span> {
     let ending = run_back(text, end, 63, u8::is_ascii_alphabetic);
     (start < head.start && (ending..end).len() >= 2 && text.get(..ending)?.ends_with(b"."))
         .then_some(start..end)
-}
-
-/// The whole PEM block. A header with no key after it, as in a parser's source, is no secret.
-fn private_key(text: &[u8], head: Span) -> Option<Span> {
-    let dashes = |byte: &u8| *byte == b'-';
-    let start = run_back(text, run_back(text, head.start, 8, |byte| *byte == b' '), 8, dashes);
-    let start = if text.get(start) == Some(&b'-') { start } else { head.start };
-    let body = run(text, head.end, 8, dashes);
-    // The search stops at the next header, which ends in two dashes, so no byte is read for two headers.
-    let stop = (body..text.len())
-        .find(|&at| text.get(at..).is_some_and(|rest| rest.starts_with(b"--")))
-        .unwrap_or(text.len());
-    let key =
-        body.checked_add(key_material(text.get(body..stop.min(body.saturating_add(512)))?)?)?;
-    let word = run(text, stop, 16, |byte| *byte == b'-' || byte.is_ascii_whitespace());
-    if text.get(word..word.saturating_add(3)).is_some_and(|word| word.eq_ignore_ascii_case(b"END"))
-    {
-        let label = run(text, word, 64, |byte| is_base64(byte) || byte.is_ascii_whitespace());
-        return Some(start..run(text, label, 8, dashes));
-    }
-    Some(start..run(text, key, usize::MAX, |byte| is_base64(byte) || byte.is_ascii_whitespace()))
-}
-
-/// The offset at which the text first completes 48 characters of base64, however spaced, with the
-/// mix of upper and lower case that a key has.
-#[expect(clippy::arithmetic_side_effects, reason = "the counts start again at 48")]
-fn key_material(text: &[u8]) -> Option<usize> {
-    let [mut length, mut upper, mut lower] = [0u8; 3];
-    text.iter().position(|byte| {
-        if length == 48 || !is_base64(byte) && !byte.is_ascii_whitespace() {
-            [length, upper, lower] = [0; 3];
-        }
-        length += u8::from(is_base64(byte));
-        upper += u8::from(byte.is_ascii_uppercase());
-        lower += u8::from(byte.is_ascii_lowercase());
-        length == 48 && upper >= 12 && lower >= 2
-    })
 }

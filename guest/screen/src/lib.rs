@@ -21,8 +21,11 @@ mod automaton;
 mod error;
 mod escape;
 mod hidden;
+mod keys;
 mod leaks;
 mod numbers;
+mod opaque;
+mod outbound;
 mod policy;
 mod redact;
 mod report;
@@ -46,12 +49,11 @@ pub use report::ScreenReport;
 use rule::{Family, ScreenRule};
 pub use scrub::{OpeningWatch, Scrubber, Scrubbing};
 pub use stream::Screening;
-use view::PlainText;
 
 /// The longest text that is screened. A longer one is blocked whole.
-pub const MAX_BYTES: usize = 4 << 20;
-/// The most that screening allocates beyond twice the text's length, the redacted copy included.
-pub const SCRATCH_BYTES: usize = 3 << 20;
+pub const MAX_BYTES: usize = 64 << 20;
+/// The most that screening allocates for a text of any length, besides the redacted copy.
+pub const SCRATCH_BYTES: usize = 5 << 20;
 
 /// A screening policy, compiled and ready for use. Clones share their automata.
 #[derive(Clone, Debug)]
@@ -90,9 +92,10 @@ impl Screen {
         let mut tally = MatchCounts::new(&self.outbound);
         // `%41` may be a letter, or a percent sign before a number, so each reading is searched.
         for percents in 0..=escape::LAYERS {
-            let view = PlainText::new(text, percents);
-            self.search(&view, &mut tally);
-            if !view.has_percent_escapes() {
+            let own = self.outbound.iter().enumerate().filter(|(_, it)| it.family == Family::Own);
+            let own = own.map(|(index, _)| index).zip(self.expressions.iter());
+            tally.start_again();
+            if !outbound::search(text, percents, own, &mut tally) {
                 break;
             }
         }
@@ -112,17 +115,5 @@ impl Screen {
     /// Like [`Self::inbound`], for texts of any length that arrive in pieces.
     pub fn inbound_stream(&self) -> Screening {
         Screening::new(self.inbound.clone())
-    }
-
-    fn search(&self, view: &PlainText, tally: &mut MatchCounts) {
-        tally.start_again();
-        leaks::TABLE.search(view.text(), &mut |rule, span| tally.add(rule, || view.locate(span)));
-        let own = self.outbound.iter().enumerate().filter(|(_, rule)| rule.family == Family::Own);
-        for ((index, rule), expression) in own.zip(self.expressions.iter()) {
-            let mut add = |span| tally.add(index, || view.locate(span));
-            if rule.action != Action::Allow && !expression.search(view.text(), &mut add) {
-                tally.gave_up(index);
-            }
-        }
     }
 }

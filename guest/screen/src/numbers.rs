@@ -38,7 +38,10 @@ pub(crate) fn card(text: &[u8], head: Span) -> Option<Span> {
             | 6200..=6299 | 6440..=6599),
         _ => false,
     };
-    if !issued || !has_luhn_check_digit(number) {
+    // A UUID's digits have dashes too, but groups of eight and twelve.
+    let is_uuid =
+        number.contains(&b'-') && number.split(|&byte| byte == b'-').any(|it| it.len() > 6);
+    if !issued || is_uuid || !has_luhn_check_digit(number) || is_in_series(text, head.clone()) {
         return None;
     }
     let label =
@@ -61,11 +64,13 @@ pub(crate) fn iban(text: &[u8], head: Span) -> Option<Span> {
         let value = char::from(byte).to_digit(36)?;
         Some(rest.checked_mul(if value < 10 { 10 } else { 100 })?.checked_add(value)? % 97)
     };
+    // Hex can spell a few countries, such as BE and DE, whose accounts are all digits.
+    let radix = if country.iter().all(u8::is_ascii_hexdigit) { 10 } else { 36 };
     let mut end = head.end;
     let mut rest = 0;
     for _ in 4..length {
         end = run(text, end, 1, |byte| b" -+".contains(byte));
-        rest = append(rest, *text.get(end)?)?;
+        rest = append(rest, *text.get(end).filter(|&&it| char::from(it).is_digit(radix))?)?;
         end = end.checked_add(1)?;
     }
     let rest = text.get(head.clone())?.iter().copied().try_fold(rest, append)?;
@@ -100,6 +105,28 @@ pub(crate) fn phone(text: &[u8], head: Span) -> Option<Span> {
         }
         longest = (count >= 8).then_some(end);
     }
+}
+
+/// Whether a number in groups of four is part of a hex dump or a table: four or more such groups stand
+/// beside it, and they are not further cards.
+fn is_in_series(text: &[u8], span: Span) -> bool {
+    let gap = match text.get(span.clone()) {
+        Some([_, _, _, _, gap @ (b' ' | b'+'), _, _, _, _, next, ..]) if gap == next => *gap,
+        _ => return false,
+    };
+    let before = text.get(..span.start).unwrap_or_default();
+    let after = text.get(span.end..).unwrap_or_default();
+    let is_group = |group: &[u8]| group.iter().all(u8::is_ascii_hexdigit);
+    let earlier = before.rchunks_exact(5).take(16).map_while(|it| it.strip_suffix(&[gap]));
+    let later = after.chunks_exact(5).take(16).map_while(|it| it.strip_prefix(&[gap]));
+    let earlier = Vec::from_iter(earlier.take_while(|group| is_group(group)));
+    let later = Vec::from_iter(later.take_while(|group| is_group(group)));
+    let earlier = Vec::from_iter(earlier.into_iter().rev().flatten().copied());
+    let later = later.concat();
+    let mut numbers = earlier.rchunks_exact(16).chain(later.chunks_exact(16));
+    earlier.len().saturating_add(later.len()) >= 16
+        && (earlier.iter().chain(&later).any(u8::is_ascii_alphabetic)
+            || !numbers.all(has_luhn_check_digit))
 }
 
 /// The span, unless it is part of a longer number or code, such as a fraction or a UUID.

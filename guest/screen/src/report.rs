@@ -62,6 +62,11 @@ impl<'a> MatchCounts<'a> {
         self.counts.iter_mut().for_each(|count| count.now = 0);
     }
 
+    /// Whether the rule's matches are counted at all.
+    pub(crate) fn wants(&self, rule: usize) -> bool {
+        self.rules.get(rule).is_some_and(|rule| rule.action != Action::Allow)
+    }
+
     /// Counts a match, whose `place` is worked out only if it is needed.
     #[expect(
         clippy::indexing_slicing,
@@ -84,7 +89,7 @@ impl<'a> MatchCounts<'a> {
         }
     }
 
-    /// Notes that a rule, which has matched, may have more matches than were found.
+    /// Notes that a rule, which has matched, may have more matches than were found, or longer ones.
     #[expect(clippy::indexing_slicing, reason = "a search reports only its own rules")]
     pub(crate) fn gave_up(&mut self, rule: usize) {
         self.incomplete |= self.rules[rule].action == Action::Redact;
@@ -109,7 +114,7 @@ impl<'a> MatchCounts<'a> {
             report.action = report.action.max(action);
         }
         if report.action != Action::Block && !self.redactions.is_empty() {
-            report.redacted = Some(redact(text, &self.redactions));
+            report.redacted = Some(redact(text, self.redactions));
         }
         report
     }

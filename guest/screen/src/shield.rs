@@ -1,5 +1,7 @@
 //! The rules for text from outside: signs that it is written to steer the model that reads it.
 
+use std::cell::LazyCell;
+
 use crate::automaton::{Detector, DetectorSet};
 use crate::hidden;
 use crate::redact::is_json;
@@ -11,6 +13,9 @@ use crate::view::PlainText;
 /// The names of the rules for invisible characters, in the order of [`hidden::Hidden`].
 const CHARACTERS: [&str; 4] =
     ["control-characters", "bidi-controls", "zero-width", "tag-characters"];
+/// How much of a whole text is searched at a time, and how far a search sees beyond each end of that.
+const PART_BYTES: usize = 120 << 10;
+const CONTEXT_BYTES: usize = 4 << 10;
 /// The index of that rule in [`TABLE`].
 const FENCE_ESCAPE: usize = 0;
 
@@ -54,25 +59,43 @@ pub(crate) fn rules() -> impl Iterator<Item = ScreenRule> {
 
 pub(crate) fn search(text: &[u8], tally: &mut MatchCounts) {
     let mut fence = None;
-    search_part(text, 0..text.len(), || is_json(text), &mut fence, tally);
+    let is_json = LazyCell::new(|| str::from_utf8(text).ok().map(|_| is_json(text)));
+    for start in (0..text.len()).step_by(PART_BYTES) {
+        let origin = start.saturating_sub(CONTEXT_BYTES);
+        let end = text.len().min(start.saturating_add(PART_BYTES + CONTEXT_BYTES));
+        let first = (origin..start).len();
+        let part = first..first.saturating_add(PART_BYTES);
+        tally.origin = origin;
+        search_part(
+            text.get(origin..end).unwrap_or_default(),
+            part,
+            || *is_json,
+            &mut fence,
+            tally,
+        );
+    }
     count_fence(fence, tally);
 }
 
 /// Counts the matches that start in `part`. The rest of `text` is their context.
 ///
+/// `is_json` says whether the whole text is JSON, and gives `None` if it is not even UTF-8.
+///
 /// Markdown's fences come in pairs. `fence` holds the offset of one that has not been closed yet.
 pub(crate) fn search_part(
     text: &[u8],
     part: Span,
-    is_json: impl FnOnce() -> bool,
+    is_json: impl FnOnce() -> Option<bool>,
     fence: &mut Option<usize>,
     tally: &mut MatchCounts,
 ) {
     let view = PlainText::new(text, 0);
     // A model sees an escape as plain letters, so escapes are read only in JSON, which is decoded for it.
     // Binary data is full of control characters, so only UTF-8 is searched for them.
-    if view.hides && str::from_utf8(text).is_ok() {
-        hidden::search(text, is_json().into(), &mut |kind, span| {
+    if view.hides
+        && let Some(is_json) = is_json()
+    {
+        hidden::search(text, is_json.into(), &mut |kind, span| {
             if part.contains(&span.start) {
                 tally.add(kind as usize, || span);
             }
@@ -80,7 +103,7 @@ pub(crate) fn search_part(
     }
     let part = view.offset_of(part.start)..view.offset_of(part.end);
     let mut opened = None;
-    TABLE.search(view.text(), &mut |rule, span| {
+    TABLE.begin().search(&view, 0, &mut |rule, _, span| {
         if !part.contains(&span.start) {
             return;
         }

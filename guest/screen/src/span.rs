@@ -6,12 +6,12 @@ use std::ops::Range;
 pub(crate) type Span = Range<usize>;
 
 /// The end of the run of `wanted` bytes that starts at `at`. It reads at most `most` bytes.
-pub(crate) fn run(text: &[u8], at: usize, most: usize, wanted: fn(&u8) -> bool) -> usize {
+pub(crate) fn run(text: &[u8], at: usize, most: usize, wanted: impl Fn(&u8) -> bool) -> usize {
     at.saturating_add(text.iter().skip(at).take(most).take_while(|byte| wanted(byte)).count())
 }
 
 /// The start of the run of `wanted` bytes that ends at `at`. It reads at most `most` bytes.
-pub(crate) fn run_back(text: &[u8], at: usize, most: usize, wanted: fn(&u8) -> bool) -> usize {
+pub(crate) fn run_back(text: &[u8], at: usize, most: usize, wanted: impl Fn(&u8) -> bool) -> usize {
     let before = text.get(..at).unwrap_or_default();
     at.saturating_sub(before.iter().rev().take(most).take_while(|byte| wanted(byte)).count())
 }

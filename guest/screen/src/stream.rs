@@ -13,7 +13,7 @@ const BATCH_BYTES: usize = 64 << 10;
 /// How far a search sees beyond each end of its part of a text.
 const CONTEXT_BYTES: usize = 256;
 
-/// The screening of one reply as it streams. It keeps 64 KiB, the latest piece, and about 512 bytes
+/// The screening of one reply as it streams. It keeps at most 128 KiB, and about 512 bytes
 /// of each text.
 pub struct Screening {
     rules: Vec<ScreenRule>,
@@ -41,7 +41,15 @@ impl Screening {
     }
 
     /// Adds to the text that the caller knows by this number.
-    pub fn push(&mut self, text: u64, piece: &str) {
+    pub fn push(&mut self, text: u64, mut piece: &str) {
+        while !piece.is_empty() {
+            let (batch, rest) = piece.split_at(piece.floor_char_boundary(BATCH_BYTES));
+            self.push_batch(text, batch);
+            piece = rest;
+        }
+    }
+
+    fn push_batch(&mut self, text: u64, piece: &str) {
         let text = self.texts.entry(text).or_default();
         let first = || piece.trim_start().chars().next();
         text.is_json = text.is_json.or_else(|| first().map(|first| first == '{'));
@@ -81,7 +89,7 @@ impl StreamedText {
         let end = if last { self.kept.len() } else { back(self.kept.len()) };
         if end > self.searched {
             let text = self.kept.as_bytes();
-            let is_json = || self.is_json == Some(true);
+            let is_json = || Some(self.is_json == Some(true));
             tally.origin = self.origin;
             shield::search_part(text, self.searched..end, is_json, &mut self.fence, tally);
             let dropped = back(end);

@@ -9,19 +9,44 @@ use crate::{GITHUB, all, defaults, layered, layers, own, redacted, rules, seeded
 const RANDOM: &str = "Zq3xT8vLm2Rk9WbN4cYh7JdF1sGp6AeU0iOw5HtXn8KyB2uMr7VjC3fQa9DgE4zS";
 
 /// Each rule, the text before a match, and the match.
-fn samples() -> Vec<(&'static str, &'static str, String)> {
+pub(crate) fn samples() -> Vec<(&'static str, &'static str, String)> {
     let key = |prefix: &str, length: usize| format!("{prefix}{}", &RANDOM[..length]);
     let hex = "0123456789abcdef";
     vec![
         ("private-key", "", pem("PRIVATE KEY", "\n")),
+        ("private-key", "", pem("ENCRYPTED SIGSTORE PRIVATE KEY", "\n")),
+        ("private-key", "Private-Lines: 2 ", format!("{RANDOM}\n{}", key("", 20))),
+        ("private-key", "", key("AGE-SECRET-KEY-1", 58).to_uppercase()),
         ("aws-access-key-id", "", ["AKIA", "IOSFODNN7EXAMPLE"].concat()),
         ("aws-secret-key", "AWS_SECRET_ACCESS_KEY = ", key("", 40)),
         ("gcp-service-account", "'private_key_id': '", hex.repeat(3)),
         ("google-api-key", "?key=", key("AIza", 35)),
+        ("google-api-key", "", key("AQ.Ab8RN6", 44)),
+        ("google-oauth-secret", "", key("GOCSPX-", 28)),
+        ("google-oauth-secret", "", key("ya29.c.", 64)),
+        ("aws-secret-key", "configure set aws_session_token ", key("Fw/", 64) + "+a=="),
         ("azure-storage-key", "AccountName=a;AccountKey=", key("", 64) + "=="),
         ("github-token", "", GITHUB.into()),
         ("github-token", "", key("github_pat_", 22) + "_" + RANDOM),
         ("gitlab-token", "", key("glpat-", 20)),
+        ("gitlab-token", "", key("glpat-", 40) + ".01.0w1a2b3c4"),
+        ("github-token", "", key("ghs_1234_", 36) + &key(".", 64) + &key(".", 64)),
+        ("ai-service-key", "", key("hf_", 34)),
+        ("ai-service-key", "", key("gsk_", 52)),
+        ("ai-service-key", "", key("nvapi-", 64)),
+        ("ai-service-key", "", key("ABSKQmVkcm9j", 64) + "+/a=="),
+        ("package-registry-token", "", key("pypi-AgEIcHlwaS5vcmc", 64)),
+        ("cloud-service-token", "", format!("dop_v1_{}", hex.repeat(4))),
+        ("cloud-service-token", "", key("dp.st.prod.", 43)),
+        ("cloud-service-token", "", key("fm2_", 64) + "/a+b="),
+        ("app-service-token", "", key("ntn_", 46)),
+        ("app-service-token", "", key("ATATT3", 64) + "=1A2B3C4D"),
+        ("app-service-token", "", key("SG.", 22) + &key(".", 43)),
+        ("slack-token", "https://", key("hooks.slack.com/services/T0123ABCD/B0123ABCD/", 24)),
+        ("slack-token", "", key("xoxe.xoxp-1-", 64)),
+        ("stripe-key", "", key("whsec_", 20) + "+a/" + &key("", 9)),
+        ("jwt", "token_", key("eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0=.", 43) + "="),
+        ("jwt", "", "eyJhbGciOiJSU0EtT0FFUCJ9".to_owned() + &key(".", 22).repeat(4)),
         ("anthropic-key", "", key("sk-ant-api03-", 60)),
         ("openai-key", "Bearer ", key("sk-", 20)),
         ("openai-key", "", key("sk-proj-a_b-", 60)),
@@ -53,7 +78,7 @@ fn pem(label: &str, gap: &str) -> String {
     format!("-----BEGIN {label}-----{gap}{RANDOM}{gap}{RANDOM}{gap}AQ=={gap}-----END {label}-----")
 }
 
-fn found(text: &str) -> Vec<String> {
+pub(crate) fn found(text: &str) -> Vec<String> {
     rules(all(Action::Log).outbound(text.as_bytes()).findings)
 }
 
@@ -93,6 +118,9 @@ fn ordinary_work_has_no_findings() {
         "pip install sk-learn-model-selection-tools; sk-ecdsa-sha2-nistp256@openssh.com",
         "export TOKEN=ghp_xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx npm_config_registry=x",
         "const HEADER: &str = \"-----BEGIN PRIVATE KEY-----\"; // then Pkcs8PrivateKeyInfo",
+        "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 napi_create_threadsafe_function_with_data AQ.length",
+        "secret_access_key\n==================================================",
+        concat!("AKIA", "XXXXXXXXXXXXXXXX hooks.slack.com/services/T00000000/B00000000/"),
         &pem("CERTIFICATE", "\n"),
         &pem("PUBLIC KEY", "\n"),
         "let SECRET // the top secret plan is confidential",
@@ -150,6 +178,14 @@ fn a_whole_pem_block_is_redacted_however_it_is_spaced() {
         format!("-----BEGIN PRIVATE KEY-----\n{RANDOM}\n{RANDOM}"),
     ] {
         assert_eq!(redacted(&all(Action::Redact), &format!("a: {block}. b")), "a: [REDACTED]. b");
+    }
+}
+
+#[test]
+fn a_block_that_was_cut_short_is_redacted_to_its_last_line() {
+    for gap in ["\n# ", "\n> ", "' +\n        '", "\n    12|"] {
+        let block = ["-----BEGIN PRIVATE KEY-----", RANDOM, RANDOM, &RANDOM[..20]].join(gap);
+        assert_eq!(redacted(&all(Action::Redact), &format!("{block}. b")), "[REDACTED]. b");
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod leaks;
+mod opaque;
 mod policy;
 mod scrub;
 mod shield;
