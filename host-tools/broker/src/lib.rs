@@ -17,7 +17,7 @@ use anchorite_wire::name::NameError;
 pub use crate::home::{Home, MOST_MINUTES, People, Scope, Secrets, StateKeys, Status, Stored};
 pub use crate::log::{Admitted, Pinned};
 pub use crate::oidc::Provider;
-pub use crate::server::{Admits, Broker};
+pub use crate::server::{Admits, Broker, self_signed};
 
 /// The name of a test boot's instance.
 pub const TEST_INSTANCE: &str = "test";

@@ -4,7 +4,7 @@ use anyhow::{Error, anyhow};
 use clap::error::{ContextKind, ContextValue};
 
 /// The commands of the feature `full`.
-const LACKING: [&str; 19] = [
+const LACKING: [&str; 20] = [
     "broker",
     "build",
     "data",
@@ -14,6 +14,7 @@ const LACKING: [&str; 19] = [
     "evidence",
     "explain",
     "firmware",
+    "front",
     "init",
     "instance",
     "launch",

@@ -71,6 +71,9 @@ pub fn for_testing() -> Result<()> {
 }
 
 pub fn for_slow_tests() -> Result<()> {
+    // The published MCP servers that run behind `front`.
+    npm_packages("tests/servers")?;
+    python_environment(&root().join("target/servers"), "tests/servers/requirements.txt")?;
     programs::conda(&[PROVIDERS])
 }
 

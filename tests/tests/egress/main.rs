@@ -3,6 +3,7 @@
 
 mod api;
 mod cancelling;
+mod front;
 mod models;
 mod projects;
 mod streams;

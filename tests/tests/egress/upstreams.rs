@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use anchorite_client::Agent;
 use anchorite_tests::https::{Reply, Request, Server};
-use anchorite_tests::office::{Office, PUBLIC, SECRET, parse, python};
+use anchorite_tests::office::{Office, PUBLIC, parse, python};
 use anchorite_tests::{Background, Booted, Ran, assert_has, python_tool, repository};
 use anchorite_wire::keys::SecretKey;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -17,17 +17,16 @@ const TITLE: &str = "naïve 👩\u{200d}💻\nمی\u{200c}خواهم";
 fn a_server_made_with_the_python_sdk_works_and_is_refused_after_a_description_changes() {
     let office = Office::default();
     let (project, identity) = (&office.project, office.authority.issue());
-    let (mut direct, mut front) =
-        (python("tests/python/upstream.py"), python("examples/front_stdio.py"));
+    let mut direct = python("tests/python/upstream.py");
     direct.args([&identity.certificate, &identity.key]);
-    front
-        .env("TOKEN", SECRET)
-        .args(["127.0.0.1", "0"])
-        .args([&identity.certificate, &identity.key]);
+    let mut front =
+        project.command(&["front", "--json", "--name", "stdio", "--host", "localhost", "--"]);
     front.arg(python_tool("python")).arg(repository().join("tests/python/upstream.py"));
     let mut servers = [direct, front].map(Background::start);
-    let [url, fronted] =
-        servers.each_mut().map(|it| format!("https://localhost:{}", it.next_json()));
+    let [port, front] = servers.each_mut().map(Background::next_json);
+    let url = format!("https://localhost:{port}");
+    let token = project.read(front["secret_file"].as_str().unwrap());
+    Ran::of(project.command(&["secret", "set", "token", "--test"]), token.as_bytes()).ok();
     let tools = "tools = { find = 'allow', chart = 'allow', turn = 'ask' }\n";
     let low = format!("{tools}{PUBLIC}declassifies = true\n");
     office.declare("upstreams.new", &format!("{url}/mcp"), &low);
@@ -36,7 +35,8 @@ fn a_server_made_with_the_python_sdk_works_and_is_refused_after_a_description_ch
         &format!("{url}/old"),
         &format!("{tools}accepts = 'PUBLIC'\nreturns = 'INTERNAL'"),
     );
-    office.declare("upstreams.stdio", &format!("{fronted}/mcp"), &format!("{low}secret = 'key'"));
+    let fronted = format!("url = {}\nca = {}\nsecret = 'token'", front["url"], front["ca"]);
+    project.append("anchorite.toml", &format!("[upstreams.stdio]\n{low}{fronted}"));
     office.add_courier(&["tool.invoke=new_find"]);
 
     assert_has(
@@ -45,11 +45,8 @@ fn a_server_made_with_the_python_sdk_works_and_is_refused_after_a_description_ch
     );
     project.anchorite(&["upstream", "pin", "old"]).ok();
     project.anchorite(&["upstream", "pin", "stdio"]).fails(3, &["status 401", "--secret-file"]);
-    Ran::of(
-        project.command(&["upstream", "pin", "stdio", "--secret-file", "-"]),
-        SECRET.as_bytes(),
-    )
-    .ok();
+    Ran::of(project.command(&["upstream", "pin", "stdio", "--secret-file", "-"]), token.as_bytes())
+        .ok();
     project.anchorite(&["upstream", "check", "new"]).ok();
     let booted = office.boot();
     let mcp = client(&office, &booted, "agent");

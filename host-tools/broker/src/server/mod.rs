@@ -35,6 +35,7 @@ use tokio::io::AsyncWriteExt as _;
 use tokio::net::{TcpListener, TcpStream};
 
 use self::admission::Guest;
+pub use self::certificate::self_signed;
 use self::instance::Instance;
 use self::reporter::Reporter;
 use self::session::Session;

@@ -190,6 +190,10 @@ impl Action {
 }
 
 impl Place {
+    pub fn of_test_boots() -> Self {
+        Self { dir: None, test: true }
+    }
+
     pub fn open(&self) -> Result<Home> {
         if !self.test {
             return Ok(Home::open(&self.folder()?)?);

@@ -27,6 +27,8 @@ mod explain;
 #[cfg(feature = "full")]
 mod firmware;
 #[cfg(feature = "full")]
+mod front;
+#[cfg(feature = "full")]
 mod init;
 #[cfg(feature = "full")]
 mod instance;
@@ -106,6 +108,9 @@ pub enum Command {
     /// Review and pin the tools of an upstream MCP server
     #[cfg(feature = "full")]
     Upstream(upstream::Upstream),
+    /// Serve a stdio MCP server as an upstream, with its certificate and token made for it
+    #[cfg(feature = "full")]
+    Front(front::Front),
     /// Export and verify the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -195,6 +200,8 @@ impl Command {
             Self::Console(command) => command.run(output).await,
             #[cfg(feature = "full")]
             Self::Upstream(command) => command.run(output).await,
+            #[cfg(feature = "full")]
+            Self::Front(command) => command.run(output).await,
             Self::Verify(command) => command.run(output).await,
             #[cfg(feature = "full")]
             Self::Broker(command) => command.run(output).await,
