@@ -4,7 +4,9 @@
 mod api;
 mod cancelling;
 mod front;
+mod hosted;
 mod models;
+mod pinning;
 mod projects;
 mod streams;
 mod upstreams;
