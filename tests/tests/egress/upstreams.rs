@@ -22,6 +22,8 @@ fn a_server_made_with_the_python_sdk_works_and_is_refused_after_a_description_ch
     let mut front =
         project.command(&["front", "--json", "--name", "stdio", "--host", "localhost", "--"]);
     front.arg(python_tool("python")).arg(repository().join("tests/python/upstream.py"));
+    // The test kills it, so it cannot remove its sessions' folders.
+    front.env("TMPDIR", &project.root);
     let mut servers = [direct, front].map(Background::start);
     let [port, front] = servers.each_mut().map(Background::next_json);
     let url = format!("https://localhost:{port}");
