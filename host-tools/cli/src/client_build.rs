@@ -15,6 +15,7 @@ const LACKING: &[&str] = &[
     "evidence",
     "explain",
     "firmware",
+    "front",
     "init",
     "instance",
     "launch",

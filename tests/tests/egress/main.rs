@@ -4,6 +4,7 @@
 mod api;
 mod cancelling;
 mod dialects;
+mod front;
 mod hosted;
 mod models;
 mod pinning;
