@@ -65,16 +65,8 @@ impl Login {
 
         let redirect = Redirect::bind(self.port).await?;
         let attempt = sign_in.begin(&redirect.uri()).await?;
-        note(format_args!(
-            "Sign in at this address, in a browser on this machine:\n{}",
-            attempt.url()
-        ));
-        if !self.no_browser && io::stderr().is_terminal() {
-            open_browser(attempt.url());
-        }
-        let late = |_| Failure::new(Status::Unreachable, "the browser did not come back in time");
-        let login =
-            tokio::time::timeout(PATIENCE, redirect.finish(attempt)).await.map_err(late)??;
+        let url = attempt.url().to_owned();
+        let login = in_browser(&url, self.no_browser, redirect.finish(attempt)).await??;
         files::write_private(&path, login.to_json())?;
 
         let Certificate { instance, key, person, expires } = &login.certificate.statement;
@@ -109,6 +101,20 @@ impl Logout {
         let text = if removed { "Signed out." } else { "You were not signed in." };
         output.report(json!({ "removed": removed }), text)
     }
+}
+
+/// Sends the person to `url`, and waits until their browser `comes_back`.
+pub(super) async fn in_browser<T>(
+    url: &str,
+    only_print: bool,
+    comes_back: impl Future<Output = T>,
+) -> Result<T, Failure> {
+    note(format_args!("Sign in at this address, in a browser on this machine:\n{url}"));
+    if !only_print && io::stderr().is_terminal() {
+        open_browser(url);
+    }
+    let late = |_| Failure::new(Status::Unreachable, "the browser did not come back in time");
+    tokio::time::timeout(PATIENCE, comes_back).await.map_err(late)
 }
 
 /// The address has been printed, so a failure needs no word. No shell sees it.

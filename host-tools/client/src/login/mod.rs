@@ -4,20 +4,21 @@
 //! browser brings back, and has the broker certify the key. The broker redeems the code itself, so no
 //! token and no client secret is ever here. [`Redirect`] receives the browser on loopback.
 
+mod code;
 mod file;
 pub mod messages;
 mod port;
 mod redirect;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anchorite_measurement::pins::Pins;
-use anchorite_wire::fixed::{Digest, hash};
-use anchorite_wire::keys::{PublicKey, Secret, SecretKey, Signed, same_secret};
+use anchorite_wire::fixed::Digest;
+use anchorite_wire::keys::{PublicKey, Secret, SecretKey, Signed};
 use anchorite_wire::person::Certificate;
 use anchorite_wire::text::quoted;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 
+pub use self::code::{CodeReply, CodeRequest};
 pub use self::file::Login;
 use self::messages::{Offer, Redemption, nonce, secure_url};
 pub use self::redirect::Redirect;
@@ -36,11 +37,8 @@ pub struct SignIn {
 /// A sign-in that waits for the browser to come back.
 pub struct Attempt {
     sign_in: SignIn,
-    url: String,
-    state: String,
-    redirect_uri: String,
+    request: CodeRequest,
     seed: Secret,
-    verifier: Secret,
     salt: Digest,
 }
 
@@ -63,54 +61,36 @@ impl SignIn {
     /// Begins a sign-in with a new key. The provider must know `redirect_uri`, and sends the browser there.
     pub async fn begin(&self, redirect_uri: &str) -> Result<Attempt, Error> {
         let Offer { instance, authorization_endpoint, client_id, scope, .. } = self.offer().await?;
-        let mut url = secure_url(&authorization_endpoint).ok_or_else(|| {
+        let endpoint = secure_url(&authorization_endpoint).ok_or_else(|| {
             let endpoint = quoted(&authorization_endpoint);
             Error::Refused(format!("the provider's address {endpoint} is not an HTTPS one"))
         })?;
-        let (seed, verifier, salt) = (Secret(random()?), Secret(random()?), random()?);
-        let state = random::<32>()?.to_string();
+        let (seed, salt) = (Secret(random()?), random()?);
         let key = SecretKey::from_seed(*seed.as_bytes()).public();
-        let challenge = hash(&[verifier.0.to_string().as_bytes()]);
-        url.query_pairs_mut().extend_pairs([
-            ("response_type", "code"),
-            ("client_id", &client_id),
-            ("redirect_uri", redirect_uri),
-            ("scope", &scope),
-            ("state", &state),
-            ("nonce", &nonce(&self.broker, &instance, &key, &salt)),
-            ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(challenge.0)),
-            ("code_challenge_method", "S256"),
-        ]);
+        let nonce = nonce(&self.broker, &instance, &key, &salt);
+        let more = [("scope", &*scope), ("nonce", &*nonce)];
+        let request = CodeRequest::new(endpoint, &client_id, redirect_uri, &more)?;
         let sign_in = Self { instance: Some(instance), ..self.clone() };
-        let redirect_uri = redirect_uri.into();
-        Ok(Attempt { sign_in, url: url.into(), state, redirect_uri, seed, verifier, salt })
+        Ok(Attempt { sign_in, request, seed, salt })
     }
 }
 
 impl Attempt {
     /// Where to send the browser.
     pub fn url(&self) -> &str {
-        &self.url
+        self.request.url()
     }
 
     /// Whether this is the query with which the provider sends this attempt's browser back.
     pub fn is_answered_by(&self, query: &str) -> bool {
-        let state = parameters(query).remove("state");
-        state.is_some_and(|state| same_secret(state.as_bytes(), self.state.as_bytes()))
+        self.request.is_answered_by(query)
     }
 
     /// Finishes with the query of the request that the browser makes to the redirect URI.
     pub async fn finish(self, query: &str) -> Result<Login, Error> {
-        if !self.is_answered_by(query) {
-            return Err(Error::Refused("this answer is for another sign-in".into()));
-        }
-        let mut answer = parameters(query);
-        let Some(code) = answer.remove("code") else {
-            let reason = answer.get("error_description").or(answer.get("error"));
-            let reason = reason.map_or("it gave no reason".into(), |it| quoted(it));
-            return Err(Error::Refused(format!("the provider refused the sign-in: {reason}")));
-        };
-        let Self { sign_in, redirect_uri, seed, verifier, salt, .. } = self;
+        let code = self.request.reply(query)?.code()?;
+        let Self { sign_in, request, seed, salt } = self;
+        let CodeRequest { verifier, redirect_uri, .. } = request;
         let key = SecretKey::from_seed(*seed.as_bytes()).public();
         let roles = sign_in.roles.clone();
         let redemption = Redemption { code, verifier, redirect_uri, key, salt, roles };
@@ -122,8 +102,4 @@ impl Attempt {
         }
         Ok(Login::new(sign_in.url, seed, certificate))
     }
-}
-
-fn parameters(query: &str) -> BTreeMap<String, String> {
-    url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
 }

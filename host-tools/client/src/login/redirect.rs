@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use super::{Attempt, Login};
+use super::{Attempt, CodeRequest, Login};
 use crate::Error;
 
 const PATH: &str = "/callback";
@@ -43,9 +43,27 @@ impl Redirect {
         format!("http://{}{PATH}", self.address)
     }
 
-    /// Waits for the attempt's browser, finishes the sign-in, and tells the browser how that went. Any other
-    /// request changes nothing.
+    /// Waits for the attempt's browser, finishes the sign-in, and tells the browser how that went.
     pub async fn finish(self, attempt: Attempt) -> Result<Login, Error> {
+        let request = attempt.request.clone();
+        let page = |login: &Result<Login, Error>| match login {
+            Ok(it) => {
+                let name = &it.certificate.statement.person.name;
+                format!("You are signed in to Anchorite as {name}. You can close this page.\n")
+            }
+            Err(error) => format!("You are not signed in to Anchorite.\n\n{error}\n"),
+        };
+        self.receive(&request, async |query| attempt.finish(query).await, page).await
+    }
+
+    /// Waits for the browser that answers `request`, gives its query to `finish`, and shows it the `text` for
+    /// the outcome. Any other request changes nothing.
+    pub async fn receive<T>(
+        self,
+        request: &CodeRequest,
+        finish: impl AsyncFnOnce(&str) -> T,
+        text: impl FnOnce(&T) -> String,
+    ) -> T {
         let (visit, mut visits) = mpsc::channel::<Visit>(8);
         let mut connections = JoinSet::new();
         let (query, page) = loop {
@@ -54,22 +72,16 @@ impl Redirect {
                     Ok((stream, _)) => _ = connections.spawn(serve(stream, visit.clone())),
                     Err(_) => tokio::time::sleep(FAREWELL).await,
                 },
-                Some((query, page)) = visits.recv() => if attempt.is_answered_by(&query) {
+                Some((query, page)) = visits.recv() => if request.is_answered_by(&query) {
                     break (query, page);
                 },
             }
         };
         drop(visits);
-        let login = attempt.finish(&query).await;
-        _ = page.send(match &login {
-            Ok(it) => {
-                let name = &it.certificate.statement.person.name;
-                format!("You are signed in to Anchorite as {name}. You can close this page.\n")
-            }
-            Err(error) => format!("You are not signed in to Anchorite.\n\n{error}\n"),
-        });
+        let outcome = finish(&query).await;
+        _ = page.send(text(&outcome));
         _ = tokio::time::timeout(FAREWELL, connections.join_all()).await;
-        login
+        outcome
     }
 }
 
@@ -91,7 +103,8 @@ async fn serve(stream: TcpStream, visit: mpsc::Sender<Visit>) {
 /// The page is plain text, so nothing that a provider says can be markup.
 fn respond(text: Option<String>) -> Response<Full<Bytes>> {
     let status = if text.is_some() { StatusCode::OK } else { StatusCode::NOT_FOUND };
-    let text = text.unwrap_or_else(|| "Open the address that `anchorite login` printed.\n".into());
+    let text =
+        text.unwrap_or_else(|| "Open the address that the `anchorite` command printed.\n".into());
     let mut response = Response::new(Full::from(text));
     *response.status_mut() = status;
     response.headers_mut().extend([
