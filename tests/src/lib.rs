@@ -6,6 +6,7 @@
 pub mod cloud;
 pub mod guide;
 pub mod https;
+pub mod oauth;
 pub mod office;
 pub mod oidc;
 mod process;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead as _, BufReader, Read as _, Write as _};
 use std::net::TcpStream;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use url::Url;
 
@@ -102,7 +102,11 @@ impl Directory {
 
 /// Runs `anchorite login`. `browser` is given the address that it prints.
 pub fn login(project: &Project, options: &[&str], browser: impl FnOnce(&str)) -> Ran {
-    let mut command = project.command(&[&["login"], options].concat());
+    with_browser(project.command(&[&["login"], options].concat()), browser)
+}
+
+/// Runs a command, and gives `browser` the address that it prints, if it does.
+pub fn with_browser(mut command: Command, browser: impl FnOnce(&str)) -> Ran {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = anchorite_launcher::spawn_tied(command).unwrap();
     let (mut stderr, mut err) = (BufReader::new(child.stderr.take().unwrap()), String::new());

@@ -1,11 +1,14 @@
 //! Who gets secrets, and whose clock counts: the booted image under the platform model, with the real Vault.
 
+use std::sync::{Arc, Mutex};
+
 use anchorite_model::Trick;
 use anchorite_tests::https::Server;
+use anchorite_tests::oauth::OAuth;
 use anchorite_tests::office::{Office, PUBLIC};
 use anchorite_tests::tee::{Deployment, INSTANCE, PINS};
 use anchorite_tests::vault::Vault;
-use anchorite_tests::{Ran, eventually};
+use anchorite_tests::{Ran, assert_has, eventually};
 use anchorite_wire::policy::Tee;
 use serde_json::json;
 
@@ -120,6 +123,71 @@ fn a_token_and_a_lease_are_renewed_and_replaced_once_they_are_revoked() {
         fetch(&deployment, &cell, "far").ok();
         (received(&api) == ["second-key"]).then_some(())
     });
+}
+
+#[test]
+fn vaults_token_follows_a_standby_only_to_a_listed_node_and_a_login_is_renewed_for_its_instance() {
+    let vault = Vault::serve(&[]);
+    vault.shell(&format!("vault kv put secret/api key={IN_VAULT}"));
+    let office = Office::default();
+    let identity = office.authority.issue();
+    let oauth = OAuth::start(&office.authority);
+    // This server is in the image, so the launcher would let the guest reach it.
+    let api = Server::start(&identity, |_, reply| reply.json(&json!("done")));
+    let active = Arc::new(Mutex::new(String::new()));
+    let standby = Server::start(&identity, {
+        let (active, is_behind) = (active.clone(), Mutex::new(false));
+        move |request, reply| {
+            let mut is_behind = is_behind.lock().unwrap();
+            *is_behind ^= true;
+            let location = format!("{}{}", active.lock().unwrap(), request.target);
+            reply.send(if *is_behind { 412 } else { 307 }, &[("location", &location)], "");
+        }
+    });
+    for (name, url) in [("far", api.url("/")), ("near", oauth.api.url("/"))] {
+        let table = format!("capability = 'net.egress'\nsecret = '{name}'\n{PUBLIC}");
+        office.declare(&format!("destinations.{name}"), &url, &table);
+    }
+    office.add_courier(&["net.egress=far", "net.egress=near"]);
+    office.project.write("vault.pem", [office.authority.pem().into(), vault.authority()].concat());
+    let table = format!(
+        "[vault]\nurl = '{}'\nnodes = ['{}']\nca = 'vault.pem'",
+        standby.url(""),
+        vault.url
+    );
+    office.project.append("anchorite.toml", &table);
+    office
+        .project
+        .append("anchorite.toml", "secrets.far = { path = 'secret/data/api', field = 'key' }");
+    let deployment = Deployment::of(office.project, Tee::Snp);
+    vault.shell(&deployment.host.anchorite(&["broker", "vault", INSTANCE]).ok());
+    let vm = deployment.launch(&[]);
+    let cell = deployment.new_cell(&vm, "agent");
+
+    for elsewhere in
+        [api.url(""), vault.url.replace("https", "http"), format!("{}@localhost", vault.url)]
+    {
+        *active.lock().unwrap() = elsewhere;
+        fetch(&deployment, &cell, "far").fails(1, &["nothing was sent", "`nodes`"]);
+    }
+    assert_eq!((api.take().len(), vault.logins().len()), (0, 0));
+    *active.lock().unwrap() = standby.url("");
+    standby.take();
+    fetch(&deployment, &cell, "far").fails(1, &["nothing was sent", "answered 412"]);
+    assert_eq!(standby.take().len(), 7);
+    active.lock().unwrap().clone_from(&vault.url);
+    fetch(&deployment, &cell, "far").ok();
+    assert_eq!(received(&api), [IN_VAULT]);
+
+    let login =
+        |name| deployment.host.command(&["upstream", "login", name, "--instance", INSTANCE]);
+    oauth.log_in_as_client(login("far")).fails(2, &["comes from Vault"]);
+    oauth.log_in_as_client(login("near")).ok();
+    oauth.state().live.clear();
+    assert_has(&fetch(&deployment, &cell, "near").ok(), &[r#""status":200"#]);
+    assert_eq!(oauth.state().issued, 2);
+    let (shared, console) = (vm.ram.shared(), vm.stop());
+    assert!(!format!("{} {console:?}", String::from_utf8_lossy(&shared)).contains("MARK-"));
 }
 
 #[test]

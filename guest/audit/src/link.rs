@@ -178,6 +178,14 @@ pub enum LogRequest {
     Append(Box<Group>, Option<Annex>),
     /// Asks only for the time, and whether this guest is still the instance's newest.
     Tick,
+    /// Says that a login's server has refused its access token, so that the broker gets another. It is not
+    /// answered, and no [`Ack`] counts it.
+    TokenRefused {
+        /// The name of the secret that is the login.
+        secret: String,
+        /// The token's [hash](anchorite_wire::secrets::token_hash).
+        token: Digest,
+    },
 }
 
 /// What the broker sends on the connection that carries the log.

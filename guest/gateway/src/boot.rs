@@ -74,6 +74,7 @@ pub(crate) async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallibl
         vault,
         journal.clone(),
         broker.grant.clone(),
+        broker.refused_tokens.clone(),
     );
     // The policy holds every tool's wasm, and the plan counts on that memory being free.
     drop(policy);

@@ -186,7 +186,7 @@ impl Policy {
     /// Every server that the guest may connect to, but for its broker.
     pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         let routes = self.destinations.values().flat_map(|destination| &destination.route);
-        routes.map(|route| &route.endpoint).chain(self.vault.iter().map(|vault| &vault.endpoint))
+        routes.map(|route| &route.endpoint).chain(self.vault.iter().flat_map(Vault::endpoints))
     }
 
     /// The names of the secrets that must come from the broker. A test boot cannot log in to Vault, so

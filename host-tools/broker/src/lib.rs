@@ -5,7 +5,9 @@
 
 mod home;
 mod log;
+pub mod oauth;
 mod oidc;
+mod provider;
 mod retention;
 mod server;
 mod storage;

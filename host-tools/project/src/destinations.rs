@@ -150,6 +150,14 @@ impl Table {
         self.finish(Capability::Egress, Some(route), "a model")
     }
 
+    /// The path and query of its `url`, and its `ca` as PEM.
+    pub fn target_and_authority(&self, root: &Path) -> Result<(String, Option<String>)> {
+        let (_, target) =
+            endpoint::read(root, self.url.as_deref().context("url is missing")?, None)?;
+        let authority = self.ca.as_ref().map(|file| endpoint::authorities_pem(&root.join(file)));
+        Ok((target, authority.transpose()?))
+    }
+
     /// Takes the keys that every server has. `seconds` is the default timeout.
     fn route(
         &mut self,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anchorite_wire::policy::{Endpoint, Login, Root};
 use anyhow::{Context as _, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use rustls_pki_types::pem::PemObject as _;
 use rustls_pki_types::{CertificateDer, DnsName, TrustAnchor};
 use url::{Host, Url};
@@ -37,22 +38,40 @@ pub fn web_roots() -> Vec<Root> {
     webpki_roots::TLS_SERVER_ROOTS.iter().map(root).collect()
 }
 
-/// One certificate in DER, or any number in PEM.
+/// The certificates in a file of authorities, as PEM.
+pub fn authorities_pem(path: &Path) -> Result<String> {
+    let pem = |certificate: &CertificateDer<'_>| {
+        let base64 = BASE64_STANDARD.encode(certificate);
+        format!("-----BEGIN CERTIFICATE-----\n{base64}\n-----END CERTIFICATE-----\n")
+    };
+    Ok(certificates(path)?.iter().map(pem).collect())
+}
+
 fn authorities(path: &Path) -> Result<Vec<Root>> {
-    let der = CertificateDer::from(files::read(path, files::TEXT_BYTES)?);
-    if let Ok(anchor) = webpki::anchor_from_trusted_cert(&der) {
-        return Ok(vec![root(&anchor)]);
-    }
-    let pem = der.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&der);
     let mut roots = Vec::new();
-    let damaged = || format!("{} has a damaged certificate", path.display());
-    for certificate in CertificateDer::pem_slice_iter(pem) {
-        let certificate = certificate.with_context(damaged)?;
-        roots.push(root(&webpki::anchor_from_trusted_cert(&certificate).with_context(damaged)?));
+    for certificate in certificates(path)? {
+        let anchor = webpki::anchor_from_trusted_cert(&certificate);
+        roots.push(root(&anchor.with_context(|| damaged(path))?));
     }
-    ensure!(!roots.is_empty(), "{} has no certificate in PEM or DER", path.display());
     roots.sort();
     Ok(roots)
+}
+
+/// One certificate in DER, or any number in PEM.
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let der = CertificateDer::from(files::read(path, files::TEXT_BYTES)?);
+    if webpki::anchor_from_trusted_cert(&der).is_ok() {
+        return Ok(vec![der]);
+    }
+    let pem = der.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&der);
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    let all = all.with_context(|| damaged(path))?;
+    ensure!(!all.is_empty(), "{} has no certificate in PEM or DER", path.display());
+    Ok(all)
+}
+
+fn damaged(path: &Path) -> String {
+    format!("{} has a damaged certificate", path.display())
 }
 
 fn root(anchor: &TrustAnchor<'_>) -> Root {

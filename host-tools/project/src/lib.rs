@@ -80,6 +80,13 @@ impl Project {
         names
     }
 
+    /// The path and query in the `url` of the server called `name`, and its `ca` as PEM.
+    pub fn target_and_authority(&self, name: &str) -> Result<(String, Option<String>)> {
+        let Config { destinations, upstreams, models, .. } = &self.config;
+        let table = [destinations, upstreams, models].into_iter().find_map(|it| it.get(name));
+        table.context("the project has no such server")?.target_and_authority(&self.root)
+    }
+
     /// The RAM that the project asks for, if it does.
     pub fn memory_mib(&self) -> Option<u32> {
         self.config.memory_mib

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{listen, node};
 
-const SUITE: &str = "node_modules/@modelcontextprotocol/conformance/dist/index.js";
+pub const SUITE: &str = "node_modules/@modelcontextprotocol/conformance/dist/index.js";
 const REVISIONS: [&str; 2] = ["2025-11-25", "2026-07-28"];
 /// What the suite says when a reply misses one of its fixed deadlines, of half a second to ten.
 const LATE: [&str; 6] = [

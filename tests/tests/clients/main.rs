@@ -1,6 +1,7 @@
 //! MCP clients that know nothing of Anchorite, through `anchorite connect` to the booted image.
 
 mod conformance;
+mod login_conformance;
 mod official;
 mod tasks;
 

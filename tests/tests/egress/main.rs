@@ -4,6 +4,8 @@
 mod api;
 mod cancelling;
 mod models;
+mod oauth;
+mod oauth_login;
 mod projects;
 mod streams;
 mod upstreams;

@@ -71,6 +71,11 @@ impl Cleared {
         &self.effect
     }
 
+    /// Whether it was cleared at the lowest label, so that anyone may learn of it.
+    pub fn is_public(&self) -> bool {
+        self.recall.accepts == Label::BOTTOM
+    }
+
     /// What [`Gate::may_recall`] needs.
     pub fn recall(&self) -> Recall {
         self.recall

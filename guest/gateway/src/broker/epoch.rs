@@ -54,6 +54,7 @@ pub(crate) async fn start_epoch(
         identity: identity(policy, attestation.evidence.clone(), &attestation.binding.statement),
         state_key: welcome.state_key,
         grant: Rc::new(RefCell::new(welcome.grant)),
+        refused_tokens: Rc::default(),
         lease: RefCell::default(),
     };
     let collateral = welcome.collateral;

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
-use anchorite_audit::link::{Notice, Purpose, Welcome};
+use anchorite_audit::link::{self, LogRequest, Notice, Purpose, Welcome};
 use anchorite_dispatch::engine::{Dispatcher, Journal};
 use anchorite_machine::{cancel_on, yield_now};
 use anchorite_wire::lease;
@@ -55,7 +55,7 @@ async fn carry(
     };
     journal.reconnected();
     let (notices, requests) = tokio::io::split(connection);
-    let broken = cancel_on(lease_lapses(broker), send_groups(requests, journal));
+    let broken = cancel_on(lease_lapses(broker), send_groups(requests, broker, journal));
     let outcome = cancel_on(broken, take_notices(notices, broker, dispatcher)).await;
     outcome.unwrap_or_else(|| Err(io::Error::from(io::ErrorKind::BrokenPipe).into()))
 }
@@ -68,8 +68,9 @@ async fn resume(broker: &Broker) -> Result<BrokerConnection, BrokerError> {
 }
 
 /// Finishes when a write fails.
-async fn send_groups(mut requests: impl AsyncWrite + Unpin, journal: &Journal) {
+async fn send_groups(mut requests: impl AsyncWrite + Unpin, broker: &Broker, journal: &Journal) {
     while requests.write_all(&journal.next_frame().await).await.is_ok()
+        && requests.write_all(&refusal_frames(broker)).await.is_ok()
         && requests.flush().await.is_ok()
     {
         // Yielding lets the network send the group, so that its receipts are signed while the broker
@@ -77,6 +78,12 @@ async fn send_groups(mut requests: impl AsyncWrite + Unpin, journal: &Journal) {
         yield_now().await;
         journal.sign_receipts();
     }
+}
+
+/// The frames that tell the broker of each token that has been refused since the last time.
+fn refusal_frames(broker: &Broker) -> Vec<u8> {
+    let frame = |(secret, token)| link::frame(&LogRequest::TokenRefused { secret, token });
+    broker.refused_tokens.take().into_iter().flat_map(frame).collect()
 }
 
 async fn take_notices(

@@ -13,6 +13,7 @@ use anchorite_wire::secrets::Grant;
 
 use super::dialer::{BrokerConnection, BrokerDialer};
 use super::error::BrokerError;
+use crate::secrets::RefusedTokens;
 
 /// A broker that has accepted this boot.
 pub(crate) struct Broker {
@@ -25,6 +26,8 @@ pub(crate) struct Broker {
     pub state_key: Secret,
     /// The secrets that the broker released most recently.
     pub grant: Rc<RefCell<Grant>>,
+    /// The access tokens that servers have refused, until the broker is told.
+    pub refused_tokens: RefusedTokens,
     /// The broker's newest statement that this VM is not fenced.
     pub lease: RefCell<Option<Signed<Lease>>>,
 }

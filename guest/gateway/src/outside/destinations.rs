@@ -1,24 +1,28 @@
 //! Takes a cleared request from the engine, gets its credential, and sends it to its kind of server.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
+use anchorite_audit::record::Outcome;
 use anchorite_dispatch::engine::{Outside, Relay};
-use anchorite_dispatch::gate::{Cleared, Delivery};
+use anchorite_dispatch::gate::{Cleared, Delivery, ResultForm};
 use anchorite_dispatch::memory::MemoryPool;
-use anchorite_dispatch::rules::Rules;
+use anchorite_dispatch::refusal::Refusal;
+use anchorite_dispatch::rules::{Rules, Server};
 use anchorite_egress::{CONNECTIONS, Client};
 use anchorite_machine::{Runtime, Task, timeout};
 use anchorite_screen::Scrubber;
-use anchorite_wire::policy::Service;
+use anchorite_wire::effect::Answer;
+use anchorite_wire::policy::{Login, Service};
+use anchorite_wire::secrets::SECRET_BYTES;
 
 use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, SentSecret, time_limit};
+use super::refused_token::{self, Remedy};
 use super::upstream::{self, UpstreamSessions};
 use super::{api, completion};
 use crate::secrets::Secrets;
 
-/// The shortest secret. A shorter one would be found in honest replies, and its removal would damage them.
-const SECRET_BYTES: usize = 8;
 /// The connections that cells cannot take, so that Vault can always be reached.
 const VAULT_CONNECTIONS: usize = 2;
 
@@ -55,12 +59,37 @@ impl Destinations {
         let _slot =
             timeout(&*self.runtime, time_limit(server), slot).await.ok_or(Obstacle::Busy)?;
 
+        let secret = self.secret(name, server, None).await?;
+        let (delivery, remedy) = self.attempt(cleared, server, secret.as_deref(), relay).await;
+        if remedy == Remedy::None {
+            return Ok(delivery);
+        }
+        Ok(match (remedy, self.secret(name, server, secret.as_deref()).await) {
+            (Remedy::RenewAndRepeat, Ok(renewed)) => {
+                let (repeated, _) = self.attempt(cleared, server, renewed.as_deref(), relay).await;
+                // If the first attempt was answered, the log must not say that nothing left.
+                let was_held_back = repeated.outcome == Outcome::NotSent;
+                if was_held_back { failed_after(delivery, repeated.answer) } else { repeated }
+            }
+            (Remedy::RenewAndRepeat, Err(obstacle)) => {
+                let reason = format!("\"{name}\" has refused its token, and {obstacle}");
+                failed_after(delivery, Ok(Answer::Failed(reason)))
+            }
+            _ => delivery,
+        })
+    }
+
+    /// Sends the request with this `value` of the server's secret. If that is an OAuth token, also judges it.
+    async fn attempt(
+        &self,
+        cleared: &Cleared,
+        server: &Server,
+        value: Option<&str>,
+        relay: Option<&Relay>,
+    ) -> (Delivery, Remedy) {
         let login = server.route.login.as_ref();
-        let value = match login {
-            Some(login) => Some(self.secret(&login.secret).await?),
-            None => None,
-        };
-        let secret = login.zip(value.as_deref()).map(|(login, value)| SentSecret { login, value });
+        let oauth = login.and_then(|login| self.secrets.login(&login.secret));
+        let secret = login.zip(value).map(|(login, value)| SentSecret { login, value });
         let secret_header = secret.and_then(|secret| secret.login.header_with(secret.value));
         let mut headers =
             Vec::from_iter(server.route.headers.iter().map(|(name, value)| (&**name, &**value)));
@@ -75,21 +104,41 @@ impl Destinations {
             headers,
             secret,
             scrubber: secret.map(|secret| Scrubber::new(secret.value.as_bytes())),
+            was_unauthorized: Cell::new(false),
         };
-        match &server.route.service {
+        let delivered = match &server.route.service {
             Service::Api(_) | Service::Sink(_) => api::send(&request).await,
             Service::Upstream(pinned) => upstream::call(&request, pinned, &self.sessions).await,
             Service::Model(model) => completion::complete(&request, model, relay).await,
-        }
+        };
+        let delivery = delivered.unwrap_or_else(DeliveryError::into_delivery);
+        let remedy = match &oauth {
+            Some(oauth) => Box::pin(refused_token::remedy(&request, oauth, &delivery)).await,
+            None => Remedy::None,
+        };
+        (delivery, remedy)
     }
 
-    async fn secret(&self, name: &str) -> Result<String, Obstacle> {
-        let secret = self.secrets.get(name).await.map_err(Obstacle::NoSecret)?;
+    /// The secret of the server called `server_name`, if it has one. It is not the token that was `refused`.
+    async fn secret(
+        &self,
+        server_name: &str,
+        server: &Server,
+        refused: Option<&str>,
+    ) -> Result<Option<String>, Obstacle> {
+        let Some(Login { secret: name, .. }) = &server.route.login else { return Ok(None) };
+        let secret = self.secrets.get(name, server_name, &server.route.endpoint, refused).await;
+        let secret = secret.map_err(Obstacle::NoSecret)?;
         let usable = |text: &&str| text.len() >= SECRET_BYTES && !text.contains(char::is_control);
         let text = str::from_utf8(secret.0.trim_ascii()).ok().filter(usable);
-        text.map(String::from)
+        text.map(|text| Some(text.into()))
             .ok_or_else(|| Obstacle::UnusableSecret { name: name.into(), least: SECRET_BYTES })
     }
+}
+
+/// The outcome of a `refused` request, with another `answer` for the tool.
+fn failed_after(refused: Delivery, answer: Result<Answer, Refusal>) -> Delivery {
+    Delivery { answer, is_error: true, form: ResultForm::Text, ..refused }
 }
 
 impl Outside for Destinations {

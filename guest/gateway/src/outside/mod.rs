@@ -8,6 +8,7 @@ mod completion;
 mod destinations;
 mod error;
 mod outbound;
+mod refused_token;
 mod upstream;
 
 pub(crate) use self::destinations::Destinations;

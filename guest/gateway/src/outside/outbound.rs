@@ -1,6 +1,7 @@
 //! One cleared request with its credential, and the steps that every kind of server shares.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::time::Duration;
 
 use anchorite_dispatch::gate::{Cleared, Delivery};
@@ -27,6 +28,8 @@ pub(crate) struct OutboundRequest<'a> {
     pub secret: Option<SentSecret<'a>>,
     /// Finds echoes of that secret.
     pub scrubber: Option<Scrubber>,
+    /// Whether the server has answered it with 401.
+    pub was_unauthorized: Cell<bool>,
 }
 
 /// A server's secret, and where in a request it goes.
@@ -63,7 +66,9 @@ impl OutboundRequest<'_> {
         let target = &self.target_with_secret(target);
         let request = HttpRequest { method, target, headers: &headers, body: body.into() };
         let endpoint = &self.server.route.endpoint;
-        self.client.send(endpoint, request, self.cleared.time(), time_limit(self.server)).await
+        let sent =
+            self.client.send(endpoint, request, self.cleared.time(), time_limit(self.server));
+        sent.await.inspect(|response| self.was_unauthorized.set(response.status == 401))
     }
 
     /// Fills the secret into a path and query. The result must go to the server and nowhere else.
@@ -90,6 +95,7 @@ impl OutboundRequest<'_> {
 
     /// Delivers a failure that quotes the start of the scrubbed reply.
     pub(crate) fn answered_with_error(&self, status: u16, scrubbed: &[u8]) -> Delivery {
+        self.was_unauthorized.set(status == 401);
         let start = String::from_utf8_lossy(scrubbed.get(..ERROR_BYTES).unwrap_or(scrubbed));
         let text = format!(
             "\"{}\" answered with status {status}: {}",

@@ -11,6 +11,8 @@ use super::route::Endpoint;
 pub struct Vault {
     /// The server.
     pub endpoint: Endpoint,
+    /// The other nodes of its cluster, to which a standby may redirect the guest.
+    pub nodes: Vec<Endpoint>,
     /// The Vault namespace, if one is used.
     pub namespace: Option<String>,
     /// Where the JWT auth method is mounted.
@@ -32,6 +34,11 @@ pub struct VaultSecret {
 }
 
 impl Vault {
+    /// Every server to which its token may go.
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        [&self.endpoint].into_iter().chain(&self.nodes)
+    }
+
     /// This Vault with its role filled in for `instance`.
     pub fn for_instance(self, instance: &str) -> Self {
         Self { role: self.role.or_else(|| Some(instance.into())), ..self }

@@ -3,6 +3,7 @@
 mod backup;
 mod bookmarks;
 mod instances;
+mod logins;
 mod people;
 mod registration;
 mod secrets;

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use anchorite_wire::Time;
 use anchorite_wire::name::check_name;
-use anchorite_wire::secrets::{CREDENTIAL_BYTES, Credential, GRANT_BYTES};
+use anchorite_wire::secrets::{AccessToken, CREDENTIAL_BYTES, Credential, GRANT_BYTES};
 use anyhow::{anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
 use super::{Home, SECRETS, versioned};
 use crate::Result;
+use crate::oauth::Login;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Secrets {
@@ -30,10 +32,14 @@ pub enum Scope<'a> {
 
 type Values = BTreeMap<String, Value>;
 
-/// Base64 in the file.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-struct Value(Credential);
+#[serde(try_from = "serde_json::Value", into = "serde_json::Value")]
+enum Value {
+    /// Base64 in the file.
+    Fixed(Credential),
+    /// An object in the file.
+    Login(Box<Login>),
+}
 
 impl Home {
     pub fn secrets(&self) -> Result<Secrets> {
@@ -47,21 +53,22 @@ impl Home {
         name: &str,
         value: Credential,
     ) -> Result<Vec<String>> {
-        instance.map(|instance| self.registration(instance)).transpose()?;
-        self.edit_secrets(|secrets| {
-            check_name("secret", name)?;
-            ensure!(!value.0.is_empty(), "the value is empty");
-            ensure!(
-                value.0.len() <= CREDENTIAL_BYTES,
-                "a value is at most {CREDENTIAL_BYTES} bytes"
-            );
-            let Some(instance) = instance else {
-                secrets.all.insert(name.into(), Value(value));
-                return Ok(secrets.with_own(name));
-            };
-            secrets.instances.entry(instance.into()).or_default().insert(name.into(), Value(value));
-            Ok(Vec::new())
-        })
+        if value.0.is_empty() {
+            Err(anyhow!("the value is empty"))?;
+        } else if value.0.len() > CREDENTIAL_BYTES {
+            Err(anyhow!("a value is at most {CREDENTIAL_BYTES} bytes"))?;
+        }
+        self.set_value(instance, name, Value::Fixed(value))
+    }
+
+    /// Like [`Self::set_secret`], for a secret that is an OAuth login.
+    pub fn set_login(
+        &self,
+        instance: Option<&str>,
+        name: &str,
+        login: Login,
+    ) -> Result<Vec<String>> {
+        self.set_value(instance, name, Value::Login(login.into()))
     }
 
     /// Returns the instances that keep a value of their own when the shared one goes.
@@ -95,12 +102,28 @@ impl Home {
         self.folder.join(SECRETS)
     }
 
-    fn edit_secrets<T>(&self, edit: impl FnOnce(&mut Secrets) -> anyhow::Result<T>) -> Result<T> {
+    fn set_value(&self, instance: Option<&str>, name: &str, value: Value) -> Result<Vec<String>> {
+        instance.map(|instance| self.registration(instance)).transpose()?;
+        self.edit_secrets(|secrets| {
+            check_name("secret", name)?;
+            let Some(instance) = instance else {
+                secrets.all.insert(name.into(), value);
+                return Ok(secrets.with_own(name));
+            };
+            secrets.instances.entry(instance.into()).or_default().insert(name.into(), value);
+            Ok(Vec::new())
+        })
+    }
+
+    pub(super) fn edit_secrets<T>(
+        &self,
+        edit: impl FnOnce(&mut Secrets) -> anyhow::Result<T>,
+    ) -> Result<T> {
         let _editing = self.lock_for_editing()?;
         let mut secrets = self.secrets()?;
         let result = edit(&mut secrets)?;
         let bytes = |values: &Values| -> usize {
-            values.iter().map(|(name, value)| name.len() + value.0.0.len()).sum()
+            values.iter().map(|(name, value)| name.len() + value.bytes()).sum()
         };
         if bytes(&secrets.all) + secrets.instances.values().map(bytes).max().unwrap_or(0)
             > GRANT_BYTES
@@ -121,19 +144,69 @@ impl Secrets {
             .flat_map(|(instance, values)| values.keys().map(move |name| (name.as_str(), instance)))
     }
 
+    /// The login that is stored as `name`, for `instance` alone or else for all.
+    pub fn login(&self, instance: Option<&str>, name: &str) -> Option<&Login> {
+        match self.value(instance, name)? {
+            Value::Login(login) => Some(login),
+            Value::Fixed(_) => None,
+        }
+    }
+
+    /// The login that `instance` is given as `name`, with the instance if it is that one's own.
+    pub fn login_for<'a>(
+        &self,
+        instance: Option<&'a str>,
+        name: &str,
+    ) -> Option<(Option<&'a str>, &Login)> {
+        let owner = instance.filter(|_| self.value(instance, name).is_some());
+        Some((owner, self.login(owner, name)?))
+    }
+
     pub(crate) fn read(path: &Path) -> Result<Self> {
         versioned::read(path)
     }
 
-    /// The instance's values for those of `names` that have one.
+    /// The instance's values for those of `names` that have a fixed one.
     pub(crate) fn of(
         &self,
         instance: &str,
         names: &BTreeSet<String>,
     ) -> BTreeMap<String, Credential> {
-        let own = self.instances.get(instance);
-        let value = |name| own.and_then(|own| own.get(name)).or_else(|| self.all.get(name));
-        names.iter().filter_map(|name| Some((name.clone(), value(name)?.0.clone()))).collect()
+        let fixed =
+            |name: &String| match self.value(Some(instance), name).or(self.value(None, name))? {
+                Value::Fixed(value) => Some((name.clone(), value.clone())),
+                Value::Login(_) => None,
+            };
+        names.iter().filter_map(fixed).collect()
+    }
+
+    /// What the instance is given at `time` for those of `names` that are logins.
+    pub(crate) fn logins_of(
+        &self,
+        instance: &str,
+        names: &BTreeSet<String>,
+        time: Time,
+    ) -> BTreeMap<String, AccessToken> {
+        let given = |name: &String| {
+            let (_, login) = self.login_for(Some(instance), name)?;
+            Some((name.clone(), login.for_guest(time)))
+        };
+        names.iter().filter_map(given).collect()
+    }
+
+    pub(super) fn login_mut(&mut self, instance: Option<&str>, name: &str) -> Option<&mut Login> {
+        let values = match instance {
+            Some(instance) => self.instances.get_mut(instance)?,
+            None => &mut self.all,
+        };
+        match values.get_mut(name)? {
+            Value::Login(login) => Some(login),
+            Value::Fixed(_) => None,
+        }
+    }
+
+    fn value(&self, instance: Option<&str>, name: &str) -> Option<&Value> {
+        instance.map_or(Some(&self.all), |instance| self.instances.get(instance))?.get(name)
     }
 
     fn with_own(&self, name: &str) -> Vec<String> {
@@ -142,17 +215,34 @@ impl Secrets {
     }
 }
 
-impl TryFrom<String> for Value {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let bytes = BASE64_STANDARD.decode(text).map_err(|_| "a value is not base64")?;
-        Ok(Self(Credential(bytes)))
+impl Value {
+    /// The most that it adds to a grant. A login's next token may be of any allowed length.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Fixed(value) => value.0.len(),
+            Self::Login(_) => CREDENTIAL_BYTES,
+        }
     }
 }
 
-impl From<Value> for String {
+impl TryFrom<serde_json::Value> for Value {
+    /// A parser's own words could quote a secret.
+    type Error = &'static str;
+
+    fn try_from(json: serde_json::Value) -> Result<Self, Self::Error> {
+        let Some(text) = json.as_str() else {
+            return serde_json::from_value(json).map(Self::Login).map_err(|_| "a login is damaged");
+        };
+        let bytes = BASE64_STANDARD.decode(text).map_err(|_| "a value is not base64")?;
+        Ok(Self::Fixed(Credential(bytes)))
+    }
+}
+
+impl From<Value> for serde_json::Value {
     fn from(value: Value) -> Self {
-        BASE64_STANDARD.encode(&value.0.0)
+        match value {
+            Value::Fixed(value) => BASE64_STANDARD.encode(&value.0).into(),
+            Value::Login(login) => serde_json::json!(login),
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! Decides when a guest is sent its secrets and a new token.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anchorite_wire::Time;
 use anchorite_wire::policy::{Claims, Tee};
-use anchorite_wire::secrets::{Credential, Grant};
+use anchorite_wire::secrets::{AccessToken, Credential, Grant};
 
 use crate::tokens::{Issuer, LIFETIME_SECONDS};
 use crate::{Admitted, Secrets};
@@ -12,9 +13,9 @@ use crate::{Admitted, Secrets};
 /// A guest gets a new token when a third of the old one's life has passed.
 const RENEWAL: Time = LIFETIME_SECONDS * 1000 / 3;
 
-/// What one connection's last grant was made from, and when.
+/// What one connection's last grant was made from, the logins in it, and when it was made.
 #[derive(Default)]
-pub struct Grants(Option<(Arc<Secrets>, Time)>);
+pub struct Grants(Option<(Arc<Secrets>, BTreeMap<String, AccessToken>, Time)>);
 
 impl Grants {
     /// A grant of the secrets that `claims` name, or None while the last grant will do.
@@ -28,7 +29,10 @@ impl Grants {
         time: Time,
     ) -> Option<Grant> {
         let named = |secrets: &Secrets| secrets.of(&guest.boot.instance, &claims.secrets);
-        if let Some((old, since)) = &mut self.0
+        // A token expires without any change to the secrets.
+        let logins = secrets.logins_of(&guest.boot.instance, &claims.secrets, time);
+        if let Some((old, old_logins, since)) = &mut self.0
+            && *old_logins == logins
             && time.abs_diff(*since) < RENEWAL
             && (Arc::ptr_eq(old, &secrets) || named(old) == named(&secrets))
         {
@@ -36,8 +40,12 @@ impl Grants {
             return None;
         }
         let jwt = claims.uses_vault.then(|| issuer.for_vault(guest, tee, time)).flatten();
-        let grant = Grant { secrets: named(&secrets), jwt: jwt.map(|jwt| Credential(jwt.into())) };
-        self.0 = Some((secrets, time));
+        let grant = Grant {
+            secrets: named(&secrets),
+            logins: logins.clone(),
+            jwt: jwt.map(|jwt| Credential(jwt.into())),
+        };
+        self.0 = Some((secrets, logins, time));
         Some(grant)
     }
 }

@@ -7,6 +7,7 @@ mod grants;
 mod https;
 mod instance;
 mod recheck;
+mod renewal;
 mod reporter;
 mod session;
 mod sign_in;
@@ -36,6 +37,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use self::admission::Guest;
 use self::instance::Instance;
+use self::renewal::RefusedTokens;
 use self::reporter::Reporter;
 use self::session::Session;
 use self::watched::Watched;
@@ -53,6 +55,7 @@ pub struct Broker {
     issuer: Issuer,
     acceptor: Acceptor,
     secrets: Watched<Secrets>,
+    refused_tokens: RefusedTokens,
     /// The registered instances that have been asked for.
     instances: Mutex<BTreeMap<String, Arc<Instance>>>,
     /// Reports on peers that have not proved who they are.
@@ -79,6 +82,7 @@ impl Broker {
             issuer: Issuer::of(&home),
             acceptor: Acceptor::new(random()?)?,
             secrets: Watched::new(home.secrets_path(), Secrets::read),
+            refused_tokens: RefusedTokens::default(),
             instances: Mutex::default(),
             unauthenticated: Reporter::new(say),
             home,
@@ -103,6 +107,7 @@ impl Broker {
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
         tokio::spawn(self.clone().expire_hourly());
+        tokio::spawn(self.clone().renew_logins());
         accept::serve(listener, |stream| self.clone().handshake(stream)).await
     }
 

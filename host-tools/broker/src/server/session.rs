@@ -196,11 +196,18 @@ impl Session<'_> {
             let mut requests = 0;
             let mut bytes = 0;
             while has_more && requests < BATCH && bytes < FRAME_BYTES {
-                if let LogRequest::Append(group, annex) = self.receive().await? {
-                    bytes += group.bytes() + annex.as_ref().map_or(0, Annex::bytes);
-                    groups.push((*group, annex));
+                match self.receive().await? {
+                    LogRequest::Append(group, annex) => {
+                        bytes += group.bytes() + annex.as_ref().map_or(0, Annex::bytes);
+                        groups.push((*group, annex));
+                        requests += 1;
+                    }
+                    LogRequest::Tick => requests += 1,
+                    LogRequest::TokenRefused { secret, token } => {
+                        self.broker.note_refused_token(guest, secret, token)?;
+                        break;
+                    }
                 }
-                requests += 1;
                 let waiting = cancel_on(async {}, self.link.fill_buf()).await;
                 has_more = waiting.is_some_and(|read| read.is_ok_and(|bytes| !bytes.is_empty()));
             }

@@ -202,7 +202,7 @@ impl Place {
         state.home()
     }
 
-    fn folder(&self) -> Result<PathBuf> {
+    pub fn folder(&self) -> Result<PathBuf> {
         Ok(match &self.dir {
             Some(folder) => folder.clone(),
             None if self.test => TestState::of(&Project::here()?.root).home_folder(),

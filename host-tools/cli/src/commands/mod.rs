@@ -103,7 +103,7 @@ pub enum Command {
     Deny(approvals::Deny),
     /// Serve a page on loopback for approvers
     Console(console::Console),
-    /// Review and pin the tools of an upstream MCP server
+    /// Review and pin the tools of an upstream MCP server, or log in to a server with OAuth
     #[cfg(feature = "full")]
     Upstream(upstream::Upstream),
     /// Export and verify the audit log

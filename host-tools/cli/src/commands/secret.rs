@@ -3,14 +3,16 @@
 use std::io::{self, BufRead as _, IsTerminal as _};
 
 use anchorite_broker::Scope;
+use anchorite_broker::oauth::Login;
 use anchorite_project::files;
 use anchorite_wire::secrets::Credential;
+use anchorite_wire::text::quoted;
 use anyhow::{Context as _, Result, ensure};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::json;
 
 use super::broker::Place;
-use crate::output::{Output, note, table};
+use crate::output::{Output, date, note, table};
 
 /// Linux drops the rest of a longer line, and says nothing.
 const TERMINAL_LINE_BYTES: usize = 4096;
@@ -71,10 +73,25 @@ impl Action {
             }
             Self::List { place } => {
                 let secrets = place.open()?.secrets()?;
-                let each =
-                    secrets.names().map(|(name, it)| json!({ "name": name, "instance": it }));
-                let rows = secrets.names().map(|(name, instance)| [name.into(), whose(instance)]);
-                let text = table([["SECRET", "FOR"].map(String::from)].into_iter().chain(rows));
+                let each = secrets.names().map(|(name, instance)| {
+                    let mut fields = json!({ "name": name, "instance": instance });
+                    if let Some(login) = secrets.login(instance, name) {
+                        let Login { host, port, issuer, scope, .. } = login;
+                        fields["oauth"] = json!({
+                            "server": format!("{host}:{port}"), "issuer": issuer, "scope": scope,
+                            "expires": login.expires(), "renewable": login.is_renewable(),
+                        });
+                    }
+                    fields
+                });
+                let rows = secrets.names().map(|(name, instance)| {
+                    let login = secrets.login(instance, name).map(describe);
+                    [name.into(), whose(instance), login.unwrap_or_default()]
+                });
+                let has_logins =
+                    secrets.names().any(|(name, it)| secrets.login(it, name).is_some());
+                let heading = ["SECRET", "FOR", if has_logins { "OAUTH" } else { "" }];
+                let text = table([heading.map(String::from)].into_iter().chain(rows));
                 return output.report(json!({ "secrets": Vec::from_iter(each) }), text);
             }
         };
@@ -90,6 +107,15 @@ impl Action {
         };
         output.report(json!({ "name": name, "instance": instance, "except": except }), text)
     }
+}
+
+fn describe(login: &Login) -> String {
+    let state = match login.expires() {
+        _ if login.is_renewable() => "renewed by the broker".into(),
+        Some(time) => format!("cannot be renewed, and ends at {}", date(time)),
+        None => "cannot be renewed".into(),
+    };
+    format!("{}:{}, from {}, {state}", login.host, login.port, quoted(&login.issuer))
 }
 
 /// `echo` and editors add white space or a byte-order mark, with which no header could start or end.

@@ -1,5 +1,8 @@
 //! `upstream`: reviewing and pinning the tools of an MCP server.
 
+mod login;
+mod protected;
+
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -12,12 +15,13 @@ use anchorite_machine::{Runtime, Stream, Task};
 use anchorite_project::pinned::{self, Definitions};
 use anchorite_project::{Project, files};
 use anchorite_wire::fixed::{Id, hash};
-use anchorite_wire::policy::{Endpoint, Login, Route, Service};
+use anchorite_wire::policy::{Endpoint, Login, Policy, Route, Service};
 use anchorite_wire::secrets::CREDENTIAL_BYTES;
 use anchorite_wire::text::quoted;
 use anyhow::{Context as _, Result, bail};
 use serde_json::{Value, json};
 
+use self::protected::StoredLogin;
 use crate::output::{Failure, Output, Status};
 
 #[derive(clap::Args)]
@@ -32,6 +36,8 @@ enum Action {
     Pin(Server),
     /// Say whether the server's tools are still as pinned, and change nothing
     Check(Server),
+    /// Get OAuth tokens for an upstream, a destination or a model, which the broker then keeps and renews
+    Login(Box<login::Login>),
 }
 
 #[derive(clap::Args)]
@@ -41,15 +47,21 @@ struct Server {
     /// A file with the server's secret, if it wants one to list its tools; - is standard input
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
+    #[command(flatten)]
+    login: StoredLogin,
 }
 
 impl Upstream {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (Action::Pin(server) | Action::Check(server)) = &self.action;
+        let server = match &self.action {
+            Action::Pin(server) | Action::Check(server) => server,
+            Action::Login(login) => return login.run(output).await,
+        };
         let (project, name) = (Project::here()?, &server.name);
         let mut policy = project.bare_policy()?;
         policy.retain_rules_on(|_| false);
         admission::admit(&policy)?;
+        let secret = server.secret(&project, &policy).await?;
         let web_roots = policy.web_roots.clone();
         let route = policy.destinations.get_mut(name).and_then(|it| it.route.as_mut());
         let unknown = || format!("the project has no [upstreams.{}]", name.escape_debug());
@@ -58,7 +70,7 @@ impl Upstream {
         let Service::Upstream(upstream) = &mut route.service else { bail!(unknown()) };
 
         let client = Client::new(Rc::new(Here(Instant::now())), Box::new(Direct), web_roots);
-        let tools = server.list(&client, &visited, &upstream.path);
+        let tools = server.list(&client, &visited, &upstream.path, secret.as_deref());
         let listed = tokio::task::LocalSet::new().run_until(tools).await?;
         let mut found = Definitions::new();
         for tool in upstream.tools.iter().map(|tool| &tool.name) {
@@ -120,16 +132,29 @@ impl Upstream {
 }
 
 impl Server {
+    /// The secret from `--secret-file`, or else the token of an OAuth login.
+    async fn secret(&self, project: &Project, policy: &Policy) -> Result<Option<String>> {
+        let Some(file) = &self.secret_file else {
+            return self.login.token(project, policy, &self.name).await;
+        };
+        let secret = match file.to_str() {
+            Some("-") => files::read_from(io::stdin(), CREDENTIAL_BYTES)?,
+            _ => files::read_text(file)?.into(),
+        };
+        Ok(Some(str::from_utf8(&secret)?.trim().into()))
+    }
+
     /// Each tool's JSON, fetched with the code that the guest will use.
-    async fn list(&self, client: &Client, route: &Route, path: &str) -> Result<Definitions> {
+    async fn list(
+        &self,
+        client: &Client,
+        route: &Route,
+        path: &str,
+        secret: Option<&str>,
+    ) -> Result<Definitions> {
         let (mut headers, mut path) = (route.headers.clone(), path.to_owned());
-        if let Some(file) = &self.secret_file {
+        if let Some(secret) = secret {
             let login = route.login.as_ref().context("the project gives this server no secret")?;
-            let secret = match file.to_str() {
-                Some("-") => files::read_from(io::stdin(), CREDENTIAL_BYTES)?,
-                _ => files::read_text(file)?.into(),
-            };
-            let secret = str::from_utf8(&secret)?.trim();
             headers.extend(login.header_with(secret).map(|(name, value)| (name.into(), value)));
             path = login.target_with(secret, &path);
         } else if path.contains(Login::PLACEHOLDER) {
@@ -148,9 +173,13 @@ impl Server {
         let mut listed = Definitions::new();
         let done = server.list(&mut |name, json| _ = listed.insert(name.into(), json.into())).await;
         done.map_err(|error| {
-            let lacks = route.login.is_some() && self.secret_file.is_none();
-            let help =
-                if lacks { "\n  help: if it wants its secret, give --secret-file" } else { "" };
+            let help = match route.login.is_some() && secret.is_none() {
+                true => format!(
+                    "\n  help: if it wants its secret, give --secret-file, or for OAuth run `anchorite upstream login {}`",
+                    self.name
+                ),
+                false => String::new(),
+            };
             Failure::new(Status::Unreachable, format!("{}{help}", error.reason()))
         })?;
         Ok(listed)

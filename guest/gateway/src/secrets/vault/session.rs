@@ -24,6 +24,7 @@ const RETRY_PAUSE: Time = 1000;
 
 /// The guest's dealings with one Vault.
 pub(crate) struct VaultSession {
+    machine: Rc<dyn Machine>,
     vault: Vault,
     client: Rc<Client>,
     /// The source of the broker's time.
@@ -39,12 +40,14 @@ pub(crate) struct VaultSession {
 
 impl VaultSession {
     pub(crate) fn new(
+        machine: Rc<dyn Machine>,
         vault: Vault,
         client: Rc<Client>,
         journal: Rc<Journal>,
         grant: Rc<RefCell<Grant>>,
     ) -> Self {
         Self {
+            machine,
             vault,
             client,
             journal,
@@ -78,7 +81,7 @@ impl VaultSession {
     }
 
     /// Renews each thing when it is due. What is not renewed in time is fetched anew when it is wanted.
-    pub(crate) async fn keep_renewing(self: Rc<Self>, machine: Rc<dyn Machine>) {
+    pub(crate) async fn keep_renewing(self: Rc<Self>) {
         loop {
             let now = self.now();
             self.cache.borrow_mut().expire(now);
@@ -87,7 +90,7 @@ impl VaultSession {
                 Some((due, renewable)) if due <= now => self.renew(&renewable).await,
                 Some((due, _)) => {
                     let wait = Duration::from_millis(due.saturating_sub(now));
-                    timeout(&*machine, wait, self.cache_filled.notified()).await;
+                    timeout(&*self.machine, wait, self.cache_filled.notified()).await;
                 }
                 None => self.cache_filled.notified().await,
             }
@@ -200,7 +203,7 @@ impl VaultSession {
     ) -> Result<Value, VaultError> {
         let token = self.cache.borrow().token.as_ref().map(|token| token.value.clone());
         let request = VaultRequest { method, path, body, token };
-        request.send(&self.client, &self.vault, self.journal.clock().trusted).await
+        request.send(&*self.machine, &self.client, &self.vault, self.journal.clock().trusted).await
     }
 
     /// A host that stops the guest's clock still cannot keep this before the broker's latest time.
