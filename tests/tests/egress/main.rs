@@ -3,9 +3,11 @@
 
 mod api;
 mod cancelling;
+mod hosted;
 mod models;
 mod oauth;
 mod oauth_login;
+mod pinning;
 mod projects;
 mod streams;
 mod upstreams;

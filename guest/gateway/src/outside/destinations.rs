@@ -19,8 +19,8 @@ use anchorite_wire::secrets::SECRET_BYTES;
 use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, SentSecret, time_limit};
 use super::refused_token::{self, Remedy};
-use super::upstream::{self, UpstreamSessions};
-use super::{api, completion};
+use super::sessions::UpstreamSessions;
+use super::{api, completion, upstream};
 use crate::secrets::Secrets;
 
 /// The connections that cells cannot take, so that Vault can always be reached.
@@ -108,7 +108,9 @@ impl Destinations {
         };
         let delivered = match &server.route.service {
             Service::Api(_) | Service::Sink(_) => api::send(&request).await,
-            Service::Upstream(pinned) => upstream::call(&request, pinned, &self.sessions).await,
+            Service::Upstream(pinned) => {
+                upstream::call(&request, pinned, &self.sessions, &self.in_flight).await
+            }
             Service::Model(model) => completion::complete(&request, model, relay).await,
         };
         let delivery = delivered.unwrap_or_else(DeliveryError::into_delivery);
@@ -146,5 +148,9 @@ impl Outside for Destinations {
         Box::pin(async move {
             self.deliver(cleared, relay).await.unwrap_or_else(DeliveryError::into_delivery)
         })
+    }
+
+    fn keep_cells(&self, is_live: &dyn Fn(anchorite_wire::fixed::Id) -> bool) {
+        self.sessions.keep_cells(is_live);
     }
 }

@@ -9,6 +9,8 @@ mod destinations;
 mod error;
 mod outbound;
 mod refused_token;
+mod sessions;
 mod upstream;
 
 pub(crate) use self::destinations::Destinations;
+pub(crate) use self::sessions::sessions_bytes;
