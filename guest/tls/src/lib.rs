@@ -19,4 +19,4 @@ pub use tokio_rustls::server::TlsStream as ServerStream;
 pub use crate::attested::{Acceptor, Session, connect};
 pub use crate::http::HttpIo;
 pub use crate::settings::SEND_BUFFER;
-pub use crate::web::{HandshakeError, connect_to};
+pub use crate::web::{HandshakeError, client_config, connect_to};

@@ -52,7 +52,7 @@ pub async fn connect_to<T: AsyncRead + AsyncWrite + Unpin>(
     now: Time,
 ) -> Result<ClientStream<T>, HandshakeError> {
     let name = ServerName::try_from(host.to_owned()).map_err(|_| HandshakeError::BadHost)?;
-    tokio_rustls::TlsConnector::from(config(roots, now).ok_or(HandshakeError::Failed)?)
+    tokio_rustls::TlsConnector::from(client_config(roots, now).ok_or(HandshakeError::Failed)?)
         .connect_with(name, stream, |tls| tls.set_buffer_limit(Some(SEND_BUFFER)))
         .await
         .map_err(explain)
@@ -75,7 +75,8 @@ static WITH_TLS12: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     Arc::new(provider)
 });
 
-fn config(roots: &[Root], now: Time) -> Option<Arc<ClientConfig>> {
+/// The settings for a server for which one of `roots` must vouch at `now`.
+pub fn client_config(roots: &[Root], now: Time) -> Option<Arc<ClientConfig>> {
     let anchor = |Root { subject, key, constraints }: &Root| TrustAnchor {
         subject: subject.to_vec().into(),
         subject_public_key_info: key.to_vec().into(),

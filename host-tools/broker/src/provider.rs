@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use anchorite_wire::policy::Root;
 use anyhow::{Context as _, anyhow};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, StatusCode};
+use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode};
+use rustls::pki_types::pem::PemObject as _;
+use rustls::pki_types::{CertificateDer, TrustAnchor};
+use rustls::{ClientConfig, RootCertStore};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use crate::{Error, Result};
+use crate::{Error, Result, now};
 
 /// How long the provider has for each answer.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -71,11 +75,9 @@ pub(crate) fn client(url: &Url, authority: Option<&str>) -> Result<Client> {
 pub(crate) fn client_builder(url: &Url, authority: Option<&str>) -> Result<ClientBuilder> {
     let mut client = anchorite_outbound::client().timeout(TIMEOUT);
     if let Some(pem) = authority {
-        let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
-        if roots.is_empty() {
-            Err(anyhow!("the provider's authority holds no certificate in PEM"))?;
-        }
-        client = client.tls_certs_only(roots);
+        let settings =
+            tls_settings(pem).context("the provider's authority holds no certificate in PEM")?;
+        client = client.tls_backend_preconfigured(settings);
     }
     if url.scheme() == "http" {
         client = client.no_proxy();
@@ -106,4 +108,18 @@ pub(crate) async fn ask(request: RequestBuilder) -> Result<(StatusCode, Value)> 
         }
     }
     Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+}
+
+/// The guest's settings, so that a `ca` that works for it also works here.
+fn tls_settings(pem: &str) -> Option<ClientConfig> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+    let root = |anchor: &TrustAnchor<'_>| Root {
+        subject: anchor.subject.to_vec().into(),
+        key: anchor.subject_public_key_info.to_vec().into(),
+        constraints: anchor.name_constraints.as_ref().map(|names| names.to_vec().into()),
+    };
+    let roots = Vec::from_iter(store.roots.iter().map(root));
+    let settings = anchorite_tls::client_config(&roots, now()).filter(|_| !roots.is_empty())?;
+    Some(ClientConfig::clone(&settings))
 }

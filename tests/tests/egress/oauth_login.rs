@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anchorite_broker::{Home, now};
+use anchorite_tests::https::{Identity, Server};
 use anchorite_tests::oauth::{CLIENT_SECRET, ISSUER_METADATA, OAuth, RESOURCE_METADATA};
 use anchorite_tests::office::{Office, PUBLIC};
 use anchorite_tests::{Ran, assert_has, eventually};
@@ -136,6 +137,43 @@ fn a_login_puts_up_with_how_real_issuers_differ() {
     oauth.state().refusals.push((200, refusal));
     let ran = oauth.log_in_as_person(scene.login(&[]), "").fails(1, &["bad_verification_code"]);
     assert!(!ran.err.contains("MARK-"), "{ran:?}");
+}
+
+#[test]
+fn a_login_takes_the_certificate_and_the_redirect_that_the_guest_takes() {
+    let scene = Scene::new();
+    let (oauth, project) = (&scene.oauth, &scene.office.project);
+    let mut openssl = Command::new("openssl");
+    openssl.args(
+        "req -x509 -newkey rsa:2048 -nodes -keyout own.key -out own.pem -subj /CN=own".split(' '),
+    );
+    openssl.args(["-addext", "subjectAltName=DNS:localhost"]).current_dir(&project.root);
+    Ran::of(openssl, b"").ok();
+    let [certificate, key] = ["own.pem", "own.key"].map(|name| project.root.join(name));
+    let server = Server::start(&Identity { certificate, key }, |request, reply| {
+        let status = match &*request.target {
+            "/mcp" => 307,
+            "/mcp/" if request.headers.contains_key("authorization") => 200,
+            "/mcp/" => 401,
+            _ => 404,
+        };
+        reply.send(status, &[("location", "/mcp/")], "");
+    });
+    let table = format!(
+        "[upstreams.own]\nurl = '{}'\nca = 'own.pem'\nsecret = 'own'\n",
+        server.url("/mcp")
+    );
+    project.append("anchorite.toml", &format!("{table}tools = {{ a = 'allow' }}\n{PUBLIC}"));
+
+    let login = |more: &[&str]| {
+        oauth.log_in_as_client(
+            project.command(&[&["upstream", "login", "own", "--json"], more].concat()),
+        )
+    };
+    login(&[]).fails(3, &["certificate"]);
+    assert!(oauth.issuer.take().is_empty());
+    assert_eq!(login(&["--ca", "ca.pem"]).json()["probe"], "/mcp/");
+    assert_eq!(oauth.token_requests()[0]["resource"], server.url("/mcp"));
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anchorite_wire::secrets::Probe;
 use anchorite_wire::text::quoted;
 use anyhow::{Context as _, anyhow};
-use reqwest::header::{HeaderValue, WWW_AUTHENTICATE};
-use reqwest::{Method, StatusCode};
+use reqwest::header::{HeaderValue, LOCATION, WWW_AUTHENTICATE};
+use reqwest::{Method, Response, StatusCode};
 use serde_json::Value;
 use url::Url;
 
@@ -43,6 +43,24 @@ pub(super) struct Demands {
 }
 
 impl ProtectedServer {
+    /// If an MCP server redirects to its path with or without a last `/`, as a guest would follow, moves the probe there.
+    pub async fn follow_slash(&mut self) -> Result<()> {
+        if !self.probe.is_mcp {
+            return Ok(());
+        }
+        let response = self.send(&self.probe, None).await?;
+        let location = response.headers().get(LOCATION).and_then(|it| it.to_str().ok());
+        let asked = response.url();
+        if matches!(response.status().as_u16(), 307 | 308)
+            && let Some(moved) = location.and_then(|it| asked.join(it).ok())
+            && moved.path().trim_end_matches('/') == asked.path().trim_end_matches('/')
+        {
+            let query = asked.query().map(|query| format!("?{query}")).unwrap_or_default();
+            self.probe.target = [moved.path(), &query].concat();
+        }
+        Ok(())
+    }
+
     /// Whether it answers 401 to `probe` with this token.
     pub async fn refuses(&self, probe: &Probe, token: &str) -> Result<bool> {
         Ok(self.challenge(probe, Some(token)).await?.is_some())
@@ -123,6 +141,15 @@ impl ProtectedServer {
         probe: &Probe,
         token: Option<&str>,
     ) -> Result<Option<BTreeMap<String, String>>> {
+        let response = self.send(probe, token).await?;
+        let headers = response.headers().get_all(WWW_AUTHENTICATE).into_iter();
+        let header =
+            Vec::from_iter(headers.map(|it| String::from_utf8_lossy(it.as_bytes()))).join(", ");
+        let is_refused = response.status() == StatusCode::UNAUTHORIZED;
+        Ok(is_refused.then(|| challenge::bearer_parameters(&header)))
+    }
+
+    async fn send(&self, probe: &Probe, token: Option<&str>) -> Result<Response> {
         let url = self.parsed_url()?;
         if !probe.target.starts_with('/') {
             Err(anyhow!("the path {} does not start with /", quoted(&probe.target)))?;
@@ -147,12 +174,7 @@ impl ProtectedServer {
         let lost = |error: reqwest::Error| {
             Error::Later(format!("cannot reach the server: {:#}", anyhow!(error)))
         };
-        let response = request.send().await.map_err(lost)?;
-        let headers = response.headers().get_all(WWW_AUTHENTICATE).into_iter();
-        let header =
-            Vec::from_iter(headers.map(|it| String::from_utf8_lossy(it.as_bytes()))).join(", ");
-        let is_refused = response.status() == StatusCode::UNAUTHORIZED;
-        Ok(is_refused.then(|| challenge::bearer_parameters(&header)))
+        request.send().await.map_err(lost)
     }
 }
 

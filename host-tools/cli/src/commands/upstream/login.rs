@@ -72,7 +72,7 @@ impl Login {
     pub async fn run(&self, output: Output) -> Result<()> {
         let (project, name) = (Project::here()?, &self.name);
         let policy = project.bare_policy()?;
-        let Protected { secret, server } =
+        let Protected { secret, mut server } =
             Protected::of(&project, &policy, name, self.probe.clone())?;
         ensure!(
             self.place.test
@@ -89,6 +89,7 @@ impl Login {
         self.instance.iter().try_for_each(|instance| home.status(instance).map(drop))?;
         home.secrets()?;
 
+        server.follow_slash().await?;
         let discovered = Discovered::find(&server, self.options()?).await?;
         let store = |login: oauth::Login| -> Result<_> {
             let except = home.set_login(self.instance.as_deref(), &secret, login.clone())?;

@@ -48,9 +48,9 @@ impl Protected {
         let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
         let path = match &route.service {
             Service::Api(api) => api.paths.first().map_or(path, String::as_str).into(),
-            Service::Model(_) => {
-                path.trim_end_matches('/').trim_end_matches("/chat/completions").to_owned()
-                    + "/models"
+            Service::Model(model) => {
+                let path = model.path.split('?').next().unwrap_or_default();
+                path.trim_end_matches("/chat/completions").to_owned() + "/models"
             }
             _ => path.to_owned(),
         };
