@@ -42,7 +42,6 @@ class Provider(
         self.refresh: dict[str, RefreshToken] = {}
         self.lifetime = 0
         self.issued = 0
-        self.refused = 0
 
     async def get_client(self, client_id: str) -> Client | None:
         return self.clients.get(client_id)
@@ -89,10 +88,7 @@ class Provider(
         return self.issue(client, scopes, refresh_token.resource)
 
     async def load_access_token(self, token: str) -> AccessToken | None:
-        found = self.access.get(token)
-        if found is None or (found.expires_at and found.expires_at < int(time.time())):
-            self.refused += 1
-        return found
+        return self.access.get(token)
 
     async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
         self.access.pop(token.token, None)
@@ -132,8 +128,8 @@ def obey(provider: Provider, notes: list[str], authority: str) -> None:
                 provider.access.clear()
             case ["revoke", "refresh"]:
                 provider.refresh.clear()
-        counts = {"issued": provider.issued, "refused": provider.refused}
-        print(json.dumps({"page": page, "notes": notes, **counts}), flush=True)
+        state = {"page": page, "notes": notes, "issued": provider.issued}
+        print(json.dumps(state), flush=True)
 
 
 def serve(certificate: str, key: str, authority: str) -> None:

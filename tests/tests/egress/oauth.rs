@@ -58,7 +58,7 @@ fn a_token_expires_or_is_revoked_in_mid_run_and_work_goes_on() {
         assert_eq!(tell("")["issued"], before + 1);
     }
 
-    // These are renewed ahead of their end, with no call to prompt that, and the server refuses none.
+    // These are renewed ahead of their end, with no call to prompt that.
     tell("lifetime 6");
     tell("revoke access");
     add().ok();
@@ -70,7 +70,7 @@ fn a_token_expires_or_is_revoked_in_mid_run_and_work_goes_on() {
         add().ok();
         (renewals(tell("")) >= 2).then_some(())
     });
-    assert_eq!(tell("lifetime 0")["refused"], before["refused"]);
+    tell("lifetime 0");
 
     tell("revoke refresh");
     tell("revoke access");
@@ -157,6 +157,23 @@ fn only_a_dead_token_is_renewed_and_only_its_own_server_gets_it() {
     assert_eq!(
         oauth.state().served,
         ["/v1/models", "/v1/a", "/v1/models", "/v1/b", "/v1/c", "/v1/chat/completions"]
+    );
+
+    // While the issuer is away, a request waits for the next token, and does not leave with the expired one.
+    oauth.state().overrides.push(("expires_in", 1.into()));
+    oauth.log_in_as_client(login(&["api"])).ok();
+    {
+        let mut state = oauth.state();
+        state.overrides.clear();
+        state.refusals = vec![(503, Value::Null); 2];
+    }
+    eventually("the token has expired", || oauth.state().refusals.is_empty().then_some(()));
+    oauth.api.take();
+    assert_eq!(status("agent", "api", "/v1/d"), 200);
+    let [sent] = oauth.api.take().try_into().unwrap();
+    assert_eq!(
+        sent.headers["authorization"],
+        format!("Bearer MARK-access-{}", oauth.state().issued)
     );
 
     // With no probe nothing goes again, and only a public request may prompt a renewal.
