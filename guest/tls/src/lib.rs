@@ -21,4 +21,4 @@ pub use crate::attested::{Acceptor, Session, connect};
 pub use crate::http::HttpIo;
 pub use crate::peer::{key_hash, peer_key};
 pub use crate::settings::SEND_BUFFER;
-pub use crate::web::{HandshakeError, connect_to};
+pub use crate::web::{HandshakeError, client_config, connect_to};

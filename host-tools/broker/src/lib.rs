@@ -6,7 +6,9 @@
 pub mod attest;
 mod home;
 mod log;
+pub mod oauth;
 mod oidc;
+mod provider;
 mod retention;
 mod server;
 mod storage;

@@ -7,6 +7,8 @@ mod dialects;
 mod front;
 mod hosted;
 mod models;
+mod oauth;
+mod oauth_login;
 mod pinning;
 mod projects;
 mod streams;

@@ -9,6 +9,7 @@ mod completion;
 mod destinations;
 mod error;
 mod outbound;
+mod refused_token;
 mod sessions;
 mod upstream;
 
