@@ -184,6 +184,12 @@ impl Rules {
         self.destinations.values().any(|destination| destination.server.is_some())
     }
 
+    /// Whether the tool is a remote one, or may send a request to a server itself.
+    pub(crate) fn reaches_servers(&self, tool: &Tool) -> bool {
+        let mut targets = tool.manifest.capabilities.values().flatten();
+        tool.remote.is_some() || targets.any(|name| self.server(name).is_some())
+    }
+
     /// The most heap that an empty store can come to take: objects, history, and what is written blind.
     pub fn store_bytes(&self) -> usize {
         let quotas = |area| 2 + usize::from(self.is_written_blind(area));

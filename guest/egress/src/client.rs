@@ -12,24 +12,26 @@ use tokio::sync::Semaphore;
 use crate::connection::{READ_BUFFER, ServerConnection};
 use crate::error::{BadReply, ConnectError, NotSent, SendError};
 use crate::idle::{IDLE_TIME, IdleConnections};
+use crate::memory::ReplyMemory;
 use crate::request::HttpRequest;
 use crate::response::{Deadline, HttpResponse};
 use crate::tunnel::Connector;
 
-/// The most connections that are open at once, idle ones included.
-pub const CONNECTIONS: usize = 64;
-/// The heap for all of them: two of hyper's buffers, and what rustls holds of a handshake or of records.
-pub const HEAP_BYTES: usize =
-    CONNECTIONS * (2 * READ_BUFFER + anchorite_tls::SEND_BUFFER + (96 << 10));
+/// The heap for one connection: two of hyper's buffers, and what rustls holds of a handshake or of records.
+pub const CONNECTION_BYTES: usize = 2 * READ_BUFFER + anchorite_tls::SEND_BUFFER + (96 << 10);
+/// The most connections that are open at once, idle ones included, unless the client is given a number.
+const CONNECTIONS: usize = 64;
 
-/// An HTTPS client.
+/// An HTTPS client. Its clones share its connections.
+#[derive(Clone)]
 pub struct Client {
     runtime: Rc<dyn Runtime>,
-    connector: Box<dyn Connector>,
-    web_roots: Vec<Root>,
+    connector: Rc<dyn Connector>,
+    web_roots: Rc<Vec<Root>>,
     /// Each request in flight holds one permit.
-    slots: Semaphore,
-    idle: IdleConnections,
+    slots: Rc<Semaphore>,
+    idle: Rc<IdleConnections>,
+    memory: Option<Rc<dyn ReplyMemory>>,
 }
 
 impl Client {
@@ -39,8 +41,26 @@ impl Client {
         connector: Box<dyn Connector>,
         web_roots: Vec<Root>,
     ) -> Self {
-        let slots = Semaphore::new(CONNECTIONS);
-        Self { runtime, connector, web_roots, slots, idle: IdleConnections::default() }
+        Self {
+            runtime,
+            connector: connector.into(),
+            web_roots: web_roots.into(),
+            slots: Semaphore::new(CONNECTIONS).into(),
+            idle: Rc::default(),
+            memory: None,
+        }
+    }
+
+    /// Has a new client keep at most this many connections open.
+    #[must_use]
+    pub fn with_connections(self, connections: usize) -> Self {
+        Self { slots: Semaphore::new(connections).into(), ..self }
+    }
+
+    /// A clone whose replies draw on `memory` as they arrive.
+    #[must_use]
+    pub fn drawing_on(&self, memory: Rc<dyn ReplyMemory>) -> Self {
+        Self { memory: Some(memory), ..self.clone() }
     }
 
     /// Sends `request` at most once, and returns when the reply's headers have come.
@@ -54,6 +74,8 @@ impl Client {
         time_limit: Duration,
     ) -> Task<'b, Result<HttpResponse<'a>, SendError>> {
         Box::pin(async move {
+            // An earlier reply may have left it full.
+            self.memory.iter().for_each(|memory| memory.release_all_but(0));
             let deadline = Deadline::after(&*self.runtime, time_limit);
             let mut request = request.build(endpoint).ok_or(NotSent::InvalidRequest)?;
             let unreachable = |cause| NotSent::Unreachable { server: endpoint.to_string(), cause };
@@ -88,6 +110,8 @@ impl Client {
                     status: head.status.as_u16(),
                     headers: head.headers,
                     body,
+                    unread: None,
+                    memory: self.memory.as_deref(),
                     connection: Some(connection),
                     idle: &self.idle,
                     endpoint,
@@ -115,7 +139,7 @@ impl Client {
         endpoint: &Endpoint,
         now: Time,
     ) -> Result<ServerConnection, ConnectError> {
-        let roots = if endpoint.roots.is_empty() { &self.web_roots } else { &endpoint.roots };
+        let roots = if endpoint.roots.is_empty() { &*self.web_roots } else { &endpoint.roots };
         let stream = self.connector.open(endpoint).await?;
         let stream = anchorite_tls::connect_to(stream, &endpoint.host, roots, now).await?;
         Ok(ServerConnection::new(&*self.runtime, stream).await?)

@@ -57,6 +57,8 @@ pub enum BadReply {
     Late,
     #[error("the reply is over the limit of {limit} bytes")]
     TooLarge { limit: usize },
+    #[error("other calls kept the memory that its reply needs")]
+    NoMemory,
     #[error("the reply is compressed, though it was asked for plain")]
     Compressed,
     #[error("the reply broke off: {0}")]

@@ -22,7 +22,7 @@ impl<'a, 'b> ResponseEvents<'a, 'b> {
     pub async fn next(&mut self) -> Result<Vec<Vec<u8>>, BadReply> {
         let mut events = Vec::new();
         while events.is_empty()
-            && let Some(chunk) = self.response.next().await?
+            && let Some(chunk) = self.response.next(self.reader.bytes()).await?
         {
             self.reader.feed(&chunk, |item| {
                 if let SseItem::Data(data) = item {

@@ -13,15 +13,17 @@ mod dial;
 mod error;
 mod events;
 mod idle;
+mod memory;
 mod request;
 mod response;
 mod tunnel;
 pub mod upstream;
 
-pub use crate::client::{CONNECTIONS, Client, HEAP_BYTES};
+pub use crate::client::{CONNECTION_BYTES, Client};
 pub use crate::dial::dial;
 pub use crate::error::{BadReply, ConnectError, NotSent, SendError};
 pub use crate::events::ResponseEvents;
+pub use crate::memory::ReplyMemory;
 pub use crate::request::HttpRequest;
 pub use crate::response::HttpResponse;
 pub use crate::tunnel::{Connector, Direct, Proxy};

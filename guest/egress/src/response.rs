@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anchorite_machine::{Runtime, timeout};
+use anchorite_wire::buffer;
 use anchorite_wire::policy::Endpoint;
 use bytes::Bytes;
 use hyper::body::{Body as _, Incoming};
@@ -13,6 +14,7 @@ use tokio::sync::SemaphorePermit;
 use crate::connection::ServerConnection;
 use crate::error::BadReply;
 use crate::idle::IdleConnections;
+use crate::memory::ReplyMemory;
 
 /// How long [`HttpResponse::finish`] waits for the end of a body.
 const LINGER: Duration = Duration::from_millis(50);
@@ -24,6 +26,9 @@ pub struct HttpResponse<'a> {
     /// The headers, as the server sent them.
     pub headers: HeaderMap,
     pub(crate) body: Incoming,
+    /// A part of the body that waits for memory. It is still in the connection's own buffer.
+    pub(crate) unread: Option<Bytes>,
+    pub(crate) memory: Option<&'a dyn ReplyMemory>,
     /// It is `None` once the body has ended or broken off.
     pub(crate) connection: Option<ServerConnection>,
     pub(crate) idle: &'a IdleConnections,
@@ -45,8 +50,20 @@ impl HttpResponse<'_> {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// The next part of the body, or `None` at its end.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, BadReply> {
+    /// The next part of the body, or `None` at its end. The caller holds `buffered` bytes while this waits, and
+    /// has room for the largest reply once it returns. Nothing is lost if it is given up.
+    pub(crate) async fn next(&mut self, buffered: usize) -> Result<Option<Bytes>, BadReply> {
+        self.memory.iter().for_each(|memory| memory.release_all_but(buffered));
+        if self.unread.is_none() {
+            self.unread = self.receive().await?;
+        }
+        if let Some(memory) = self.memory {
+            self.deadline.run(memory.refill()).await.ok_or(BadReply::NoMemory)?;
+        }
+        Ok(self.unread.take())
+    }
+
+    async fn receive(&mut self) -> Result<Option<Bytes>, BadReply> {
         let frame = std::future::poll_fn(|context| Pin::new(&mut self.body).poll_frame(context));
         match self.deadline.run(frame).await.ok_or(BadReply::Late)? {
             Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
@@ -70,12 +87,13 @@ impl HttpResponse<'_> {
         if declared > limit {
             return Err(BadReply::TooLarge { limit });
         }
-        let mut bytes = Vec::with_capacity(declared);
-        while let Some(part) = self.next().await? {
+        let most = if self.body.size_hint().exact().is_some() { declared } else { limit };
+        let mut bytes = Vec::new();
+        while let Some(part) = self.next(bytes.capacity()).await? {
             if bytes.len().saturating_add(part.len()) > limit {
                 return Err(BadReply::TooLarge { limit });
             }
-            bytes.extend_from_slice(&part);
+            buffer::append(&mut bytes, &part, most).map_err(|_| BadReply::NoMemory)?;
         }
         Ok(bytes)
     }
@@ -83,7 +101,7 @@ impl HttpResponse<'_> {
     /// Gives a body that has served its purpose a moment to end, so that its connection can be kept.
     pub async fn finish(mut self) {
         self.deadline = Deadline::after(self.deadline.runtime, LINGER);
-        while self.connection.is_some() && self.next().await.is_ok() {}
+        while self.connection.is_some() && self.receive().await.is_ok() {}
     }
 }
 

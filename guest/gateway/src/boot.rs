@@ -8,7 +8,7 @@ use anchorite_dispatch::admission;
 use anchorite_dispatch::engine::{Dispatcher, Journal};
 use anchorite_dispatch::gate::{BootId, Gate};
 use anchorite_dispatch::memory::{MemoryPool, Plan};
-use anchorite_egress::{CONNECTIONS, Client, Connector, Direct, Proxy};
+use anchorite_egress::{Client, Connector, Direct, Proxy};
 use anchorite_machine::console::SERVING;
 use anchorite_machine::{Hardware, Machine, cancel_on, random};
 use anchorite_tls::Acceptor;
@@ -21,7 +21,7 @@ use crate::broker::{self, BrokerDialer, NewEpoch, RETRY_PAUSE};
 use crate::catalogue::Catalogue;
 use crate::gateway::Gateway;
 use crate::http::table::ConnectionTable;
-use crate::memory::server_needs;
+use crate::memory::{Sockets, server_needs};
 use crate::outside::Destinations;
 use crate::reports::ReportBatcher;
 use crate::secrets::Secrets;
@@ -39,8 +39,12 @@ pub(crate) async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallibl
     let tee = policy.tee;
     let admitted = admission::admit(&policy)?;
     let catalogue = Catalogue::new(&admitted.rules);
-    let connects_out = policy.vault.is_some() || admitted.rules.has_servers();
-    let needs = server_needs(&catalogue, machine.connection_limit(), connects_out);
+    let sockets = Sockets::divide(
+        machine.connection_limit(),
+        admitted.rules.has_servers(),
+        policy.vault.is_some(),
+    );
+    let needs = server_needs(&catalogue, machine.connection_limit());
     let mut plan = Plan::new(&admitted, needs, machine.free_memory())?;
     let hints = hints::parse(machine.hints())?;
 
@@ -50,7 +54,8 @@ pub(crate) async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallibl
         Some(address) => Box::new(Proxy { machine: machine.clone(), address }),
         None => Box::new(Direct(machine.clone())),
     };
-    let client = Rc::new(Client::new(machine.clone(), connector, policy.web_roots.clone()));
+    let client = Client::new(machine.clone(), connector, policy.web_roots.clone());
+    let client = Rc::new(client.with_connections(sockets.outbound));
 
     let dialer = BrokerDialer {
         machine: machine.clone(),
@@ -88,16 +93,16 @@ pub(crate) async fn boot_and_serve(machine: Rc<dyn Machine>) -> Result<Infallibl
         Err(lack) if restored.unread_bytes > 0 => StopReason::TooLittleMemory(lack),
         _ => StopReason::StoredState(fault.into()),
     })?;
-    let call_bytes = plan.settle(Some(&gate), restored.unread_bytes)?;
+    let calls = plan.settle(Some(&gate), restored.unread_bytes)?;
     gate.limit_cells(plan.cells());
 
-    let outside = Box::new(Destinations::new(machine.clone(), rules, client, secrets));
-    let dispatcher = Dispatcher::new(machine.clone(), admitted, gate, journal, call_bytes, outside);
+    let outside =
+        Box::new(Destinations::new(machine.clone(), rules, client, sockets.outbound, secrets));
+    let dispatcher = Dispatcher::new(machine.clone(), admitted, gate, journal, calls, outside);
     let snapshot_memory = MemoryPool::new(plan.snapshot());
-    let outbound_sockets = if connects_out { CONNECTIONS } else { 0 };
     let gateway = Rc::new(Gateway {
         dispatcher,
-        connections: ConnectionTable::new(machine.connection_limit(), outbound_sockets),
+        connections: ConnectionTable::new(sockets.clients),
         agent_memory: MemoryPool::new(plan.agents()),
         owner_memory: MemoryPool::new(plan.owner()),
         audit_memory: plan.audit().map_or_else(|| snapshot_memory.clone(), MemoryPool::new),

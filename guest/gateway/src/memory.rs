@@ -22,23 +22,50 @@ pub(crate) const RESTORE_BYTES: usize = 2 * FRAME_BYTES + 2 * BODY_BYTES;
 const BOOT_BYTES: usize = 1 << 20;
 /// Besides the buffers named here, rustls holds a record that it is receiving and one that it has decrypted.
 const CONNECTION_BYTES: usize = READ_BUFFER + SMALL_BODY + anchorite_tls::SEND_BUFFER + (56 << 10);
+/// The sockets that are kept free for newcomers and for the broker.
+const SPARE_SOCKETS: usize = 8;
+/// The outbound connections that cells cannot take, so that Vault can always be reached.
+pub(crate) const VAULT_CONNECTIONS: usize = 2;
+/// The RAM at which the kernel has sockets for 1,000 requests to servers, and for their clients.
+const MIB_FOR_SERVERS: u32 = 2112;
+
+/// How the machine's sockets are shared out.
+pub(crate) struct Sockets {
+    /// How many clients can be connected at once.
+    pub clients: usize,
+    /// How many connections to servers and to Vault can be open at once.
+    pub outbound: usize,
+}
+
+// That is how `Sockets::divide` counts them, so the plan's share for connections covers both kinds.
+const _: () = assert!(2 * anchorite_egress::CONNECTION_BYTES <= 3 * CONNECTION_BYTES);
+
+impl Sockets {
+    /// Clients keep at least half, and two outbound connections take the memory of three of theirs.
+    pub(crate) fn divide(sockets: usize, has_servers: bool, has_vault: bool) -> Self {
+        let most = (sockets / 2).saturating_sub(SPARE_SOCKETS).saturating_mul(2) / 3;
+        let most = most.max(2 * VAULT_CONNECTIONS);
+        let outbound = match (has_servers, has_vault) {
+            (true, _) => most,
+            (false, true) => most.min(16),
+            (false, false) => 0,
+        };
+        let kept_free = outbound.saturating_mul(3).div_ceil(2).saturating_add(SPARE_SOCKETS);
+        Self { clients: sockets.saturating_sub(kept_free.min(sockets / 2)), outbound }
+    }
+}
 
 /// A size for the VM's RAM at which every limit is at its highest, and calls seldom wait.
 pub fn suggested_mib(admitted: &Admitted, policy_bytes: usize) -> u32 {
-    let needs = server_needs(&Catalogue::new(&admitted.rules), 0, admitted.rules.has_servers());
-    memory::suggested_mib(admitted, needs, policy_bytes)
+    let needs = server_needs(&Catalogue::new(&admitted.rules), 0);
+    let for_sockets = if admitted.rules.has_servers() { MIB_FOR_SERVERS } else { 0 };
+    memory::suggested_mib(admitted, needs, policy_bytes).max(for_sockets)
 }
 
-/// The needs of a server with this many `connections`. It `connects_out` if it has destinations or Vault.
-pub(crate) fn server_needs(
-    catalogue: &Catalogue,
-    connections: usize,
-    connects_out: bool,
-) -> ServerNeeds {
-    let outbound = if connects_out { anchorite_egress::HEAP_BYTES } else { 0 };
-    let inbound = connections.saturating_mul(CONNECTION_BYTES);
+/// The needs of a server with this many `sockets`.
+pub(crate) fn server_needs(catalogue: &Catalogue, sockets: usize) -> ServerNeeds {
     ServerNeeds {
-        fixed: (BOOT_BYTES + PEOPLE_BYTES).saturating_add(inbound).saturating_add(outbound),
+        fixed: (BOOT_BYTES + PEOPLE_BYTES).saturating_add(sockets.saturating_mul(CONNECTION_BYTES)),
         body: BODY_BYTES,
         catalogue: catalogue.bytes(),
         audit_reader: AUDIT_BYTES,

@@ -54,7 +54,12 @@ impl Fault {
 
     /// The error for a body of more than [`BODY_BYTES`].
     pub fn too_large() -> Self {
-        Self::http(413, format!("a request has at most {BODY_BYTES} bytes"))
+        Self::over(BODY_BYTES)
+    }
+
+    /// The error for a body of more than `limit` bytes.
+    pub fn over(limit: usize) -> Self {
+        Self::http(413, format!("a request has at most {limit} bytes"))
     }
 
     /// The response to the request with this id.

@@ -1,5 +1,7 @@
 //! Reads and writes server-sent events. The guest and the host's proxy share this code.
 
+use anchorite_wire::buffer;
+
 /// The media type of a stream of events.
 pub const EVENT_STREAM: &str = "text/event-stream";
 
@@ -28,6 +30,8 @@ pub struct SseReader {
     buffer: Vec<u8>,
     /// Where in `buffer` the current line starts.
     line_start: usize,
+    /// What the names of its fields take when the event is written again, which counts towards the limit.
+    names_bytes: usize,
     /// Whether the last byte was a carriage return, with which a line feed makes one line ending.
     after_return: bool,
     is_first_line: bool,
@@ -59,7 +63,19 @@ pub fn write_comment(text: &[u8], stream: &mut Vec<u8>) {
 impl SseReader {
     /// A reader that holds at most `limit` bytes of an event.
     pub fn new(limit: usize) -> Self {
-        Self { limit, buffer: Vec::new(), line_start: 0, after_return: false, is_first_line: true }
+        Self {
+            limit,
+            buffer: Vec::new(),
+            line_start: 0,
+            names_bytes: 0,
+            after_return: false,
+            is_first_line: true,
+        }
+    }
+
+    /// The heap that it holds.
+    pub fn bytes(&self) -> usize {
+        self.buffer.capacity()
     }
 
     /// Gives `found` each item that `chunk` completes.
@@ -70,19 +86,26 @@ impl SseReader {
     ) -> Result<(), EventTooLarge> {
         for piece in chunk.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
             let after_return = std::mem::replace(&mut self.after_return, piece.ends_with(b"\r"));
-            if self.buffer.len().saturating_add(piece.len()) > self.limit {
+            let so_far = self.buffer.len().saturating_add(self.names_bytes);
+            if so_far.saturating_add(piece.len()) > self.limit {
                 return Err(EventTooLarge { limit: self.limit });
             }
             match piece {
                 b"\n" if after_return => {}
                 [text @ .., b'\r' | b'\n'] => {
-                    self.buffer.extend_from_slice(text);
+                    self.append(text)?;
                     self.end_line().into_iter().for_each(&mut found);
                 }
-                _ => self.buffer.extend_from_slice(piece),
+                _ => self.append(piece)?,
             }
         }
         Ok(())
+    }
+
+    /// If the heap has no room, the event's limit is what it has come to.
+    fn append(&mut self, bytes: &[u8]) -> Result<(), EventTooLarge> {
+        buffer::append(&mut self.buffer, bytes, self.limit)
+            .map_err(|_| EventTooLarge { limit: self.buffer.len() })
     }
 
     fn end_line(&mut self) -> Option<SseItem> {
@@ -102,6 +125,7 @@ impl SseReader {
             self.buffer.drain(self.line_start..value_start);
             self.buffer.push(b'\n');
             self.line_start = self.buffer.len();
+            self.names_bytes = self.names_bytes.saturating_add("data: ".len());
             return None;
         }
         let comment = field.is_empty().then(|| SseItem::Comment(value.to_vec()));
@@ -111,6 +135,7 @@ impl SseReader {
 
     fn end_event(&mut self) -> Option<SseItem> {
         self.line_start = 0;
+        self.names_bytes = 0;
         // The line feed after the last line of data is not part of it.
         self.buffer.pop();
         let data = std::mem::take(&mut self.buffer);
@@ -157,6 +182,8 @@ mod tests {
     fn an_event_has_a_limit() {
         let lines = "data: 0123456789\n".repeat(4);
         assert_eq!(read(lines.as_bytes(), 64), Err(EventTooLarge { limit: 32 }));
+        // These would take seven bytes each to pass on.
+        assert_eq!(read(&b"data\n".repeat(6), 64), Err(EventTooLarge { limit: 32 }));
     }
 
     /// A stream's receipt covers the bytes that the guest wrote, which the proxy writes again.

@@ -4,6 +4,8 @@ mod unevaluated;
 
 use std::collections::BTreeMap;
 
+use anchorite_wire::limits::PAYLOAD_BYTES;
+
 use crate::document::{Document, Index, JsonValue, Node};
 use crate::number::is_multiple;
 use crate::pattern::Pattern;
@@ -34,8 +36,11 @@ pub(crate) enum MismatchKind<'s> {
 
 /// Finds the first rule of `schema` that `document` breaks.
 pub(crate) fn check<'s>(schema: &'s Schema, document: &Document) -> Checked<'s> {
+    // A request to a model can be longer, and then has the steps for four patterns to read the excess.
+    let excess = document.text.len().saturating_sub(PAYLOAD_BYTES);
+    let steps = MAX_STEPS.saturating_add(excess / (BYTES_PER_STEP / 4));
     let mut checker =
-        Checker { schema, document, steps: MAX_STEPS, depth: 0, marks: 0, known: BTreeMap::new() };
+        Checker { schema, document, steps, depth: 0, marks: 0, known: BTreeMap::new() };
     checker.apply(0, document.at(0))
 }
 

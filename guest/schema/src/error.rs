@@ -2,8 +2,6 @@
 //!
 //! Each problem's message is the rest of a sentence that begins with a place in the document.
 
-use anchorite_wire::limits::PAYLOAD_BYTES;
-
 use crate::document::{MAX_DEPTH, MAX_VALUES, TYPES};
 
 /// Why a schema was refused.
@@ -76,8 +74,8 @@ pub enum ArgumentProblem {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum JsonProblem {
-    #[error("is over the limit of {PAYLOAD_BYTES} bytes")]
-    TooLarge,
+    #[error("is over the limit of {0} bytes")]
+    TooLarge(usize),
     #[error("is not valid JSON: {0}")]
     Syntax(String),
     #[error("has more than {MAX_VALUES} values and keys")]

@@ -51,7 +51,16 @@ impl Schema {
 
     /// Names the first rule that the arguments break.
     pub fn check(&self, arguments_json: &str) -> Result<(), Violation> {
-        let arguments = parse::parse(arguments_json, DocumentRole::Arguments)
+        self.check_as(arguments_json, DocumentRole::Arguments)
+    }
+
+    /// Like [`Self::check`], for a request to a model. It can allocate the text's length more.
+    pub fn check_long(&self, arguments_json: &str) -> Result<(), Violation> {
+        self.check_as(arguments_json, DocumentRole::LongArguments)
+    }
+
+    fn check_as(&self, arguments_json: &str, role: DocumentRole) -> Result<(), Violation> {
+        let arguments = parse::parse(arguments_json, role)
             .map_err(|ParseError { path, problem }| Violation { path, problem: problem.into() })?;
         check::check(self, &arguments).map_err(|fault| explain::explain(self, &arguments, fault))
     }

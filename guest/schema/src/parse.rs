@@ -1,6 +1,6 @@
 //! Lays valid JSON out as a [`Document`], and refuses what parsers disagree about.
 
-use anchorite_wire::limits::PAYLOAD_BYTES;
+use anchorite_wire::limits::{MODEL_BYTES, PAYLOAD_BYTES};
 use serde::de::IgnoredAny;
 
 use crate::document::{Document, Index, MAX_DEPTH, MAX_VALUES, Node, clip};
@@ -17,15 +17,18 @@ pub(crate) struct ParseError {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum DocumentRole {
     Arguments,
+    /// Arguments that may be as long as a request to a model.
+    LongArguments,
     /// Only this crate reads a schema, so it may hold bounds such as 2^64 - 1.
     Schema,
 }
 
-/// Parses a text of at most [`PAYLOAD_BYTES`].
+/// Parses a text of at most [`PAYLOAD_BYTES`], or [`MODEL_BYTES`] for long arguments.
 pub(crate) fn parse(text: &str, role: DocumentRole) -> Result<Document<'_>, ParseError> {
     let whole = |problem| ParseError { path: "$".into(), problem };
-    if text.len() > PAYLOAD_BYTES {
-        return Err(whole(JsonProblem::TooLarge));
+    let limit = if role == DocumentRole::LongArguments { MODEL_BYTES } else { PAYLOAD_BYTES };
+    if text.len() > limit {
+        return Err(whole(JsonProblem::TooLarge(limit)));
     }
     // The grammar is serde_json's to check. What follows only finds where each token ends.
     serde_json::from_str::<IgnoredAny>(text)
@@ -46,7 +49,7 @@ struct Parser<'t> {
 
 #[expect(
     clippy::arithmetic_side_effects,
-    reason = "this loop is hot, and only counts bytes and values of a text of at most 2 MiB"
+    reason = "this loop is hot, and only counts bytes and values of a text of at most 33 MiB"
 )]
 impl<'t> Parser<'t> {
     fn value(&mut self, depth: usize) -> Result<(), ParseError> {
@@ -66,7 +69,7 @@ impl<'t> Parser<'t> {
                 "false" => (Node::Bool(false), None),
                 text => {
                     let (value, rounded) = number::read(text);
-                    let strict = self.role == DocumentRole::Arguments || !value.is_finite();
+                    let strict = self.role != DocumentRole::Schema || !value.is_finite();
                     let problem = number::ambiguity(text, value, rounded).filter(|_| strict);
                     (Node::Number { value, rounded }, problem)
                 }

@@ -49,7 +49,7 @@ pub use stream::Screening;
 use view::PlainText;
 
 /// The longest text that is screened. A longer one is blocked whole.
-pub const MAX_BYTES: usize = 4 << 20;
+pub const MAX_BYTES: usize = 33 << 20;
 /// The most that screening allocates beyond twice the text's length, the redacted copy included.
 pub const SCRATCH_BYTES: usize = 3 << 20;
 

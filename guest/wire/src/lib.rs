@@ -7,6 +7,7 @@
 #![warn(clippy::unwrap_used, clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 pub mod attestation;
+pub mod buffer;
 pub mod effect;
 pub mod evidence;
 pub mod fields;

@@ -8,6 +8,9 @@ pub const NAME_BYTES: usize = 64;
 pub const KEY_BYTES: usize = 256;
 /// The largest arguments, result, stored value or other payload, in bytes.
 pub const PAYLOAD_BYTES: usize = 2 << 20;
+/// The largest request to a model's route, whole reply, or event of a stream, in bytes: 32 MiB, and the JSON
+/// around that. A VM with less than the default RAM has a lower limit.
+pub const MODEL_BYTES: usize = (32 << 20) + (64 << 10);
 /// The largest wasm module or layer, in bytes.
 pub const MODULE_BYTES: usize = 64 << 20;
 

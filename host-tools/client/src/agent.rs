@@ -15,6 +15,7 @@ use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue}
 use hyper::{Method, Response};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use crate::channel::{collect, refusal};
 use crate::events::Messages;
@@ -28,12 +29,16 @@ pub(crate) const ACCEPTED: HeaderValue =
 const RETRY: Duration = Duration::from_millis(200);
 /// How long a call that waits for a person looks for a VM that it has lost.
 const RESTART_PATIENCE: Duration = Duration::from_secs(120);
+/// How many connections are opened at once. The VM proves itself to one at a time, so in a longer queue the last
+/// would run out of time.
+const OPENINGS: usize = 32;
 
 /// It opens, and verifies, as many connections as there are requests at once.
 pub struct Agent {
     endpoint: Endpoint,
     key: VirtualKey,
     channels: Mutex<Vec<(Channel, HeaderValue)>>,
+    openings: Semaphore,
     patience: Duration,
     receipts: Option<ReceiptFile>,
 }
@@ -51,6 +56,7 @@ impl Agent {
             endpoint,
             key,
             channels: Mutex::default(),
+            openings: Semaphore::new(OPENINGS),
             patience: Duration::ZERO,
             receipts: None,
         };
@@ -233,6 +239,7 @@ impl Agent {
     }
 
     async fn open(&self) -> Result<(Channel, HeaderValue), Error> {
+        let _opening = self.openings.acquire().await;
         let channel = Channel::open(&self.endpoint, Some(self.key.id)).await?;
         if channel.binding().cell.is_none() {
             return Err(Error::Refused("the VM has no cell with this virtual key".into()));

@@ -116,6 +116,9 @@ fn a_risen_cell_cannot_hold_a_provider_up_by_not_reading() {
     });
     let rest = format!("calls = 'allow'\nmax_tokens = {TOKENS}\n{PUBLIC}");
     office.declare("models.small", &provider.url("/v1"), &rest);
+    // In a small VM a client may fall less far behind.
+    let project = office.project.read("anchorite.toml");
+    office.project.write("anchorite.toml", format!("memory_mib = 256\n{project}"));
     let (_booted, [sent, last]) = (office.boot(), &*counts);
     let cell = office.project.new_cell("agent");
     office.project.anchorite(&["cell", "tokens", "agent", TOKENS]).ok();
@@ -132,7 +135,7 @@ fn a_risen_cell_cannot_hold_a_provider_up_by_not_reading() {
 
         let stream = raw.answer().await.unwrap().body;
         let ending = stream.trim_end().lines().last().unwrap();
-        assert_has(&ending[..ending.len().min(200)], &["its client fell over 512 KiB behind"]);
+        assert_has(&ending[..ending.len().min(200)], &["its client fell over 3 MiB behind"]);
     });
 }
 

@@ -5,6 +5,7 @@ mod api;
 mod cancelling;
 mod models;
 mod projects;
+mod sizes;
 mod streams;
 mod upstreams;
 mod url_secrets;

@@ -16,6 +16,8 @@ use anchorite_dispatch::engine::{
     self, CallEndpoint, CallReply, Dispatcher, Journal, Outside, Relay, Unavailable,
 };
 use anchorite_dispatch::gate::{BootId, Cleared, Delivery, Gate};
+use anchorite_dispatch::memory::bounds::MODEL_STEPS;
+use anchorite_dispatch::memory::{CallShare, ExchangeMemory};
 use anchorite_dispatch::refusal::Refusal;
 use anchorite_dispatch::state::{Change, State};
 use anchorite_machine::{Runtime, Task, cancel_on, random};
@@ -142,7 +144,7 @@ impl World {
             admitted,
             gate,
             journal,
-            outside.memory,
+            CallShare { heap: outside.memory, model_bytes: MODEL_STEPS[0] },
             Box::new(Destinations(outside.clone())),
         );
         Ok(Self { dispatcher, outside, boot, link })
@@ -424,7 +426,12 @@ impl Runtime for Host {
 struct Destinations(Rc<Elsewhere>);
 
 impl Outside for Destinations {
-    fn send<'a>(&'a self, request: &'a Cleared, _: Option<&'a Relay>) -> Task<'a, Delivery> {
+    fn send<'a>(
+        &'a self,
+        request: &'a Cleared,
+        _: Option<&'a Relay>,
+        _: &'a Rc<ExchangeMemory>,
+    ) -> Task<'a, Delivery> {
         let effect = request.effect();
         let logged = |event: &Event| matches!(event, Event::Effect { intent, .. } if *intent == Some(request.intent()));
         assert!(

@@ -9,7 +9,7 @@ pub(crate) mod path;
 use anchorite_audit::record::Rule;
 use anchorite_screen::{Action, Finding, Screen};
 use anchorite_wire::effect::{Effect, Op};
-use anchorite_wire::limits::PAYLOAD_BYTES;
+use anchorite_wire::limits::{MODEL_BYTES, PAYLOAD_BYTES};
 use anchorite_wire::policy::{Route, Service};
 
 pub use self::http::ComposedRequest;
@@ -39,6 +39,11 @@ pub struct Composer<'a> {
     pub draft: &'a mut Draft,
 }
 
+/// The most that a request to `service` may have, in bytes. One to a model has room for what composing adds.
+pub(crate) fn request_limit(service: &Service) -> usize {
+    if matches!(service, Service::Model(_)) { MODEL_BYTES + (1 << 20) } else { PAYLOAD_BYTES }
+}
+
 impl Draft {
     /// Whether a finding calls for an approver.
     pub fn must_wait(&self) -> bool {
@@ -52,7 +57,7 @@ impl Composer<'_> {
     pub fn compose(&mut self, effect: &mut Effect) -> Result<(), Refusal> {
         let given = &effect.payload;
         let Route { service, headers, .. } = self.route;
-        let payload = match service {
+        let mut payload = match service {
             Service::Api(api) => {
                 let http::Fetch { mut head, body, rule } = http::fetch(api, headers, given)?;
                 // A redacted path would not be the one that was matched.
@@ -75,10 +80,12 @@ impl Composer<'_> {
                 body
             }
         };
-        if payload.len() > PAYLOAD_BYTES {
-            let message = format!("the request would be over the limit of {PAYLOAD_BYTES} bytes");
+        let limit = request_limit(service);
+        if payload.len() > limit {
+            let message = format!("the request would be over the limit of {limit} bytes");
             return Err(Refusal::new(Rule::Limit, message));
         }
+        payload.shrink_to_fit();
         effect.payload = payload;
         Ok(())
     }

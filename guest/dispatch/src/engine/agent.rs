@@ -165,7 +165,8 @@ impl Call {
             return Ok(Prepared::Answered(text));
         }
         let tool = self.dispatcher.decide(|gate| gate.tool_to_start(opened))?;
-        let requester = Requester::Agent { streams: request.relay().is_some() };
+        let is_mcp = matches!(request.endpoint, CallEndpoint::Tools);
+        let requester = if is_mcp { Requester::Agent } else { Requester::AgentOfModel };
         self.reserve_memory(tool, request.arguments, requester).await?;
         Ok(Prepared::ToRun)
     }

@@ -138,8 +138,8 @@ impl Call {
             self.dispatcher.runtime.sleep(Duration::from_secs(1)).await;
         }
         // All of them start at once, and each gives its memory back when it comes to wait.
-        let agent = Requester::Agent { streams: false };
-        while let Err(refusal) = self.reserve_memory(call.tool(), arguments, agent).await {
+        while let Err(refusal) = self.reserve_memory(call.tool(), arguments, Requester::Agent).await
+        {
             if refusal.rule != Rule::Limit {
                 return Err(refusal);
             }

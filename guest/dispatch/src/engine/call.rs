@@ -8,9 +8,11 @@ use std::time::Duration;
 use anchorite_audit::record::{End, Rule};
 use anchorite_machine::{cancel_on, timeout};
 use anchorite_wire::fixed::Id;
+use anchorite_wire::limits::PAYLOAD_BYTES;
 use tokio::sync::Notify;
 
 use super::journal::Appended;
+use super::waits::TURN_WAIT;
 use super::{Dispatcher, Relay, Unavailable};
 use crate::admission::ToolBody;
 use crate::gate::{CallId, Ended, Finish, Gate, NoResult, ResultForm, Started};
@@ -53,8 +55,10 @@ pub(super) type Cancelled<'a> = Pin<&'a mut dyn Future<Output = ()>>;
 /// Who asked for a call.
 #[derive(Clone, Copy)]
 pub(super) enum Requester {
-    /// An agent did.
-    Agent { streams: bool },
+    /// An agent did, through MCP.
+    Agent,
+    /// An agent did, at a model's route, where requests and replies may be larger.
+    AgentOfModel,
     /// Another call did, and holds memory meanwhile.
     Parent,
 }
@@ -87,31 +91,41 @@ impl Call {
         arguments: &str,
         requester: Requester,
     ) -> Result<(), Refusal> {
-        let Dispatcher { runtime, memory: pool, rules, code, .. } = &*self.dispatcher;
+        let Dispatcher { runtime, memory: pool, rules, code, model_bytes, .. } = &*self.dispatcher;
         let name = &rules.tools[tool].manifest.name;
-        code[tool].schema().check(arguments).map_err(|violation| {
+        let (checked, model_bytes) = match requester {
+            Requester::AgentOfModel => (code[tool].schema().check_long(arguments), *model_bytes),
+            _ => (code[tool].schema().check(arguments), PAYLOAD_BYTES),
+        };
+        checked.map_err(|violation| {
             let message = format!("the arguments do not fit the schema of {name}: {violation}");
             Refusal::new(Rule::Arguments, message)
         })?;
 
-        let streams = matches!(requester, Requester::Agent { streams: true });
-        let bytes = call_bytes(rules, &rules.tools[tool], &code[tool], arguments.len(), streams);
+        let bytes =
+            call_bytes(rules, &rules.tools[tool], &code[tool], arguments.len(), model_bytes);
         let lease = async {
             match requester {
-                Requester::Agent { .. } => pool.take(self.cell, bytes).await,
+                Requester::Agent | Requester::AgentOfModel => pool.take(self.cell, bytes).await,
                 Requester::Parent => pool.take_nested(self.cell, bytes).await,
             }
         };
-        let Some(lease) = timeout(&**runtime, MEMORY_WAIT, lease).await else {
+        // The calls ahead of such a call may be waiting for a slow server, as it would itself.
+        let patience =
+            if rules.reaches_servers(&rules.tools[tool]) { TURN_WAIT } else { MEMORY_WAIT };
+        let Some(mut lease) = timeout(&**runtime, patience, lease).await else {
             let busy =
                 Refusal::new(Rule::Limit, format!("other calls hold the memory that {name} needs"));
             return Err(match requester {
-                Requester::Agent { .. } => busy.help("call it again"),
+                Requester::Agent | Requester::AgentOfModel => busy.help("call it again"),
                 // Its parent may have acted, and then must not be called again.
                 Requester::Parent => busy,
             });
         };
-        self.memory = CallMemory::new(lease);
+        if rules.tools[tool].remote.is_some() {
+            lease.put_ahead_of_new_work();
+        }
+        self.memory = CallMemory::new(lease).for_model_bytes(model_bytes);
         Ok(())
     }
 

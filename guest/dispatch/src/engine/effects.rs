@@ -12,6 +12,7 @@ use super::call::{Call, ClientLink, Finished, Requester};
 use super::exchange::Exchange;
 use crate::gate::{Child, Ended, NoResult, Outbound, Queued, ResultForm, Ruling, Started};
 use crate::memory::Awaiting;
+use crate::memory::bounds::request_bytes;
 use crate::refusal::Refusal;
 
 impl Call {
@@ -60,7 +61,6 @@ impl Call {
         arguments: Vec<u8>,
         client: ClientLink<'_>,
     ) -> Result<String, NoResult> {
-        self.memory.holds_request(&arguments);
         self.dispatcher.journal.room().await?;
         let streams = client.relay.is_some();
         let ruling = self.dispatcher.decide(|gate| gate.forward(call, arguments, streams))?;
@@ -132,7 +132,8 @@ impl Call {
         outbound: Outbound,
         client: ClientLink<'_>,
     ) -> Result<(Answer, ResultForm), NoResult> {
-        self.release_unused_memory(call, Awaiting::Server);
+        let request = request_bytes(&self.dispatcher.rules, outbound.effect());
+        self.release_unused_memory(call, Awaiting::Server(request));
         // No request leaves before its record is durable.
         self.dispatcher.journal.flush().await?;
         let cleared = self.dispatcher.decide(|gate| gate.clear(call, outbound))?;

@@ -14,7 +14,8 @@ use super::call::Call;
 use super::relay::Flow;
 use super::{Dispatcher, Relay};
 use crate::gate::{Cleared, Delivery, Recall, Started};
-use crate::memory::bounds::STREAM_BACKLOG_BYTES;
+use crate::memory::ExchangeMemory;
+use crate::memory::bounds::{backlog_bytes, reply_bytes};
 
 /// A request on its way. Dropping it takes the request back, if the gate allows that.
 pub(super) struct Exchange<'a> {
@@ -22,6 +23,7 @@ pub(super) struct Exchange<'a> {
     started: &'a Started,
     recall: Recall,
     relay: Option<&'a Rc<Relay>>,
+    memory: Rc<ExchangeMemory>,
     /// None once it has finished.
     work: Option<Task<'static, Option<(Cleared, Delivery)>>>,
 }
@@ -35,15 +37,17 @@ impl<'a> Exchange<'a> {
     ) -> Self {
         let dispatcher = call.dispatcher.clone();
         let recall = cleared.recall();
+        let memory = Rc::new(call.memory.lend());
+        let lent = memory.clone();
         let work: Task<'static, _> = match relay.cloned() {
-            None => Box::pin(async move { deliver(&dispatcher, cleared, None).await }),
+            None => Box::pin(async move { deliver(&dispatcher, cleared, None, &lent).await }),
             // The call is polled only while its client reads, so a stream needs a task of its own.
             Some(relay) => spawn_cancellable(
                 &*call.dispatcher.runtime,
-                Box::pin(stream(dispatcher, cleared, relay)),
+                Box::pin(stream(dispatcher, cleared, relay, lent)),
             ),
         };
-        Self { call, started, recall, relay, work: Some(work) }
+        Self { call, started, recall, relay, memory, work: Some(work) }
     }
 
     /// Waits for the request's outcome. There is none if the cell ends meanwhile.
@@ -57,6 +61,7 @@ impl<'a> Exchange<'a> {
         })
         .await;
         self.work = None;
+        self.call.memory.take_back(&self.memory);
         delivered
     }
 }
@@ -75,11 +80,7 @@ impl Drop for Exchange<'_> {
         if let Some(relay) = self.relay {
             relay.advance_to(Flow::Cut);
         }
-        let lease = self.call.memory.hand_over();
-        dispatcher.runtime.spawn(Box::pin(async move {
-            work.await;
-            drop(lease);
-        }));
+        dispatcher.runtime.spawn(Box::pin(async move { drop(work.await) }));
     }
 }
 
@@ -88,7 +89,9 @@ async fn stream(
     dispatcher: Rc<Dispatcher>,
     cleared: Cleared,
     relay: Rc<Relay>,
+    memory: Rc<ExchangeMemory>,
 ) -> Option<(Cleared, Delivery)> {
+    relay.draw_on(memory.clone());
     // The label that covers a stream must outlast the VM before any of the stream leaves.
     if let Err(unavailable) = dispatcher.journal.flush().await {
         return Some((cleared, Delivery::not_sent(unavailable.to_string())));
@@ -102,10 +105,10 @@ async fn stream(
         pending::<()>().await;
     };
     let (cleared, mut delivery) =
-        cancel_on(watch_label, deliver(&dispatcher, cleared, Some(&relay))).await??;
+        cancel_on(watch_label, deliver(&dispatcher, cleared, Some(&relay), &memory)).await??;
     if relay.flow() == Flow::Cut {
-        let lag = STREAM_BACKLOG_BYTES >> 10;
-        let reason = format!("the stream was cut, since its client fell over {lag} KiB behind");
+        let lag = backlog_bytes(memory.model_bytes) >> 20;
+        let reason = format!("the stream was cut, since its client fell over {lag} MiB behind");
         delivery.answer = Ok(Answer::Failed(reason));
     }
     Some((cleared, delivery))
@@ -116,6 +119,7 @@ async fn deliver(
     dispatcher: &Dispatcher,
     cleared: Cleared,
     relay: Option<&Relay>,
+    memory: &Rc<ExchangeMemory>,
 ) -> Option<(Cleared, Delivery)> {
     let is_live =
         || dispatcher.gate().cell(cleared.cell()).is_some_and(|cell| !cell.status.has_ended());
@@ -127,7 +131,13 @@ async fn deliver(
     // `cancel_on` polls its second argument first. That is the revocation here, so that nothing is sent or
     // passed on after one.
     let mut delivery = None;
-    let send = async { delivery = Some(dispatcher.outside.send(&cleared, relay).await) };
+    let send = async { delivery = Some(dispatcher.outside.send(&cleared, relay, memory).await) };
     cancel_on(send, revoked).await;
-    Some((cleared, delivery?))
+    let delivery = delivery?;
+    memory.release_all_but(reply_bytes(match &delivery.answer {
+        Ok(Answer::Done(bytes)) => bytes.capacity(),
+        Ok(Answer::Failed(text)) => text.capacity(),
+        Ok(Answer::Missing) | Err(_) => 0,
+    }));
+    Some((cleared, delivery))
 }

@@ -40,7 +40,7 @@ use self::signals::Signals;
 pub use self::snapshot::SnapshotInProgress;
 use crate::admission::{Admitted, ToolBody};
 use crate::gate::{Cleared, Delivery, Entry, Gate};
-use crate::memory::MemoryPool;
+use crate::memory::{CallShare, ExchangeMemory, MemoryPool};
 use crate::rules::Rules;
 use crate::state::Change;
 
@@ -52,6 +52,8 @@ pub struct Dispatcher {
     pub journal: Rc<Journal>,
     /// The heap that calls share.
     pub memory: Rc<MemoryPool>,
+    /// The limit on a request at a model's route, and on its reply.
+    model_bytes: usize,
     runtime: Rc<dyn Runtime>,
     /// The code of each tool, in the order of the rules' tools.
     code: Vec<ToolBody>,
@@ -65,25 +67,32 @@ pub struct Dispatcher {
 
 /// Carries requests to destinations.
 pub trait Outside {
-    /// Sends a request. With a `relay`, a model's reply is passed to that as it comes.
-    fn send<'a>(&'a self, request: &'a Cleared, relay: Option<&'a Relay>) -> Task<'a, Delivery>;
+    /// Sends a request. With a `relay`, a model's reply is passed to that as it comes. Each part of a
+    /// reply must be taken in under a refill of `memory`.
+    fn send<'a>(
+        &'a self,
+        request: &'a Cleared,
+        relay: Option<&'a Relay>,
+        memory: &'a Rc<ExchangeMemory>,
+    ) -> Task<'a, Delivery>;
 }
 
 impl Dispatcher {
-    /// `memory` is the heap for calls, as the [`Plan`](crate::memory::Plan) has it.
+    /// `memory` is the share of calls, as the [`Plan`](crate::memory::Plan) has it.
     pub fn new(
         runtime: Rc<dyn Runtime>,
         Admitted { rules, code }: Admitted,
         mut gate: Gate,
         journal: Rc<Journal>,
-        memory: usize,
+        memory: CallShare,
         outside: Box<dyn Outside>,
     ) -> Rc<Self> {
         journal.append(gate.take());
         let dispatcher = Rc::new(Self {
             rules,
             journal,
-            memory: MemoryPool::new(memory),
+            memory: MemoryPool::new(memory.heap),
+            model_bytes: memory.model_bytes,
             runtime,
             code,
             gate: RefCell::new(gate),

@@ -14,7 +14,7 @@ use crate::memory::Awaiting;
 use crate::refusal::Refusal;
 
 /// How long a call that has started waits for other calls, or for its memory.
-const TURN_WAIT: Duration = Duration::from_secs(300);
+pub(super) const TURN_WAIT: Duration = Duration::from_secs(300);
 
 impl Call {
     /// Gives back the memory that the call does not need while it waits. [`Self::resume`] takes it again.

@@ -12,7 +12,7 @@ use anchorite_wire::text::{clip, quoted};
 
 use super::grants::Fit;
 use super::{CallId, CallState, Child, Gate, Outbound, Started};
-use crate::compose::Draft;
+use crate::compose::{Draft, request_limit};
 use crate::refusal::Refusal;
 use crate::rules::Tool;
 
@@ -91,9 +91,11 @@ impl Gate {
             return Ok(());
         }
         self.check_declared(id, effect)?;
-        if self.calls[&id].effects > EFFECTS || effect.payload.len() > PAYLOAD_BYTES {
+        let server = self.rules.server(&effect.target).filter(|_| effect.op == Op::Fetch);
+        let limit = server.map_or(PAYLOAD_BYTES, |server| request_limit(&server.route.service));
+        if self.calls[&id].effects > EFFECTS || effect.payload.len() > limit {
             let message =
-                format!("a call may have {EFFECTS} effects, each of at most {PAYLOAD_BYTES} bytes");
+                format!("a call may have {EFFECTS} effects, each of at most {limit} bytes");
             return Err(Refusal::new(Rule::Limit, message));
         }
         match effect.op {

@@ -40,6 +40,12 @@ pub struct Recall {
     accepts: Label,
 }
 
+impl Outbound {
+    pub(crate) fn effect(&self) -> &Effect {
+        &self.effect
+    }
+}
+
 impl Cleared {
     /// An id that no other request has, so it can serve as an idempotency key.
     pub fn intent(&self) -> Id {

@@ -1,8 +1,9 @@
 //! The most heap that each kind of the dispatcher's work can take.
 
 use anchorite_audit::retained::CONTENT_BYTES;
-use anchorite_wire::effect::Capability;
-use anchorite_wire::limits::PAYLOAD_BYTES;
+use anchorite_wire::effect::{Capability, Effect};
+use anchorite_wire::limits::{MODEL_BYTES, PAYLOAD_BYTES};
+use anchorite_wire::policy::Service;
 
 use crate::admission::{Admitted, ToolBody};
 use crate::gate::DEPTH;
@@ -13,8 +14,11 @@ use crate::transaction::{TRANSACTION_BYTES, WANTED_BYTES};
 pub const PIECE_BYTES: usize = 16 << 10;
 /// The escaped pieces that a connection can hold: one partly sent, one new, and 32 KiB between them.
 pub const ESCAPING_BYTES: usize = 15 * PIECE_BYTES;
-/// How far a client may fall behind a stream whose provider does not wait for it.
-pub(crate) const STREAM_BACKLOG_BYTES: usize = 512 << 10;
+/// How far a provider is read ahead of a client that it waits for.
+pub(crate) const READ_AHEAD_BYTES: usize = 512 << 10;
+/// The limits on a model's request and reply that a VM can have, lowest first.
+pub const MODEL_STEPS: [usize; 5] =
+    [model_step(2), model_step(4), model_step(8), model_step(16), MODEL_BYTES];
 
 /// The longest arguments that are kept for a call that waits, so that a boot can run it again.
 pub(crate) const KEPT_ARGUMENTS_BYTES: usize = 64 << 10;
@@ -32,14 +36,17 @@ pub const SCRATCH_BYTES: usize = anchorite_schema::SCRATCH_BYTES;
 pub(super) const GROUPS_BYTES: usize = 12 << 20;
 /// A request and the copy that is on its way, or a reply whose buffer has just doubled.
 pub(super) const EXCHANGE_BYTES: usize = 4 * PAYLOAD_BYTES;
-/// One stream: an event in its several forms, the text that is kept for screening, and a backlog both in
-/// the relay and on its way to the client.
-const STREAM_BYTES: usize = (2 << 20) + 2 * STREAM_BACKLOG_BYTES;
+/// What any request holds while it waits: its call's state and tasks, its headers, and a reader's last part.
+const WAITING_BYTES: usize = 64 << 10;
+/// The most that a stream remembers of its texts, for screening them and finding echoes in them.
+const STREAM_STATE_BYTES: usize = 3 << 20;
+/// How many copies of a model's request, reply or event there can be at once in scratch.
+pub(super) const MODEL_COPIES: usize = 6;
 
 /// What a call of the hungriest tool reserves.
 pub fn largest_call(admitted: &Admitted) -> usize {
     let Admitted { rules, code } = admitted;
-    let most = |(tool, body)| call_bytes(rules, tool, body, PAYLOAD_BYTES, false);
+    let most = |(tool, body)| call_bytes(rules, tool, body, PAYLOAD_BYTES, PAYLOAD_BYTES);
     rules.tools.iter().zip(code).map(most).max().unwrap_or(0)
 }
 
@@ -54,7 +61,7 @@ pub fn least_for_calls(admitted: &Admitted) -> usize {
     if nests { (largest * DEPTH).div_ceil(3) * 4 } else { largest }
 }
 
-/// What one call reserves, given the length of its arguments.
+/// What one call reserves, given the length of its arguments and the limit on a model's reply.
 ///
 /// A local tool holds its sandbox while it runs and its reply afterwards, and its transaction throughout.
 pub(crate) fn call_bytes(
@@ -62,7 +69,7 @@ pub(crate) fn call_bytes(
     tool: &Tool,
     body: &ToolBody,
     arguments: usize,
-    streams: bool,
+    model_bytes: usize,
 ) -> usize {
     // Arguments are retained when the call ends, since only then is it known what they are about.
     let retained = if rules.retains_contents() { arguments.min(CONTENT_BYTES) } else { 0 };
@@ -71,8 +78,9 @@ pub(crate) fn call_bytes(
         None => (0, 0),
     };
     let ToolBody::Local(code) = body else {
-        let reply = if streams { STREAM_BYTES } else { EXCHANGE_BYTES };
-        return remote_arguments_bytes(arguments) + reply + kept + retained;
+        let is_model = rules.is_model(tool);
+        let reply = if is_model { model_reply_bytes(model_bytes) } else { EXCHANGE_BYTES };
+        return copies_bytes(is_model, arguments) + reply + kept + retained;
     };
     // A tool with effects can be run again, so a second copy of its arguments is kept.
     let transaction = if code.program.operations().is_empty() {
@@ -80,9 +88,7 @@ pub(crate) fn call_bytes(
     } else {
         TRANSACTION_BYTES + WANTED_BYTES + arguments + answers
     };
-    let mut targets = tool.manifest.capabilities.values().flatten();
-    let exchange =
-        if targets.any(|name| rules.server(name).is_some()) { EXCHANGE_BYTES } else { 0 };
+    let exchange = if rules.reaches_servers(tool) { EXCHANGE_BYTES } else { 0 };
     let sandbox = code.program.reservation();
     let sandbox = sandbox.held + sandbox.passing.saturating_sub(SCRATCH_BYTES);
     (sandbox + arguments + exchange).max(reply_bytes(PAYLOAD_BYTES)) + transaction + kept + retained
@@ -114,9 +120,29 @@ pub(crate) fn aside_bytes(cells: usize) -> usize {
     cells + PAYLOAD_BYTES
 }
 
-/// The arguments of a remote tool, with the request that is composed of them.
-pub(super) fn remote_arguments_bytes(arguments: usize) -> usize {
-    4 * arguments
+/// What a request that has been composed holds until its reply has come.
+pub(crate) fn request_bytes(rules: &Rules, Effect { target, payload, .. }: &Effect) -> usize {
+    let service = rules.server(target).map(|server| &server.route.service);
+    copies_bytes(matches!(service, Some(Service::Model(_))), payload.capacity())
+}
+
+/// The most of a stream that its client may have yet to read, given the limit on an event.
+pub(crate) fn backlog_bytes(model_bytes: usize) -> usize {
+    model_bytes + 2 * READ_AHEAD_BYTES
+}
+
+/// A request, and the copy that is on its way. One to an upstream server is also wrapped in JSON-RPC.
+fn copies_bytes(is_to_model: bool, request: usize) -> usize {
+    WAITING_BYTES + request * if is_to_model { 2 } else { 4 }
+}
+
+/// The event that is being read, and those before it. A whole reply takes less.
+fn model_reply_bytes(model_bytes: usize) -> usize {
+    model_bytes + backlog_bytes(model_bytes) + STREAM_STATE_BYTES
+}
+
+const fn model_step(mib: usize) -> usize {
+    (mib << 20) + MODEL_BYTES % (1 << 20)
 }
 
 /// Cells that weigh `cells` in all, with their labels, idempotency keys, first results and kept calls.
@@ -132,7 +158,15 @@ pub(super) fn snapshot_bytes(cells: usize) -> usize {
 
 /// A heap for calls in which one cell can run the hungriest tool while 16 of its small calls wait.
 pub fn ample_for_calls(admitted: &Admitted) -> usize {
-    let waiting = if admitted.rules.has_servers() { EXCHANGE_BYTES } else { 0 } + (2 << 20);
-    // A cell's share is half the pool, and a call takes half of what is left of that.
-    (2 * (2 * largest_call(admitted) + 16 * waiting)).min(2 << 30).max(least_for_calls(admitted))
+    ample_for(largest_call(admitted)).min(2 << 30).max(least_for_calls(admitted))
+}
+
+/// The same for the largest request to a model.
+pub(super) fn ample_for_models(model_bytes: usize) -> usize {
+    ample_for(copies_bytes(true, model_bytes) + model_reply_bytes(model_bytes))
+}
+
+/// A cell's share is half the pool, and a call takes half of what is left of that.
+fn ample_for(bound: usize) -> usize {
+    2 * (2 * bound + 16 * (2 << 20))
 }

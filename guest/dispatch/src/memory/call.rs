@@ -8,7 +8,8 @@ use std::cell::Cell;
 
 use anchorite_wire::limits::PAYLOAD_BYTES;
 
-use super::bounds::{EXCHANGE_BYTES, remote_arguments_bytes, reply_bytes};
+use super::bounds::reply_bytes;
+use super::exchange::ExchangeMemory;
 use super::pool::MemoryLease;
 
 /// A call's lease, and how much of it is in use.
@@ -16,9 +17,11 @@ use super::pool::MemoryLease;
 pub(crate) struct CallMemory {
     /// None until it has been reserved.
     lease: Option<MemoryLease>,
+    /// The limit on a model's reply that it was reserved for.
+    model_bytes: usize,
     /// The copy of the arguments that is kept in case the call is run again.
     arguments: Cell<usize>,
-    /// The sandbox, the output, or the request of a remote tool: whichever the call has now.
+    /// The sandbox or the output: whichever the call has now.
     work: Cell<usize>,
 }
 
@@ -29,13 +32,18 @@ pub(crate) enum Awaiting {
     Nothing,
     /// The result of a call that it started.
     Child,
-    /// A destination's reply.
-    Server,
+    /// The reply to a request that takes this many bytes. The reply finds its own room as it arrives.
+    Server(usize),
 }
 
 impl CallMemory {
     pub(crate) fn new(lease: MemoryLease) -> Self {
         Self { lease: Some(lease), ..Self::default() }
+    }
+
+    /// For a call that may send a model `model_bytes`, and get as much back.
+    pub(crate) fn for_model_bytes(self, model_bytes: usize) -> Self {
+        Self { model_bytes, ..self }
     }
 
     pub(crate) fn keeps_arguments(&self, arguments: &[u8]) {
@@ -52,17 +60,12 @@ impl CallMemory {
         self.work.set(reply_bytes(output.len()));
     }
 
-    /// The call has no sandbox, and sends these arguments to a remote tool.
-    pub(crate) fn holds_request(&self, arguments: &[u8]) {
-        self.work.set(remote_arguments_bytes(arguments.len()));
-    }
-
     /// Gives back what the call does not need while it waits. The gate holds `in_gate` bytes for it.
     pub(crate) fn release_unused(&self, in_gate: usize, awaiting: Awaiting) {
         let arriving = match awaiting {
             Awaiting::Nothing => 0,
             Awaiting::Child => PAYLOAD_BYTES,
-            Awaiting::Server => EXCHANGE_BYTES + 2 * PAYLOAD_BYTES,
+            Awaiting::Server(request) => request,
         };
         if let Some(lease) = &self.lease {
             lease.release_all_but(self.arguments.get() + self.work.get() + in_gate + arriving);
@@ -76,9 +79,17 @@ impl CallMemory {
         }
     }
 
-    /// Moves what the call has now to a new lease, for a request that outlives it.
-    pub(crate) fn hand_over(&self) -> Option<MemoryLease> {
-        self.lease.as_ref().map(MemoryLease::hand_over)
+    /// Moves what the call has now to one of its requests.
+    pub(crate) fn lend(&self) -> ExchangeMemory {
+        ExchangeMemory::new(self.lease.as_ref().map(MemoryLease::hand_over), self.model_bytes)
+    }
+
+    /// Takes over what a request that has ended still holds.
+    pub(crate) fn take_back(&self, exchange: &ExchangeMemory) {
+        if let Some((lease, lent)) = self.lease.as_ref().zip(exchange.lease.as_ref()) {
+            lease.take_back(lent);
+            self.work.set(lease.bytes());
+        }
     }
 
     /// Takes the lease from a call that has ended, for its reply to keep.

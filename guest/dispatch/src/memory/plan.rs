@@ -1,9 +1,11 @@
 //! Divides the heap into shares at boot.
 //!
 //! Some shares are fixed by the image, and one by the stored state. Those for cells and for request bodies
-//! grow with the VM, in steps. Calls get what is left.
+//! grow with the VM, in steps, and then the limit on a model's requests does. Calls get what is left.
 
-use super::bounds;
+use anchorite_wire::limits::MODEL_BYTES;
+
+use super::bounds::{self, MODEL_STEPS};
 use crate::admission::Admitted;
 use crate::gate::{CELLS_BYTES, Gate};
 
@@ -37,6 +39,19 @@ pub struct Plan {
     /// The weight of the stored cells, which a larger VM may have made.
     stored_cells: usize,
     least_for_calls: usize,
+    has_servers: bool,
+    has_models: bool,
+    /// One of [`MODEL_STEPS`].
+    model_bytes: usize,
+}
+
+/// What the plan gives the dispatcher, in bytes.
+#[derive(Clone, Copy)]
+pub struct CallShare {
+    /// The heap for calls.
+    pub heap: usize,
+    /// The limit on a request at a model's route, on its whole reply, and on each event.
+    pub model_bytes: usize,
 }
 
 /// The VM is too small to serve.
@@ -54,7 +69,7 @@ pub enum TooLittleMemory {
 pub fn suggested_mib(admitted: &Admitted, server: ServerNeeds, policy_bytes: usize) -> u32 {
     let least = Plan::least(admitted, server, 0);
     let full = Plan { scale: FULL_SCALE, ..least };
-    let ample = full.all_but_calls() + with_gaps(bounds::ample_for_calls(admitted));
+    let ample = full.with_model_bytes(MODEL_BYTES).needs_to_have(bounds::ample_for_calls(admitted));
     // The growing shares get only half of what is spare.
     let for_full_scale = 2 * full.needs() - least.needs();
     // Compiled code is several times the size of its wasm.
@@ -78,7 +93,11 @@ impl Plan {
 
     /// Takes the stored state into account, and returns the share of calls. `unread` is how much of the
     /// state found no room while it was read, in which case there is no gate.
-    pub fn settle(&mut self, gate: Option<&Gate>, unread: usize) -> Result<usize, TooLittleMemory> {
+    pub fn settle(
+        &mut self,
+        gate: Option<&Gate>,
+        unread: usize,
+    ) -> Result<CallShare, TooLittleMemory> {
         if let Some(gate) = gate {
             self.store = gate.store_bytes();
             self.stored_cells = gate.stored_cells();
@@ -86,8 +105,23 @@ impl Plan {
         while self.scale > 1 && self.needs() > self.free {
             self.scale -= 1;
         }
+        let mut plans = MODEL_STEPS.into_iter().rev().map(|bytes| self.with_model_bytes(bytes));
+        let fits = |plan: &Self| plan.needs_to_have(plan.least_for_calls) <= plan.free;
+        *self = plans.find(fits).unwrap_or(*self);
         let spare = self.spare(unread).map_err(TooLittleMemory::ForState)?;
-        Ok(self.least_for_calls + spare / 4 * 3)
+        Ok(CallShare { heap: self.least_for_calls + spare / 4 * 3, model_bytes: self.model_bytes })
+    }
+
+    /// The limit on a request at a model's route.
+    pub fn model_bytes(&self) -> usize {
+        self.model_bytes
+    }
+
+    /// The MiB of RAM that the VM lacks for that limit to be at its highest, if it lacks any.
+    pub fn mib_lacking_for_models(&self) -> Option<usize> {
+        let full = Self { scale: FULL_SCALE, ..self.with_model_bytes(MODEL_BYTES) };
+        let lacking = full.needs_to_have(self.least_for_calls).saturating_sub(self.free);
+        (full.model_bytes > self.model_bytes).then(|| ram_for_heap(lacking).div_ceil(MIB) + 1)
     }
 
     /// The limit on the weight of all cells.
@@ -96,15 +130,18 @@ impl Plan {
     }
 
     /// The share for agents' large bodies and lists of tools. The half of it that one cell may take holds
-    /// the largest batch with its replies.
+    /// the largest batch with its replies, or twice the largest request to a model.
     pub fn agents(&self) -> usize {
-        self.server.body * 5 / 2 * self.scale.div_ceil(2) + 8 * self.server.catalogue
+        // A body is held for as long as its call waits for a server.
+        let lingering = if self.has_servers { (self.scale - 1) * 8 * MIB } else { 0 };
+        let batches = self.server.body * 5 / 2 * self.scale.div_ceil(2);
+        batches + lingering.max(4 * self.model_excess()) + 8 * self.server.catalogue
     }
 
     /// The share for principals, who are served one at a time. It holds a body and what that decodes to, or
-    /// a reply, which can list every cell.
+    /// a reply, which can list every cell or show an approver a request to a model.
     pub fn owner(&self) -> usize {
-        self.server.body + self.server.body.max(self.most_cells())
+        self.server.body + self.model_bytes.max(self.server.body).max(self.most_cells())
     }
 
     /// The share for the snapshot in progress.
@@ -125,7 +162,28 @@ impl Plan {
             store: admitted.rules.store_bytes(),
             stored_cells: 0,
             least_for_calls: bounds::least_for_calls(admitted),
+            has_servers: admitted.rules.has_servers(),
+            has_models: admitted.rules.tools.iter().any(|tool| admitted.rules.is_model(tool)),
+            model_bytes: MODEL_STEPS[0],
         }
+    }
+
+    /// An image with no model spends nothing on the limit.
+    fn with_model_bytes(self, model_bytes: usize) -> Self {
+        if self.has_models { Self { model_bytes, ..self } } else { self }
+    }
+
+    /// How far the limit on a model's requests is above that on other bodies.
+    fn model_excess(&self) -> usize {
+        self.model_bytes - MODEL_STEPS[0]
+    }
+
+    /// The heap with which calls have at least `calls`. Each call of a model needs room for the largest reply
+    /// in its turn, so a higher limit is worth having only with an ample share.
+    fn needs_to_have(&self, calls: usize) -> usize {
+        let for_models =
+            if self.model_excess() > 0 { bounds::ample_for_models(self.model_bytes) } else { 0 };
+        self.all_but_calls() + with_gaps(calls.max(for_models))
     }
 
     fn most_cells(&self) -> usize {
@@ -133,7 +191,8 @@ impl Plan {
     }
 
     fn all_but_calls(&self) -> usize {
-        let fixed = self.server.fixed + bounds::SCRATCH_BYTES + bounds::GROUPS_BYTES;
+        let scratch = bounds::SCRATCH_BYTES + bounds::MODEL_COPIES * self.model_excess();
+        let fixed = self.server.fixed + scratch + bounds::GROUPS_BYTES;
         let requests = self.agents() + self.owner() + self.snapshot() + self.audit().unwrap_or(0);
         fixed + self.store + bounds::cells_bytes(self.most_cells()) + requests
     }

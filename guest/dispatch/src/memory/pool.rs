@@ -28,8 +28,18 @@ pub struct MemoryLease {
     bytes: Cell<usize>,
     /// What it was granted, and holds again after a refill.
     most: usize,
-    /// Whether other work of its cell waits for it.
-    nested: bool,
+    share: Share,
+}
+
+/// How much of a pool a lease's cell may have when the lease is filled.
+#[derive(Clone, Copy)]
+enum Share {
+    /// As for [`MemoryPool::take`].
+    Fair,
+    /// As for [`MemoryPool::take_nested`].
+    Nested,
+    /// Whichever of those lets it go on.
+    Either,
 }
 
 impl MemoryPool {
@@ -52,33 +62,48 @@ impl MemoryPool {
     /// Work takes at most half of what is left, of the pool and of the share, so that large work that
     /// lingers leaves room for smaller. Work that finds the pool nearly unused may take more.
     pub async fn take(self: &Rc<Self>, cell: Id, bytes: usize) -> MemoryLease {
-        self.grant(cell, bytes, false).await
+        self.grant(cell, bytes, Share::Fair).await
     }
 
     /// Waits for room for work that other work is waiting on. For that a cell may have three quarters.
     pub async fn take_nested(self: &Rc<Self>, cell: Id, bytes: usize) -> MemoryLease {
-        self.grant(cell, bytes, true).await
+        self.grant(cell, bytes, Share::Nested).await
     }
 
-    async fn grant(self: &Rc<Self>, cell: Id, most: usize, nested: bool) -> MemoryLease {
-        let lease = MemoryLease { pool: self.clone(), cell, bytes: Cell::new(0), most, nested };
+    async fn grant(self: &Rc<Self>, cell: Id, most: usize, share: Share) -> MemoryLease {
+        let lease = MemoryLease { pool: self.clone(), cell, bytes: Cell::new(0), most, share };
         lease.refill().await;
         lease
     }
 }
 
 impl MemoryLease {
+    /// What it holds now.
+    pub fn bytes(&self) -> usize {
+        self.bytes.get()
+    }
+
+    /// Lets it be refilled where new work of its size would wait, so that a queue of such work cannot stall it.
+    pub fn put_ahead_of_new_work(&mut self) {
+        self.share = Share::Either;
+    }
+
     /// Gives back all but `bytes`, for good.
     pub fn shrink(&mut self, bytes: usize) {
         self.most = self.most.min(bytes);
         self.release_all_but(bytes);
     }
 
-    /// Moves all that it holds now to a new lease, for work that outlives its holder.
+    /// Moves all that it holds now to a new lease of the same size, for work that can outlive its holder.
     pub fn hand_over(&self) -> Self {
         let pool = self.pool.clone();
         let bytes = self.bytes.take();
-        Self { pool, cell: self.cell, bytes: Cell::new(bytes), most: bytes, nested: self.nested }
+        Self { pool, cell: self.cell, bytes: Cell::new(bytes), most: self.most, share: self.share }
+    }
+
+    /// Undoes [`Self::hand_over`]. It must not have been refilled meanwhile.
+    pub fn take_back(&self, handed: &Self) {
+        self.bytes.update(|bytes| bytes + handed.bytes.take());
     }
 
     /// Gives back all but `bytes` until [`Self::refill`].
@@ -120,12 +145,14 @@ impl MemoryLease {
         // Both are counted as if this lease held nothing.
         let free = free.get() + self.bytes.get();
         let held = held.borrow().get(&self.cell).map_or(0, |held| held - self.bytes.get());
-        let is_fair = if self.nested {
-            held + self.most <= size / 4 * 3
-        } else {
-            let is_nearly_unused = free >= size - size / 8;
-            let is_within_share = held == 0 || held + 2 * self.most <= size / 2;
-            is_nearly_unused || (self.most <= free / 2 && is_within_share)
+        let is_nearly_unused = free >= size - size / 8;
+        let is_within_share = held == 0 || held + 2 * self.most <= size / 2;
+        let as_new = is_nearly_unused || (self.most <= free / 2 && is_within_share);
+        let as_nested = held + self.most <= size / 4 * 3;
+        let is_fair = match self.share {
+            Share::Fair => as_new,
+            Share::Nested => as_nested,
+            Share::Either => as_new || as_nested,
         };
         self.most <= free && is_fair
     }
@@ -178,7 +205,10 @@ mod tests {
                     lease
                 } else {
                     let take = pool.take(Hex([u8::from(dice[1] < 99); 8]), 1 + dice[2]);
-                    let Some(lease) = cancel_on(async {}, take).await else { continue };
+                    let Some(mut lease) = cancel_on(async {}, take).await else { continue };
+                    if seed % 2 == 1 && dice[5] < 128 {
+                        lease.put_ahead_of_new_work();
+                    }
                     lease
                 };
                 lease.release_all_but(if dice[3] < 30 { dice[4] } else { dice[4] / 32 });

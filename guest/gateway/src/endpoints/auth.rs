@@ -16,7 +16,7 @@ use hyper::header::{AUTHORIZATION, HeaderMap};
 
 use crate::gateway::Gateway;
 use crate::http::connection::ClientConnection;
-use crate::http::incoming::{header, most_bytes, read_body, reserve};
+use crate::http::incoming::{BodyLimit, header, read_body, reserve};
 use crate::http::response::unavailable;
 
 /// The most of a header's value that is kept. No valid value is longer.
@@ -101,14 +101,19 @@ pub(crate) async fn receive_from_agent(
     connection: &ClientConnection,
     cell: Id,
     body: Incoming,
+    limit: BodyLimit,
 ) -> Result<AgentBody, Fault> {
     // A cell's end is told only once it is durable, which `check_live` waits for.
     if gateway.dispatcher.gate().cell(cell).is_none_or(|cell| cell.status.has_ended()) {
         check_live(gateway, cell).await?;
     }
     connection.set_authenticated();
-    let lease = reserve(&*gateway.machine, &gateway.agent_memory, cell, most_bytes(&body)?).await?;
-    Ok(AgentBody { bytes: read_body(connection, body).await?, lease })
+    let most = limit.most_of(&body)?;
+    let mut lease = reserve(&*gateway.machine, &gateway.agent_memory, cell, most).await?;
+    let bytes = read_body(connection, body, limit).await?;
+    // A body that declared no length has had room for the longest.
+    lease.iter_mut().for_each(|lease| lease.shrink(bytes.capacity()));
+    Ok(AgentBody { bytes, lease })
 }
 
 /// Checks by the broker's time that `cell` has not ended. The broker's answer also shows that this VM is

@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use super::auth::authenticate_principal;
 use crate::gateway::Gateway;
 use crate::http::connection::ClientConnection;
-use crate::http::incoming::{read_body, reserve};
+use crate::http::incoming::{BodyLimit, read_body, reserve};
 use crate::http::outgoing::Chunk;
 use crate::http::response::{BINARY, Response, response, unavailable};
 
@@ -25,7 +25,7 @@ pub(crate) async fn post(
     // This takes the whole pool, so principals are served one at a time.
     let all = gateway.plan.owner();
     let lease = reserve(&*gateway.machine, &gateway.owner_memory, Id::default(), all).await?;
-    let request = decode(read_body(connection, request.into_body()).await?)?;
+    let request = decode(read_body(connection, request.into_body(), BodyLimit::USUAL).await?)?;
     let answer = gateway.dispatcher.serve(&from, request).await.map_err(unavailable)?;
     let mut answer = anchorite_wire::encode(&answer.map_err(|refusal| refusal.message));
     answer.shrink_to_fit();

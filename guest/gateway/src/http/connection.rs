@@ -14,6 +14,8 @@ use super::eviction::{Occupant, Progress, Standing};
 pub(crate) const TICK: Duration = Duration::from_secs(5);
 /// How long a client may stay anonymous, and how long a body may take to arrive or to leave.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// A long body has that time for each this many bytes.
+const BYTES_PER_TIME_LIMIT: usize = 4 << 20;
 
 /// One connection from an agent, a principal, or a client that has shown no key.
 #[derive(Default)]
@@ -52,7 +54,7 @@ pub(crate) enum Activity {
 
 /// Counts one chunk of a reply as unsent, until it is dropped.
 pub(crate) struct UnsentChunk {
-    connection: Rc<ClientConnection>,
+    pub connection: Rc<ClientConnection>,
 }
 
 /// The last `Authorization` header that opened a cell, which need not be checked again.
@@ -67,6 +69,14 @@ impl ClientConnection {
     pub(crate) fn begin(&self, activity: Activity) {
         self.activity.set(activity);
         if self.is_authenticated() && self.unsent_chunks.get() == 0 {
+            self.ticks.set(0);
+        }
+    }
+
+    /// Notes that `more` bytes of a body have arrived or left, after `before`. Only clients that have shown a key
+    /// send or get bodies that are long enough for this to count.
+    pub(crate) fn note_progress(&self, before: usize, more: usize) {
+        if before.saturating_add(more) / BYTES_PER_TIME_LIMIT > before / BYTES_PER_TIME_LIMIT {
             self.ticks.set(0);
         }
     }

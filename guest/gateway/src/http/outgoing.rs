@@ -161,6 +161,9 @@ impl bytes::Buf for Chunk {
     }
 
     fn advance(&mut self, count: usize) {
+        if let Some(unsent) = &self.unsent {
+            unsent.connection.note_progress(self.written, count);
+        }
         self.written = self.written.saturating_add(count);
     }
 }

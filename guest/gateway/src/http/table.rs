@@ -12,9 +12,6 @@ use tokio::sync::Mutex;
 use super::connection::ClientConnection;
 use super::eviction::{self, Eviction};
 
-/// The sockets that are kept free for newcomers and for the broker.
-const SPARE_SOCKETS: usize = 8;
-
 /// The connections of all clients.
 pub(crate) struct ConnectionTable {
     /// How many clients can be connected at once.
@@ -24,10 +21,7 @@ pub(crate) struct ConnectionTable {
 }
 
 impl ConnectionTable {
-    /// Leaves `outbound` of the machine's `sockets` for destinations, but gives clients at least half.
-    pub(crate) fn new(sockets: usize, outbound: usize) -> Self {
-        let kept_free = outbound.saturating_add(SPARE_SOCKETS).min(sockets / 2);
-        let places = sockets.saturating_sub(kept_free);
+    pub(crate) fn new(places: usize) -> Self {
         Self { places, open: RefCell::default(), anonymous_queue: Mutex::default() }
     }
 

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use anchorite_dispatch::engine::{Outside, Relay};
 use anchorite_dispatch::gate::{Cleared, Delivery};
-use anchorite_dispatch::memory::MemoryPool;
+use anchorite_dispatch::memory::{ExchangeMemory, MemoryPool};
 use anchorite_dispatch::rules::Rules;
-use anchorite_egress::{CONNECTIONS, Client};
+use anchorite_egress::{Client, ReplyMemory};
 use anchorite_machine::{Runtime, Task, timeout};
 use anchorite_screen::Scrubber;
 use anchorite_wire::policy::Service;
@@ -15,12 +15,11 @@ use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, SentSecret, time_limit};
 use super::upstream::{self, UpstreamSessions};
 use super::{api, completion};
+use crate::memory::VAULT_CONNECTIONS;
 use crate::secrets::Secrets;
 
 /// The shortest secret. A shorter one would be found in honest replies, and its removal would damage them.
 const SECRET_BYTES: usize = 8;
-/// The connections that cells cannot take, so that Vault can always be reached.
-const VAULT_CONNECTIONS: usize = 2;
 
 /// All the servers that the policy declares.
 pub(crate) struct Destinations {
@@ -29,7 +28,7 @@ pub(crate) struct Destinations {
     client: Rc<Client>,
     secrets: Secrets,
     sessions: UpstreamSessions,
-    /// Each request in flight holds one unit. The pool is shared out by cell, so no cell takes them all.
+    /// Each request in flight holds one unit. A cell may have three quarters of them.
     in_flight: Rc<MemoryPool>,
 }
 
@@ -38,9 +37,10 @@ impl Destinations {
         runtime: Rc<dyn Runtime>,
         rules: Rc<Rules>,
         client: Rc<Client>,
+        connections: usize,
         secrets: Secrets,
     ) -> Self {
-        let in_flight = MemoryPool::new(CONNECTIONS - VAULT_CONNECTIONS);
+        let in_flight = MemoryPool::new(connections.saturating_sub(VAULT_CONNECTIONS));
         Self { runtime, rules, client, secrets, sessions: UpstreamSessions::default(), in_flight }
     }
 
@@ -48,10 +48,11 @@ impl Destinations {
         &self,
         cleared: &Cleared,
         relay: Option<&Relay>,
+        memory: &Rc<ExchangeMemory>,
     ) -> Result<Delivery, DeliveryError> {
         let name = &cleared.effect().target;
         let server = self.rules.server(name).ok_or_else(|| Obstacle::NoUrl(name.clone()))?;
-        let slot = self.in_flight.take(cleared.cell(), 1);
+        let slot = self.in_flight.take_nested(cleared.cell(), 1);
         let _slot =
             timeout(&*self.runtime, time_limit(server), slot).await.ok_or(Obstacle::Busy)?;
 
@@ -69,7 +70,8 @@ impl Destinations {
         let request = OutboundRequest {
             runtime: &*self.runtime,
             rules: &self.rules,
-            client: &self.client,
+            client: &self.client.drawing_on(Rc::new(CallersMemory(memory.clone()))),
+            model_bytes: memory.model_bytes,
             cleared,
             server,
             headers,
@@ -92,10 +94,28 @@ impl Destinations {
     }
 }
 
+/// Has the client's replies draw on the memory of the call that asked.
+struct CallersMemory(Rc<ExchangeMemory>);
+
+impl ReplyMemory for CallersMemory {
+    fn refill(&self) -> Task<'_> {
+        Box::pin(self.0.refill())
+    }
+
+    fn release_all_but(&self, buffered: usize) {
+        self.0.release_all_but(buffered);
+    }
+}
+
 impl Outside for Destinations {
-    fn send<'a>(&'a self, cleared: &'a Cleared, relay: Option<&'a Relay>) -> Task<'a, Delivery> {
+    fn send<'a>(
+        &'a self,
+        cleared: &'a Cleared,
+        relay: Option<&'a Relay>,
+        memory: &'a Rc<ExchangeMemory>,
+    ) -> Task<'a, Delivery> {
         Box::pin(async move {
-            self.deliver(cleared, relay).await.unwrap_or_else(DeliveryError::into_delivery)
+            self.deliver(cleared, relay, memory).await.unwrap_or_else(DeliveryError::into_delivery)
         })
     }
 }

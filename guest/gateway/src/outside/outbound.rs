@@ -20,6 +20,8 @@ pub(crate) struct OutboundRequest<'a> {
     pub runtime: &'a dyn Runtime,
     pub rules: &'a Rules,
     pub client: &'a Client,
+    /// The limit on a model's whole reply, and on each of its events.
+    pub model_bytes: usize,
     pub cleared: &'a Cleared,
     pub server: &'a Server,
     /// The headers that the policy gives every request to this server, and the one with the secret.

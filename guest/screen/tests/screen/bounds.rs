@@ -50,7 +50,7 @@ fn long_runs_of_near_matches_end() {
 #[test]
 fn a_long_run_of_keys_ends() {
     let piece = "sk-ant-0123456789abcdef-";
-    let text = piece.repeat(MAX_BYTES / piece.len());
+    let text = piece.repeat((4 << 20) / piece.len());
     assert_eq!(rules(defaults().outbound(text.as_bytes()).findings), ["anthropic-key"]);
 }
 

@@ -8,14 +8,16 @@ use anchorite_mcp::sse::SseItem;
 use anchorite_mcp::{
     BODY_BYTES, Fault, METHOD_HEADER, MIRROR_HEADERS, NAME_HEADER, SESSION_HEADER,
 };
+use anchorite_wire::limits::MODEL_BYTES;
 use anchorite_wire::name::RESULT_TOOL;
 use bytes::Bytes;
-use http_body_util::{BodyExt as _, Either, Full, Limited};
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use hyper::{Method, Request, Response};
 
 use super::awaited::Awaited;
+use super::body::read_body;
 use super::completions::Completion;
 use super::fault::fault;
 use super::loopback::Loopback;
@@ -72,8 +74,7 @@ async fn answer(
     if request.method != method {
         return Err(Fault::http(405, format!("this path takes {method} only")));
     }
-    let body =
-        Limited::new(body, BODY_BYTES).collect().await.map_err(|_| Fault::too_large())?.to_bytes();
+    let body = read_body(body, if path == MCP { BODY_BYTES } else { MODEL_BYTES }).await?;
     let names = MIRROR_HEADERS.into_iter().chain([SESSION_HEADER, "accept", "idempotency-key"]);
     let headers = names
         .map(HeaderName::from_static)

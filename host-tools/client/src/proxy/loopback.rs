@@ -39,6 +39,8 @@ impl Loopback {
         }
         let taken = |error| Error::BadInput(format!("cannot listen on {address}: {error}"));
         let listener = TcpListener::bind(address).await.map_err(taken)?;
+        #[cfg(target_os = "linux")]
+        allow_a_crowd(&listener);
         let address = listener.local_addr().map_err(taken)?;
         Ok(Self { listener, address, prefix: format!("/{}", crate::random::<16>()?) })
     }
@@ -122,6 +124,17 @@ impl Loopback {
             _ => Err(Fault::http(404, "use the URL that this command printed")),
         }
     }
+}
+
+/// Each request in flight takes two file descriptors, and a shell's usual limit is 1,024. If either step fails,
+/// the old limit stays.
+#[cfg(target_os = "linux")]
+fn allow_a_crowd(listener: &TcpListener) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    _ = rustix::net::listen(listener, 4096);
 }
 
 fn is_loopback(host_or_origin: &HeaderValue) -> bool {

@@ -1,6 +1,7 @@
 //! Offers a verified VM to an unmodified MCP client, which needs to know nothing of evidence or keys.
 
 mod awaited;
+mod body;
 mod completions;
 mod fault;
 mod http;

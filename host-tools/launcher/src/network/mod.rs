@@ -41,10 +41,11 @@ use splice::Splice;
 pub use traffic::{Route, Tally, Traffic};
 
 const MOST_CONNECTIONS: usize = 8192;
-/// The places and file descriptors that clients leave for the guest's own connections, for those
+/// The places and file descriptors that are kept for the guest's connections to its broker, for those
 /// that are closing, and for the rest of this process.
-const RESERVED: u64 = MOST_TO_BROKER + MOST_THROUGH_PROXY + 256;
-const FEWEST_CLIENTS: u64 = 64;
+const RESERVED: u64 = MOST_TO_BROKER + 256;
+/// However few descriptors there are, clients get this many places, and so does the proxy.
+const FEWEST: u64 = 64;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 const QEMU: Token = Token(0);
@@ -84,7 +85,7 @@ pub(crate) struct UserNetwork {
     swept: Duration,
     guest_is_up: bool,
     clients_wait: bool,
-    most_clients: u64,
+    places: Places,
     console: Option<io::PipeWriter>,
 }
 
@@ -134,7 +135,7 @@ impl UserNetwork {
             swept: Duration::ZERO,
             guest_is_up: false,
             clients_wait: false,
-            most_clients: most_clients(),
+            places: Places::claim(),
             console: None,
         })
     }
@@ -224,7 +225,7 @@ impl UserNetwork {
         while self.clients_wait
             && self.guest_is_up
             && self.stack.vacancies() > 2 * OUTGOING_PLACES
-            && self.traffic.of(Route::Client).open < self.most_clients
+            && self.traffic.of(Route::Client).open < self.places.clients
         {
             let client = match self.listener.accept() {
                 Ok((client, _)) => client,
@@ -290,14 +291,24 @@ impl UserNetwork {
     }
 }
 
-/// Takes all the descriptors that this process may have. A crowd that used them up would cut the
-/// guest off from its broker.
-fn most_clients() -> u64 {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    // If this is refused, the limit that is read next is the old one.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    descriptors.min(MOST_CONNECTIONS as u64).saturating_sub(RESERVED).max(FEWEST_CLIENTS)
+/// How many connections of each kind there may be.
+struct Places {
+    clients: u64,
+    through_proxy: u64,
+}
+
+impl Places {
+    /// Takes all the descriptors that this process may have. A crowd that used them up would cut the
+    /// guest off from its broker.
+    fn claim() -> Self {
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        // If this is refused, the limit that is read next is the old one.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let shared = descriptors.min(MOST_CONNECTIONS as u64).saturating_sub(RESERVED);
+        let through_proxy = (shared / 2).clamp(FEWEST, MOST_THROUGH_PROXY);
+        Self { clients: shared.saturating_sub(through_proxy).max(FEWEST), through_proxy }
+    }
 }
 
 /// Queues its connection to be pumped.

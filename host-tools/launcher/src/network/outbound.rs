@@ -10,7 +10,7 @@ use mio::net::TcpStream;
 use super::UserNetwork;
 use super::addresses::BROKER_IN_GUEST;
 use super::proxy::{Answer, Head};
-use super::routes::{MOST_THROUGH_PROXY, MOST_TO_BROKER, Opening};
+use super::routes::{MOST_TO_BROKER, Opening};
 use super::traffic::Route;
 
 impl UserNetwork {
@@ -18,7 +18,7 @@ impl UserNetwork {
         while let Poll::Ready(guest) = self.stack.poll_accept(&Context::from_waker(Waker::noop())) {
             let (route, most) = match self.stack.local_port(&guest) {
                 Some(port) if port == BROKER_IN_GUEST.port() => (Route::Broker, MOST_TO_BROKER),
-                _ => (Route::Proxy, MOST_THROUGH_PROXY),
+                _ => (Route::Proxy, self.places.through_proxy),
             };
             let tally = self.traffic.of(route);
             if tally.opening + tally.open >= most {

@@ -8,7 +8,8 @@ use super::traffic::Route;
 /// The most connections, and so the most threads that dial. Each route has its own, so that slow
 /// destinations cannot keep the guest from its broker.
 pub(super) const MOST_TO_BROKER: u64 = 64;
-pub(super) const MOST_THROUGH_PROXY: u64 = 512;
+/// The largest guest opens fewer than this. A launcher that is short of file descriptors allows fewer still.
+pub(super) const MOST_THROUGH_PROXY: u64 = 1536;
 
 /// Where the guest's connections may lead, each as `host:port`.
 #[derive(Clone, Debug)]

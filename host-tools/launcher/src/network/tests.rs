@@ -37,7 +37,7 @@ impl Guest {
             address,
             ports: vec![PORT],
             congestion_control: false,
-            capacity: 1024,
+            capacity: 2048,
             seed: 2,
         };
         let stack = TcpStack::new(Outbox::default(), &config);
@@ -143,8 +143,9 @@ fn the_proxy_reaches_the_listed_hosts_and_no_other() {
 fn a_full_proxy_refuses_at_once_and_leaves_the_broker_reachable() {
     let (broker, name) = server();
     let mut guest = Guest::plug_in(&name, &[]);
-    let mut stalled: Vec<_> =
-        (0..512).map(|_| guest.send_to(PROXY_IN_GUEST, "CONN").unwrap()).collect();
+    let mut stalled: Vec<_> = (0..super::Places::claim().through_proxy)
+        .map(|_| guest.send_to(PROXY_IN_GUEST, "CONN").unwrap())
+        .collect();
     let id = guest.ask(&name, "");
     assert!(guest.read_to_end(&id).unwrap().starts_with("HTTP/1.1 503 "));
     shout_once(broker);

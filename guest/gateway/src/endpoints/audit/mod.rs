@@ -18,7 +18,7 @@ use super::auth::authenticate_principal;
 use super::owner::malformed;
 use crate::gateway::Gateway;
 use crate::http::connection::ClientConnection;
-use crate::http::incoming::{most_bytes, read_body};
+use crate::http::incoming::{BodyLimit, read_body};
 use crate::http::response::{BINARY, Response, response, unavailable};
 use crate::memory::SMALL_BODY;
 
@@ -35,10 +35,10 @@ pub(crate) async fn post(
         ruling.map_err(|refusal| Fault::http(403, refusal.message))
     };
     ask_gate(owner::Request::Audit).await?;
-    if most_bytes(request.body())? > SMALL_BODY {
+    if BodyLimit::USUAL.most_of(request.body())? > SMALL_BODY {
         return Err(malformed());
     }
-    let body = read_body(connection, request.into_body()).await?;
+    let body = read_body(connection, request.into_body(), BodyLimit::USUAL).await?;
     let ask = anchorite_wire::decode(&body).map_err(|_| malformed())?;
     if matches!(ask, AuditRequest::Export(Query { contents: true, .. })) {
         ask_gate(owner::Request::Contents).await?;

@@ -17,7 +17,7 @@ use super::{methods, progress};
 use crate::endpoints::auth::{authenticate_agent, receive_from_agent};
 use crate::gateway::Gateway;
 use crate::http::connection::ClientConnection;
-use crate::http::incoming::reserve;
+use crate::http::incoming::{BodyLimit, reserve};
 use crate::http::outgoing::Chunk;
 use crate::http::response::{JSON, Response, response};
 use crate::memory::SMALL_BODY;
@@ -30,7 +30,7 @@ pub(crate) async fn post(
     let (head, body) = request.into_parts();
     let cell = authenticate_agent(gateway, connection, &head.headers)?;
     let headers = McpHeaders::copy_from(head);
-    let body = receive_from_agent(gateway, connection, cell, body).await?;
+    let body = receive_from_agent(gateway, connection, cell, body, BodyLimit::USUAL).await?;
     let exchange = Rc::new(McpExchange {
         gateway: gateway.clone(),
         connection: connection.clone(),

@@ -21,7 +21,7 @@ use crate::endpoints::auth::{
 };
 use crate::gateway::Gateway;
 use crate::http::connection::ClientConnection;
-use crate::http::incoming::header;
+use crate::http::incoming::{BodyLimit, header};
 use crate::http::outgoing::{Chunk, ChunkSource, OutgoingBody};
 use crate::http::response::{Response, response, unavailable};
 
@@ -70,7 +70,9 @@ async fn complete(
         header(&head.headers, "idempotency-key").map(|key| clip(key, HEADER_BYTES).to_owned());
     // The headers would keep hyper's read buffer alive for as long as the call.
     drop(head);
-    let AgentBody { bytes, lease } = receive_from_agent(gateway, connection, cell, body).await?;
+    let AgentBody { bytes, lease } =
+        receive_from_agent(gateway, connection, cell, body, BodyLimit::for_models(&gateway.plan))
+            .await?;
 
     let text = String::from_utf8(bytes).map_err(not_a_chat_request)?;
     let ChatRequest { mut model, stream, stream_options } =

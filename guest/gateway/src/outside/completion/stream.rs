@@ -13,9 +13,6 @@ use super::tally::TokenTally;
 use crate::outside::error::{CompletionError, DeliveryError};
 use crate::outside::outbound::OutboundRequest;
 
-/// The largest event.
-const EVENT_BYTES: usize = 128 << 10;
-
 /// Passes `response` to `relay`. The answer is the hash of what was passed, which the receipt then covers.
 pub(crate) async fn deliver(
     request: &OutboundRequest<'_>,
@@ -53,8 +50,8 @@ enum StreamState {
 
 impl CompletionStream<'_> {
     async fn pass_on(&mut self, mut response: HttpResponse<'_>) -> Result<Digest, DeliveryError> {
-        let mut events =
-            ResponseEvents::of(&mut response, EVENT_BYTES).ok_or(CompletionError::NotAStream)?;
+        let mut events = ResponseEvents::of(&mut response, self.request.model_bytes)
+            .ok_or(CompletionError::NotAStream)?;
         let mut passed = Sha256::new();
         loop {
             let state = self.take_batch(events.next().await?);

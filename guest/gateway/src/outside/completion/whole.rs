@@ -13,8 +13,6 @@ use super::tally::{EventSummary, TokenTally};
 use crate::outside::error::{CompletionError, DeliveryError};
 use crate::outside::outbound::OutboundRequest;
 
-/// The largest reply.
-const REPLY_BYTES: usize = 1 << 20;
 /// The most strings in its messages. Each is kept until all can be checked together.
 const PIECES: usize = 16 << 10;
 
@@ -25,7 +23,7 @@ pub(crate) async fn deliver(
     mut tally: TokenTally,
 ) -> Result<Delivery, DeliveryError> {
     let status = response.status;
-    let body = request.scrub(response.read(REPLY_BYTES).await?);
+    let body = request.scrub(response.read(request.model_bytes).await?);
     let json = str::from_utf8(&body).ok();
     let json = json.filter(|text| object::<IgnoredAny>(text.trim_start()).is_ok());
     let checked = json.map(|json| check(json, &mut tally, request.scrubber.as_ref())).transpose();

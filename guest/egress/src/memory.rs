@@ -1,0 +1,13 @@
+//! Lets a caller account for the memory of its replies, so that a slow one costs only what has arrived.
+
+use anchorite_machine::Task;
+
+/// The memory of one caller. While a reply waits for its server, it holds only its buffer. It takes in more
+/// only once there is room for the largest reply.
+pub trait ReplyMemory {
+    /// Waits until there is room for the largest reply, and takes that room.
+    fn refill(&self) -> Task<'_>;
+
+    /// Gives back all of that room but `buffered` bytes.
+    fn release_all_but(&self, buffered: usize);
+}
