@@ -50,7 +50,7 @@ use view::PlainText;
 
 /// The longest text that is screened. A longer one is blocked whole.
 pub const MAX_BYTES: usize = 33 << 20;
-/// The most that screening allocates beyond twice the text's length, the redacted copy included.
+/// The most that screening allocates beyond two and a quarter times the text's length, the redacted copy included.
 pub const SCRATCH_BYTES: usize = 3 << 20;
 
 /// A screening policy, compiled and ready for use. Clones share their automata.

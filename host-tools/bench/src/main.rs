@@ -10,8 +10,9 @@ mod linux;
 mod load;
 mod peers;
 mod scale;
+mod waiting;
 
-const SECTIONS: [(&str, fn()); 11] = [
+const SECTIONS: [(&str, fn()); 12] = [
     ("guest", peers::guest),
     ("native", peers::native),
     ("start", peers::start),
@@ -19,6 +20,7 @@ const SECTIONS: [(&str, fn()); 11] = [
     ("commands", features::commands),
     ("model", features::model),
     ("scale", scale::sizes),
+    ("waiting", waiting::beside_slow_calls),
     ("languages", languages::compare),
     ("ram", scale::least_ram),
     ("audit", audit::commands),
