@@ -60,6 +60,12 @@ fn slow_a_request_a_reply_and_an_event_may_each_have_32_mib() {
     block_on(async {
         scene.exchange_pictures(&proxy, 32 * MIB).await;
 
+        // A response's closing event repeats its output, and waits for the call's record.
+        let input = json!([{ "role": "user", "content": "word\n".repeat(5 * MIB) }]);
+        let asked = json!({ "model": "draws", "stream": true, "input": input });
+        let (status, reply) = proxy.post("/v1/responses", asked.to_string()).await;
+        assert!(status == 200 && reply.contains(&picture(32 * MIB)), "{status} {reply:.300}");
+
         // Screening reads to the end, and an approver is shown all.
         let key = format!("\"ghp_{}\"}}]}}", "a1B2".repeat(9));
         let leaky = asking("draws", "0", 32 * MIB, false).replace("\"last\"}]}", &key);
@@ -81,7 +87,7 @@ fn slow_a_request_a_reply_and_an_event_may_each_have_32_mib() {
         project.anchorite(&["approve", shown["id"].as_str().unwrap()]).ok();
         assert_eq!(asked.await.unwrap().0, 200);
     });
-    assert_eq!(scene.office.events("call").len(), 4);
+    assert_eq!(scene.office.events("call").len(), 5);
 }
 
 #[test]
@@ -242,6 +248,15 @@ fn asking(model: &str, order: &str, bytes: usize, streams: bool) -> String {
 /// Answers with a picture of as many bytes as the first message says, or with the hostile event that it names.
 fn serve(request: &Request, reply: &mut Reply) {
     let asked = request.json();
+    if request.target.ends_with("/responses") {
+        let output = json!([{ "type": "reasoning", "encrypted_content": picture(32 * MIB) }]);
+        let response = json!({ "status": "completed", "output": output });
+        let event = json!({ "type": "response.completed", "response": response });
+        reply.begin("text/event-stream");
+        reply.chunk(format!("event: response.completed\ndata: {event}\n\n"));
+        reply.chunk("");
+        return;
+    }
     let order = asked["messages"][0]["content"].as_str().unwrap();
     // An echo of the credential has the gateway make one more copy.
     let output =

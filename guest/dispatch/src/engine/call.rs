@@ -15,7 +15,8 @@ use super::journal::Appended;
 use super::waits::TURN_WAIT;
 use super::{Dispatcher, Relay, Unavailable};
 use crate::admission::ToolBody;
-use crate::gate::{CallId, Ended, Finish, Gate, NoResult, ResultForm, Started};
+use crate::compose::ModelRoute;
+use crate::gate::{CallId, Ended, Finish, Gate, NoResult, ReplyHeaders, ResultForm, Started};
 use crate::memory::bounds::call_bytes;
 use crate::memory::{CallMemory, MemoryLease};
 use crate::refusal::Refusal;
@@ -34,6 +35,10 @@ pub(super) struct Call {
     pub(super) time_queued: Cell<Duration>,
     /// What kind of text its result is.
     pub(super) form: Cell<ResultForm>,
+    /// The route by which an agent has asked a model.
+    pub(super) model_route: Option<Rc<ModelRoute>>,
+    /// The headers of the model's reply.
+    pub(super) reply_headers: Cell<ReplyHeaders>,
     /// The handle of the kept call that it asks after.
     pub(super) asks_after: Option<Id>,
     /// It, or a call that it invoked, has waited long for a person. They share this signal.
@@ -55,10 +60,8 @@ pub(super) type Cancelled<'a> = Pin<&'a mut dyn Future<Output = ()>>;
 /// Who asked for a call.
 #[derive(Clone, Copy)]
 pub(super) enum Requester {
-    /// An agent did, through MCP.
+    /// An agent did.
     Agent,
-    /// An agent did, at a model's route, where requests and replies may be larger.
-    AgentOfModel,
     /// Another call did, and holds memory meanwhile.
     Parent,
 }
@@ -79,6 +82,8 @@ impl Call {
             memory: CallMemory::default(),
             time_queued: Cell::default(),
             form: Cell::default(),
+            model_route: None,
+            reply_headers: Cell::default(),
             asks_after: None,
             waits_long: Rc::default(),
         }
@@ -93,20 +98,14 @@ impl Call {
     ) -> Result<(), Refusal> {
         let Dispatcher { runtime, memory: pool, rules, code, model_bytes, .. } = &*self.dispatcher;
         let name = &rules.tools[tool].manifest.name;
-        let (checked, model_bytes) = match requester {
-            Requester::AgentOfModel => (code[tool].schema().check_long(arguments), *model_bytes),
-            _ => (code[tool].schema().check(arguments), PAYLOAD_BYTES),
-        };
-        checked.map_err(|violation| {
-            let message = format!("the arguments do not fit the schema of {name}: {violation}");
-            Refusal::new(Rule::Arguments, message)
-        })?;
+        code[tool].check(name, arguments, self.model_route.as_deref())?;
 
+        let model_bytes = if self.model_route.is_some() { *model_bytes } else { PAYLOAD_BYTES };
         let bytes =
             call_bytes(rules, &rules.tools[tool], &code[tool], arguments.len(), model_bytes);
         let lease = async {
             match requester {
-                Requester::Agent | Requester::AgentOfModel => pool.take(self.cell, bytes).await,
+                Requester::Agent => pool.take(self.cell, bytes).await,
                 Requester::Parent => pool.take_nested(self.cell, bytes).await,
             }
         };
@@ -117,7 +116,7 @@ impl Call {
             let busy =
                 Refusal::new(Rule::Limit, format!("other calls hold the memory that {name} needs"));
             return Err(match requester {
-                Requester::Agent | Requester::AgentOfModel => busy.help("call it again"),
+                Requester::Agent => busy.help("call it again"),
                 // Its parent may have acted, and then must not be called again.
                 Requester::Parent => busy,
             });

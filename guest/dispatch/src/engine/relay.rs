@@ -13,6 +13,7 @@ use anchorite_screen::{Finding, Screening};
 use anchorite_wire::text::clip;
 use tokio::sync::Notify;
 
+use crate::gate::ReplyHeaders;
 use crate::memory::ExchangeMemory;
 use crate::memory::bounds::{READ_AHEAD_BYTES, backlog_bytes};
 
@@ -25,8 +26,6 @@ const BATCH_BYTES: usize = 128;
 /// relay, and is woken when there are more.
 #[derive(Default)]
 pub struct Relay {
-    /// Whether the client asked for the event that reports usage.
-    pub wants_usage: bool,
     batches: RefCell<VecDeque<Vec<u8>>>,
     /// The heap of those, and of the batch that is being sent.
     unsent_bytes: Cell<usize>,
@@ -37,6 +36,10 @@ pub struct Relay {
     /// How much text has been screened.
     screened_bytes: Cell<usize>,
     memory: OnceCell<Rc<ExchangeMemory>>,
+    /// The headers that go to the client before the first event.
+    pub headers: Cell<ReplyHeaders>,
+    /// The event that tells the client that the stream is whole. It waits here until the call's record is durable.
+    pub closing_event: Cell<Vec<u8>>,
     /// The name of the stream's destination, and the screening of its texts. They are kept here so that the
     /// findings survive if the request is dropped.
     screening: RefCell<Option<(String, Screening)>>,
@@ -57,11 +60,6 @@ pub(super) enum Flow {
 }
 
 impl Relay {
-    /// An empty relay.
-    pub fn new(wants_usage: bool) -> Self {
-        Self { wants_usage, ..Self::default() }
-    }
-
     /// Adds events for the client, and waits until the provider may be read further.
     pub async fn pass(&self, events: Vec<u8>) {
         self.add(events);

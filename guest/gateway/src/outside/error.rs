@@ -42,8 +42,10 @@ pub(crate) enum Obstacle {
 pub(crate) enum CompletionError {
     #[error("the reply is not a stream")]
     NotAStream,
-    #[error("the stream ended early, before each choice had a finish_reason")]
+    #[error("the stream ended early, before the provider said that each answer was finished")]
     EndedEarly,
+    #[error("a long event is not UTF-8")]
+    NotText,
     #[error("the provider ended the stream with an error")]
     ProviderFailed,
     #[error("the reply was cut where it echoed the credential")]
