@@ -7,7 +7,7 @@ use anchorite_machine::{Runtime, Task, timeout};
 use anchorite_wire::Time;
 use anchorite_wire::policy::{Endpoint, Root};
 use hyper::header::{self, HeaderMap};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::connection::{READ_BUFFER, ServerConnection};
 use crate::error::{BadReply, ConnectError, NotSent, SendError};
@@ -16,6 +16,7 @@ use crate::memory::ReplyMemory;
 use crate::request::HttpRequest;
 use crate::response::{Deadline, HttpResponse};
 use crate::tunnel::Connector;
+use crate::turns::in_turns;
 
 /// The heap for one connection: two of hyper's buffers, and what rustls holds of a handshake or of records.
 pub const CONNECTION_BYTES: usize = 2 * READ_BUFFER + anchorite_tls::SEND_BUFFER + (96 << 10);
@@ -31,6 +32,8 @@ pub struct Client {
     /// Each request in flight holds one permit.
     slots: Rc<Semaphore>,
     idle: Rc<IdleConnections>,
+    /// Handshakes are costly, and many calls can begin at once.
+    handshakes: Rc<Mutex<()>>,
     memory: Option<Rc<dyn ReplyMemory>>,
 }
 
@@ -47,6 +50,7 @@ impl Client {
             web_roots: web_roots.into(),
             slots: Semaphore::new(CONNECTIONS).into(),
             idle: Rc::default(),
+            handshakes: Rc::default(),
             memory: None,
         }
     }
@@ -85,7 +89,9 @@ impl Client {
                 let connecting = async {
                     match self.reuse(endpoint).await {
                         Some(kept) => Ok((kept, true)),
-                        None => self.connect(endpoint, now).await.map(|new| (new, false)),
+                        None => in_turns(&self.handshakes, self.connect(endpoint, now))
+                            .await
+                            .map(|new| (new, false)),
                     }
                 };
                 let connected = deadline.run(connecting).await;

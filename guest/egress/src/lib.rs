@@ -17,6 +17,7 @@ mod memory;
 mod request;
 mod response;
 mod tunnel;
+mod turns;
 pub mod upstream;
 
 pub use crate::client::{CONNECTION_BYTES, Client};
