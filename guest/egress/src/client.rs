@@ -78,8 +78,7 @@ impl Client {
         time_limit: Duration,
     ) -> Task<'b, Result<HttpResponse<'a>, SendError>> {
         Box::pin(async move {
-            // An earlier reply may have left it full.
-            self.memory.iter().for_each(|memory| memory.release_all_but(0));
+            self.release_memory();
             let deadline = Deadline::after(&*self.runtime, time_limit);
             let mut request = request.build(endpoint).ok_or(NotSent::InvalidRequest)?;
             let unreachable = |cause| NotSent::Unreachable { server: endpoint.to_string(), cause };
@@ -126,6 +125,11 @@ impl Client {
                 });
             }
         })
+    }
+
+    /// Gives back the room that the last reply was read in.
+    pub(crate) fn release_memory(&self) {
+        self.memory.iter().for_each(|memory| memory.release_between_replies());
     }
 
     /// An idle connection to `endpoint` that is ready for a request.

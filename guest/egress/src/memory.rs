@@ -10,4 +10,7 @@ pub trait ReplyMemory {
 
     /// Gives back all of that room but `buffered` bytes.
     fn release_all_but(&self, buffered: usize);
+
+    /// Gives back that room before a wait that is not for a reply's body. The caller may keep an earlier reply.
+    fn release_between_replies(&self);
 }

@@ -64,8 +64,11 @@ pub fn suggested_mib(admitted: &Admitted, policy_bytes: usize) -> u32 {
 
 /// The needs of a server with this many `sockets`.
 pub(crate) fn server_needs(catalogue: &Catalogue, sockets: usize) -> ServerNeeds {
+    let connections = sockets.saturating_mul(CONNECTION_BYTES);
     ServerNeeds {
-        fixed: (BOOT_BYTES + PEOPLE_BYTES).saturating_add(sockets.saturating_mul(CONNECTION_BYTES)),
+        fixed: (BOOT_BYTES + PEOPLE_BYTES)
+            .saturating_add(connections)
+            .saturating_add(catalogue.sessions_bytes),
         body: BODY_BYTES,
         catalogue: catalogue.bytes(),
         audit_reader: AUDIT_BYTES,

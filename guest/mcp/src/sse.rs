@@ -6,8 +6,10 @@ use anchorite_wire::buffer;
 pub const EVENT_STREAM: &str = "text/event-stream";
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// The longest id of an event that is kept.
+const ID_BYTES: usize = 1024;
 
-/// One thing in a stream. Fields other than `data` and `event` are of no use here, and are skipped.
+/// One thing in a stream. Of the fields other than `data` and `event`, the reader keeps what [`Resumption`] needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SseItem {
     /// The data of an event, which is never empty.
@@ -16,6 +18,15 @@ pub enum SseItem {
     Name(Vec<u8>),
     /// The text of a comment line.
     Comment(Vec<u8>),
+}
+
+/// What a stream has said about taking it up again, should it end early.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resumption {
+    /// The id of its last whole event, unless that is empty or too long.
+    pub last_id: Option<String>,
+    /// How many milliseconds to wait first.
+    pub retry: Option<u32>,
 }
 
 /// An event is larger than its reader's limit.
@@ -39,6 +50,9 @@ pub struct SseReader {
     is_first_line: bool,
     /// Whether the current event has been given a name.
     has_name: bool,
+    /// The latest id, which counts once its event is whole.
+    id: Option<String>,
+    resumption: Resumption,
 }
 
 /// Whether the value of a `Content-Type` header announces a stream of events.
@@ -82,12 +96,19 @@ impl SseReader {
             after_return: false,
             is_first_line: true,
             has_name: false,
+            id: None,
+            resumption: Resumption::default(),
         }
     }
 
     /// The heap that it holds.
     pub fn bytes(&self) -> usize {
         self.buffer.capacity()
+    }
+
+    /// How the stream so far could be taken up again.
+    pub fn resumption(&self) -> &Resumption {
+        &self.resumption
     }
 
     /// Gives `found` each item that `chunk` completes.
@@ -146,6 +167,16 @@ impl SseReader {
             _ => None,
         };
         self.has_name |= matches!(item, Some(SseItem::Name(_)));
+        match field {
+            b"id" => {
+                let id = str::from_utf8(value).ok().filter(|id| (1..=ID_BYTES).contains(&id.len()));
+                self.id = id.map(String::from);
+            }
+            b"retry" => {
+                self.resumption.retry = str::from_utf8(value).ok().and_then(|it| it.parse().ok())
+            }
+            _ => {}
+        }
         self.buffer.truncate(self.line_start);
         item
     }
@@ -153,6 +184,7 @@ impl SseReader {
     fn end_event(&mut self) -> Option<SseItem> {
         self.line_start = 0;
         self.names_bytes = 0;
+        self.resumption.last_id.clone_from(&self.id);
         // The line feed after the last line of data is not part of it.
         self.buffer.pop();
         let data = std::mem::take(&mut self.buffer);

@@ -1,6 +1,6 @@
 //! Lays valid JSON out as a [`Document`], and refuses what parsers disagree about.
 
-use anchorite_wire::limits::{MODEL_BYTES, PAYLOAD_BYTES};
+use anchorite_wire::limits::PAYLOAD_BYTES;
 use serde::de::IgnoredAny;
 
 use crate::document::{Document, Index, MAX_DEPTH, MAX_VALUES, Node, clip};
@@ -14,19 +14,27 @@ pub(crate) struct ParseError {
 }
 
 /// What a document is for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum DocumentRole {
     Arguments,
-    /// Arguments that may be as long as a request to a model.
-    LongArguments,
+    /// Arguments that may hold any integer of 64 bits.
+    WideArguments,
     /// Only this crate reads a schema, so it may hold bounds such as 2^64 - 1.
     Schema,
 }
 
-/// Parses a text of at most [`PAYLOAD_BYTES`], or [`MODEL_BYTES`] for long arguments.
+/// Parses a text of at most [`PAYLOAD_BYTES`].
 pub(crate) fn parse(text: &str, role: DocumentRole) -> Result<Document<'_>, ParseError> {
+    parse_within(text, role, PAYLOAD_BYTES)
+}
+
+/// Parses a text of at most `limit` bytes.
+pub(crate) fn parse_within(
+    text: &str,
+    role: DocumentRole,
+    limit: usize,
+) -> Result<Document<'_>, ParseError> {
     let whole = |problem| ParseError { path: "$".into(), problem };
-    let limit = if role == DocumentRole::LongArguments { MODEL_BYTES } else { PAYLOAD_BYTES };
     if text.len() > limit {
         return Err(whole(JsonProblem::TooLarge(limit)));
     }
@@ -67,12 +75,7 @@ impl<'t> Parser<'t> {
                 "null" => (Node::Null, None),
                 "true" => (Node::Bool(true), None),
                 "false" => (Node::Bool(false), None),
-                text => {
-                    let (value, rounded) = number::read(text);
-                    let strict = self.role != DocumentRole::Schema || !value.is_finite();
-                    let problem = number::ambiguity(text, value, rounded).filter(|_| strict);
-                    (Node::Number { value, rounded }, problem)
-                }
+                text => number::read(text, self.role),
             },
         };
         self.document.nodes.push(node);

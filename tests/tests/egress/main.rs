@@ -4,7 +4,9 @@
 mod api;
 mod cancelling;
 mod dialects;
+mod hosted;
 mod models;
+mod pinning;
 mod projects;
 mod sizes;
 mod streams;

@@ -17,6 +17,7 @@ mod route;
 mod signature;
 mod tool;
 mod unattended;
+pub mod upstream;
 
 use std::rc::Rc;
 

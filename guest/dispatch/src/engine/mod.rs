@@ -75,6 +75,9 @@ pub trait Outside {
         relay: Option<&'a Relay>,
         memory: &'a Rc<ExchangeMemory>,
     ) -> Task<'a, Delivery>;
+
+    /// Drops whatever is kept for a cell that is not live.
+    fn keep_cells(&self, _is_live: &dyn Fn(anchorite_wire::fixed::Id) -> bool) {}
 }
 
 impl Dispatcher {

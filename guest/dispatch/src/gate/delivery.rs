@@ -3,6 +3,7 @@
 use anchorite_audit::record::{Outcome, Rule};
 use anchorite_screen::Finding;
 use anchorite_wire::effect::Answer;
+use anchorite_wire::fixed::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
@@ -23,6 +24,8 @@ pub struct Delivery {
     pub findings: Vec<Finding>,
     /// The headers that go to the client with a [`ResultForm::Completion`].
     pub headers: ReplyHeaders,
+    /// The hash of an upstream tool's definition, if that was just found to differ from its pin.
+    pub drift: Option<Digest>,
 }
 
 /// Headers of a model's reply, each a name in lower case and a value.
@@ -73,6 +76,7 @@ impl Delivery {
             tokens: None,
             findings: Vec::new(),
             headers: Vec::new(),
+            drift: None,
         }
     }
 }

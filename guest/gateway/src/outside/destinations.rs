@@ -6,15 +6,16 @@ use anchorite_dispatch::engine::{Outside, Relay};
 use anchorite_dispatch::gate::{Cleared, Delivery};
 use anchorite_dispatch::memory::{ExchangeMemory, MemoryPool};
 use anchorite_dispatch::rules::Rules;
-use anchorite_egress::{Client, ReplyMemory};
+use anchorite_egress::Client;
 use anchorite_machine::{Runtime, Task, timeout};
 use anchorite_screen::Scrubber;
 use anchorite_wire::policy::Service;
 
 use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, SentSecret, time_limit};
-use super::upstream::{self, UpstreamSessions};
-use super::{api, completion};
+use super::reply_memory::CallersMemory;
+use super::sessions::UpstreamSessions;
+use super::{api, completion, upstream};
 use crate::memory::VAULT_CONNECTIONS;
 use crate::secrets::Secrets;
 
@@ -28,7 +29,7 @@ pub(crate) struct Destinations {
     client: Rc<Client>,
     secrets: Secrets,
     sessions: UpstreamSessions,
-    /// Each request in flight holds one unit. A cell may have three quarters of them.
+    /// Each request in flight holds one unit. The pool is shared out by cell, so no cell takes them all.
     in_flight: Rc<MemoryPool>,
 }
 
@@ -52,7 +53,7 @@ impl Destinations {
     ) -> Result<Delivery, DeliveryError> {
         let name = &cleared.effect().target;
         let server = self.rules.server(name).ok_or_else(|| Obstacle::NoUrl(name.clone()))?;
-        let slot = self.in_flight.take_nested(cleared.cell(), 1);
+        let slot = self.in_flight.take(cleared.cell(), 1);
         let _slot =
             timeout(&*self.runtime, time_limit(server), slot).await.ok_or(Obstacle::Busy)?;
 
@@ -70,7 +71,7 @@ impl Destinations {
         let request = OutboundRequest {
             runtime: &*self.runtime,
             rules: &self.rules,
-            client: &self.client.drawing_on(Rc::new(CallersMemory(memory.clone()))),
+            client: &self.client.drawing_on(CallersMemory::new(memory.clone())),
             model_bytes: memory.model_bytes,
             cleared,
             server,
@@ -80,7 +81,9 @@ impl Destinations {
         };
         match &server.route.service {
             Service::Api(_) | Service::Sink(_) => api::send(&request).await,
-            Service::Upstream(pinned) => upstream::call(&request, pinned, &self.sessions).await,
+            Service::Upstream(pinned) => {
+                upstream::call(&request, pinned, &self.sessions, &self.in_flight).await
+            }
             Service::Model(model) => completion::complete(&request, model, relay).await,
         }
     }
@@ -94,19 +97,6 @@ impl Destinations {
     }
 }
 
-/// Has the client's replies draw on the memory of the call that asked.
-struct CallersMemory(Rc<ExchangeMemory>);
-
-impl ReplyMemory for CallersMemory {
-    fn refill(&self) -> Task<'_> {
-        Box::pin(self.0.refill())
-    }
-
-    fn release_all_but(&self, buffered: usize) {
-        self.0.release_all_but(buffered);
-    }
-}
-
 impl Outside for Destinations {
     fn send<'a>(
         &'a self,
@@ -117,5 +107,9 @@ impl Outside for Destinations {
         Box::pin(async move {
             self.deliver(cleared, relay, memory).await.unwrap_or_else(DeliveryError::into_delivery)
         })
+    }
+
+    fn keep_cells(&self, is_live: &dyn Fn(anchorite_wire::fixed::Id) -> bool) {
+        self.sessions.keep_cells(is_live);
     }
 }

@@ -8,6 +8,9 @@ mod completion;
 mod destinations;
 mod error;
 mod outbound;
+mod reply_memory;
+mod sessions;
 mod upstream;
 
 pub(crate) use self::destinations::Destinations;
+pub(crate) use self::sessions::sessions_bytes;

@@ -158,7 +158,8 @@ impl ModelSchemas {
             return None;
         }
         Some(Self(Dialect::ALL.map(|dialect| {
-            Schema::compile(&schema(model, dialect).to_string()).expect("these schemas are valid")
+            let schema = Schema::compile(&schema(model, dialect).to_string());
+            schema.expect("these schemas are valid").with_wide_integers()
         })))
     }
 
