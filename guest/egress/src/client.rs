@@ -7,31 +7,35 @@ use anchorite_machine::{Runtime, Task, timeout};
 use anchorite_wire::Time;
 use anchorite_wire::policy::{Endpoint, Root};
 use hyper::header::{self, HeaderMap};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::connection::{READ_BUFFER, ServerConnection};
 use crate::error::{BadReply, ConnectError, NotSent, SendError};
 use crate::idle::{IDLE_TIME, IdleConnections};
+use crate::memory::ReplyMemory;
 use crate::pinned::{self, PinnedKey};
 use crate::request::HttpRequest;
 use crate::response::{Deadline, HttpResponse};
 use crate::tunnel::Connector;
+use crate::turns::in_turns;
 
-/// The most connections that are open at once, idle ones included.
-pub const CONNECTIONS: usize = 64;
-/// The heap for all of them: two of hyper's buffers, and what rustls holds of a handshake or of records.
-pub const HEAP_BYTES: usize =
-    CONNECTIONS * (2 * READ_BUFFER + anchorite_tls::SEND_BUFFER + (96 << 10));
+/// The heap for one connection: two of hyper's buffers, and what rustls holds of a handshake or of records.
+pub const CONNECTION_BYTES: usize = 2 * READ_BUFFER + anchorite_tls::SEND_BUFFER + (96 << 10);
+/// The most connections that are open at once, idle ones included, unless the client is given a number.
+const CONNECTIONS: usize = 64;
 
 /// An HTTPS client. Its clones share their connections.
 #[derive(Clone)]
 pub struct Client {
     runtime: Rc<dyn Runtime>,
     connector: Rc<dyn Connector>,
-    web_roots: Rc<[Root]>,
+    web_roots: Rc<Vec<Root>>,
     /// Each request in flight holds one permit.
     slots: Rc<Semaphore>,
     idle: Rc<IdleConnections>,
+    /// Handshakes are costly, and many calls can begin at once.
+    handshakes: Rc<Mutex<()>>,
+    memory: Option<Rc<dyn ReplyMemory>>,
     /// Without it, nothing is sent to an attested endpoint.
     pinned: Option<Rc<PinnedKey>>,
 }
@@ -47,13 +51,27 @@ impl Client {
             runtime,
             connector: connector.into(),
             web_roots: web_roots.into(),
-            slots: Rc::new(Semaphore::new(CONNECTIONS)),
+            slots: Semaphore::new(CONNECTIONS).into(),
             idle: Rc::default(),
+            handshakes: Rc::default(),
+            memory: None,
             pinned: None,
         }
     }
 
-    /// This client, for an attested endpoint that must hold `key`.
+    /// Has a new client keep at most this many connections open.
+    #[must_use]
+    pub fn with_connections(self, connections: usize) -> Self {
+        Self { slots: Semaphore::new(connections).into(), ..self }
+    }
+
+    /// A clone whose replies draw on `memory` as they arrive.
+    #[must_use]
+    pub fn drawing_on(&self, memory: Rc<dyn ReplyMemory>) -> Self {
+        Self { memory: Some(memory), ..self.clone() }
+    }
+
+    /// A clone for an attested endpoint that must hold `key`.
     #[must_use]
     pub fn pinned_to(&self, key: Rc<PinnedKey>) -> Self {
         Self { pinned: Some(key), ..self.clone() }
@@ -70,6 +88,7 @@ impl Client {
         time_limit: Duration,
     ) -> Task<'b, Result<HttpResponse<'a>, SendError>> {
         Box::pin(async move {
+            self.release_memory();
             let deadline = Deadline::after(&*self.runtime, time_limit);
             let mut request = request.build(endpoint).ok_or(NotSent::InvalidRequest)?;
             let virtual_key = pinned::virtual_key(request.headers());
@@ -80,7 +99,9 @@ impl Client {
                 let connecting = async {
                     match self.reuse(endpoint).await {
                         Some(kept) => Ok((kept, true)),
-                        None => self.connect(endpoint, now).await.map(|new| (new, false)),
+                        None => in_turns(&self.handshakes, self.connect(endpoint, now))
+                            .await
+                            .map(|new| (new, false)),
                     }
                 };
                 let connected = deadline.run(connecting).await;
@@ -106,6 +127,8 @@ impl Client {
                     status: head.status.as_u16(),
                     headers: head.headers,
                     body,
+                    unread: None,
+                    memory: self.memory.as_deref(),
                     connection: Some(connection),
                     idle: &self.idle,
                     endpoint,
@@ -114,6 +137,11 @@ impl Client {
                 });
             }
         })
+    }
+
+    /// Gives back the room that the last reply was read in.
+    pub(crate) fn release_memory(&self) {
+        self.memory.iter().for_each(|memory| memory.release_between_replies());
     }
 
     /// An idle connection to `endpoint` that is ready for a request.

@@ -18,26 +18,11 @@ impl<'a, 'b> ResponseEvents<'a, 'b> {
         is_stream.then(|| Self { response, reader: SseReader::new(limit) })
     }
 
-    /// Waits for events, and returns the data of all that have come. An empty list ends the stream.
-    pub async fn next(&mut self) -> Result<Vec<Vec<u8>>, BadReply> {
-        let mut events = Vec::new();
-        while events.is_empty()
-            && let Some(chunk) = self.response.next().await?
-        {
-            self.reader.feed(&chunk, |item| {
-                if let SseItem::Data(data) = item {
-                    events.push(data);
-                }
-            })?;
-        }
-        Ok(events)
-    }
-
-    /// Like [`Self::next`], with names and comments too.
+    /// Waits for events, names and comments, and returns all that have come. An empty list ends the stream.
     pub async fn next_items(&mut self) -> Result<Vec<SseItem>, BadReply> {
         let mut items = Vec::new();
         while items.is_empty()
-            && let Some(chunk) = self.response.next().await?
+            && let Some(chunk) = self.response.next(self.reader.bytes()).await?
         {
             self.reader.feed(&chunk, |item| items.push(item))?;
         }

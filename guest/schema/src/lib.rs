@@ -25,6 +25,7 @@ mod parse;
 mod pattern;
 mod rule;
 
+use anchorite_wire::limits::{MODEL_BYTES, PAYLOAD_BYTES};
 pub use document::{MAX_DEPTH, MAX_VALUES};
 pub use error::{
     ArgumentProblem, JsonProblem, PatternProblem, SchemaError, SchemaProblem, Violation,
@@ -64,7 +65,16 @@ impl Schema {
 
     /// Names the first rule that the arguments break.
     pub fn check(&self, arguments_json: &str) -> Result<(), Violation> {
-        let arguments = parse::parse(arguments_json, self.role)
+        self.check_within(arguments_json, PAYLOAD_BYTES)
+    }
+
+    /// Like [`Self::check`], for a request to a model. It can allocate the text's length more.
+    pub fn check_long(&self, arguments_json: &str) -> Result<(), Violation> {
+        self.check_within(arguments_json, MODEL_BYTES)
+    }
+
+    fn check_within(&self, arguments_json: &str, limit: usize) -> Result<(), Violation> {
+        let arguments = parse::parse_within(arguments_json, self.role, limit)
             .map_err(|ParseError { path, problem }| Violation { path, problem: problem.into() })?;
         check::check(self, &arguments).map_err(|fault| explain::explain(self, &arguments, fault))
     }

@@ -25,9 +25,18 @@ pub(crate) enum DocumentRole {
 
 /// Parses a text of at most [`PAYLOAD_BYTES`].
 pub(crate) fn parse(text: &str, role: DocumentRole) -> Result<Document<'_>, ParseError> {
+    parse_within(text, role, PAYLOAD_BYTES)
+}
+
+/// Parses a text of at most `limit` bytes.
+pub(crate) fn parse_within(
+    text: &str,
+    role: DocumentRole,
+    limit: usize,
+) -> Result<Document<'_>, ParseError> {
     let whole = |problem| ParseError { path: "$".into(), problem };
-    if text.len() > PAYLOAD_BYTES {
-        return Err(whole(JsonProblem::TooLarge));
+    if text.len() > limit {
+        return Err(whole(JsonProblem::TooLarge(limit)));
     }
     // The grammar is serde_json's to check. What follows only finds where each token ends.
     serde_json::from_str::<IgnoredAny>(text)
@@ -48,7 +57,7 @@ struct Parser<'t> {
 
 #[expect(
     clippy::arithmetic_side_effects,
-    reason = "this loop is hot, and only counts bytes and values of a text of at most 2 MiB"
+    reason = "this loop is hot, and only counts bytes and values of a text of at most 33 MiB"
 )]
 impl<'t> Parser<'t> {
     fn value(&mut self, depth: usize) -> Result<(), ParseError> {

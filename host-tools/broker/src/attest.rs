@@ -12,7 +12,7 @@ use anchorite_wire::attested::{AttestedKey, Demand, EVIDENCE_BYTES, NotAttested,
 use anchorite_wire::fixed::{Digest, Hex};
 use anchorite_wire::policy::{Endpoint, Root};
 use anyhow::{Context as _, anyhow, ensure};
-use reqwest::header::{ACCEPT, USER_AGENT};
+use reqwest::header::ACCEPT;
 use reqwest::tls::TlsInfo;
 use rustls::pki_types::TrustAnchor;
 use rustls::{ClientConfig, RootCertStore};
@@ -155,14 +155,12 @@ fn term(demand: &Demand, time: Time) -> Time {
 
 /// The body of the reply, and the key of the connection.
 async fn get(endpoint: &Endpoint, target: &str) -> anyhow::Result<(String, Digest)> {
-    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-    let mut client = client.timeout(TIMEOUT).tls_info(true);
+    let mut client = anchorite_outbound::client().timeout(TIMEOUT).tls_info(true);
     if !endpoint.roots.is_empty() {
         client = client.tls_backend_preconfigured(trusting(&endpoint.roots)?);
     }
     let request = (client.build()?.get(format!("https://{endpoint}{target}")))
-        .header(ACCEPT, "application/json")
-        .header(USER_AGENT, concat!("anchorite/", env!("CARGO_PKG_VERSION")));
+        .header(ACCEPT, "application/json");
     // The URL has the nonce, which would make each report of one fault a new line.
     let lost = |error: reqwest::Error| {
         anyhow!(error.without_url()).context(format!("cannot reach {endpoint}"))

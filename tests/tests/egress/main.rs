@@ -11,6 +11,7 @@ mod oauth;
 mod oauth_login;
 mod pinning;
 mod projects;
+mod sizes;
 mod streams;
 mod upstreams;
 mod url_secrets;

@@ -1,7 +1,6 @@
 //! Admits a destination, and the tools that stand for an upstream server or a model.
 
 use anchorite_labels::Label;
-use anchorite_schema::Schema;
 use anchorite_wire::effect::Capability;
 use anchorite_wire::fixed::hash;
 use anchorite_wire::manifest::{Level, Manifest};

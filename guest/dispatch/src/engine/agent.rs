@@ -177,8 +177,7 @@ impl Call {
             return Ok(Prepared::Answered(text));
         }
         let tool = self.dispatcher.decide(|gate| gate.tool_to_start(opened))?;
-        let requester = Requester::Agent { streams: request.relay().is_some() };
-        self.reserve_memory(tool, request.arguments, requester).await?;
+        self.reserve_memory(tool, request.arguments, Requester::Agent).await?;
         Ok(Prepared::ToRun)
     }
 }

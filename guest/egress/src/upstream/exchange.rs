@@ -123,6 +123,7 @@ impl McpClient<'_> {
                 Err(cause) => return Err(cause),
             };
             drop(response);
+            self.client.release_memory();
             let Resumption { last_id, retry } = reader.resumption().clone();
             resumption.last_id = last_id.or(resumption.last_id);
             resumption.retry = retry.or(resumption.retry);
@@ -146,7 +147,7 @@ impl McpClient<'_> {
         reply: &mut McpReply,
     ) -> Result<(), BadReply> {
         loop {
-            let chunk = response.next().await?;
+            let chunk = response.next(reader.bytes()).await?;
             let mut events = Vec::new();
             // Some servers end a stream without the empty line that ends its last event.
             reader.feed(chunk.as_deref().unwrap_or(b"\n\n"), |item| {

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use anchorite_audit::record::Outcome;
 use anchorite_dispatch::engine::{Outside, Relay};
 use anchorite_dispatch::gate::{Cleared, Delivery, ResultForm};
-use anchorite_dispatch::memory::MemoryPool;
+use anchorite_dispatch::memory::{ExchangeMemory, MemoryPool};
 use anchorite_dispatch::refusal::Refusal;
 use anchorite_dispatch::rules::{Rules, Server};
-use anchorite_egress::{CONNECTIONS, Client};
+use anchorite_egress::Client;
 use anchorite_machine::{Runtime, Task, timeout};
 use anchorite_screen::Scrubber;
 use anchorite_wire::effect::Answer;
@@ -20,12 +20,11 @@ use super::attested::AttestedServers;
 use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, SentSecret, time_limit};
 use super::refused_token::{self, Remedy};
+use super::reply_memory::CallersMemory;
 use super::sessions::UpstreamSessions;
 use super::{api, completion, upstream};
+use crate::memory::VAULT_CONNECTIONS;
 use crate::secrets::Secrets;
-
-/// The connections that cells cannot take, so that Vault can always be reached.
-const VAULT_CONNECTIONS: usize = 2;
 
 /// All the servers that the policy declares.
 pub(crate) struct Destinations {
@@ -39,15 +38,27 @@ pub(crate) struct Destinations {
     in_flight: Rc<MemoryPool>,
 }
 
+/// What every attempt at one request shares.
+#[derive(Clone, Copy)]
+struct Sending<'a> {
+    /// It draws on the call's memory, and reaches an attested server only at its attested key.
+    client: &'a Client,
+    cleared: &'a Cleared,
+    relay: Option<&'a Relay>,
+    /// The most bytes of a model's reply.
+    model_bytes: usize,
+}
+
 impl Destinations {
     pub(crate) fn new(
         runtime: Rc<dyn Runtime>,
         rules: Rc<Rules>,
         client: Rc<Client>,
+        connections: usize,
         secrets: Secrets,
         attested: AttestedServers,
     ) -> Self {
-        let in_flight = MemoryPool::new(CONNECTIONS - VAULT_CONNECTIONS);
+        let in_flight = MemoryPool::new(connections.saturating_sub(VAULT_CONNECTIONS));
         Self {
             runtime,
             rules,
@@ -60,7 +71,13 @@ impl Destinations {
     }
 
     /// Delivers a request. If its server has pins, the client can reach only the attested key.
-    async fn deliver_pinned(&self, cleared: &Cleared, relay: Option<&Relay>) -> Delivery {
+    async fn deliver_pinned(
+        &self,
+        cleared: &Cleared,
+        relay: Option<&Relay>,
+        memory: &Rc<ExchangeMemory>,
+    ) -> Delivery {
+        let client = self.client.drawing_on(CallersMemory::new(memory.clone()));
         let mut may_try_again = true;
         loop {
             let key = match self.attested.cover(cleared).await {
@@ -71,8 +88,10 @@ impl Destinations {
                         .into_delivery();
                 }
             };
-            let pinned = key.clone().map(|key| self.client.pinned_to(key));
-            let delivered = self.deliver(pinned.as_ref().unwrap_or(&self.client), cleared, relay);
+            let pinned = key.clone().map(|key| client.pinned_to(key));
+            let client = pinned.as_ref().unwrap_or(&client);
+            let delivered =
+                self.deliver(Sending { client, cleared, relay, model_bytes: memory.model_bytes });
             let delivery = delivered.await.unwrap_or_else(DeliveryError::into_delivery);
             // A server that has restarted has a new key, for which it can show new evidence.
             let has_new_key = delivery.outcome == Outcome::NotSent
@@ -84,12 +103,8 @@ impl Destinations {
         }
     }
 
-    async fn deliver(
-        &self,
-        client: &Client,
-        cleared: &Cleared,
-        relay: Option<&Relay>,
-    ) -> Result<Delivery, DeliveryError> {
+    async fn deliver(&self, sending: Sending<'_>) -> Result<Delivery, DeliveryError> {
+        let cleared = sending.cleared;
         let name = &cleared.effect().target;
         let server = self.rules.server(name).ok_or_else(|| Obstacle::NoUrl(name.clone()))?;
         let slot = self.in_flight.take(cleared.cell(), 1);
@@ -97,13 +112,13 @@ impl Destinations {
             timeout(&*self.runtime, time_limit(server), slot).await.ok_or(Obstacle::Busy)?;
 
         let secret = self.secret(name, server, None).await?;
-        let (delivery, remedy) = self.attempt(cleared, server, secret.as_deref(), relay).await;
+        let (delivery, remedy) = self.attempt(sending, server, secret.as_deref()).await;
         if remedy == Remedy::None {
             return Ok(delivery);
         }
         Ok(match (remedy, self.secret(name, server, secret.as_deref()).await) {
             (Remedy::RenewAndRepeat, Ok(renewed)) => {
-                let (repeated, _) = self.attempt(cleared, server, renewed.as_deref(), relay).await;
+                let (repeated, _) = self.attempt(sending, server, renewed.as_deref()).await;
                 // If the first attempt was answered, the log must not say that nothing left.
                 let was_held_back = repeated.outcome == Outcome::NotSent;
                 if was_held_back { failed_after(delivery, repeated.answer) } else { repeated }
@@ -119,10 +134,9 @@ impl Destinations {
     /// Sends the request with this `value` of the server's secret. If that is an OAuth token, also judges it.
     async fn attempt(
         &self,
-        cleared: &Cleared,
+        Sending { client, cleared, relay, model_bytes }: Sending<'_>,
         server: &Server,
         value: Option<&str>,
-        relay: Option<&Relay>,
     ) -> (Delivery, Remedy) {
         let login = server.route.login.as_ref();
         let oauth = login.and_then(|login| self.secrets.login(&login.secret));
@@ -136,6 +150,7 @@ impl Destinations {
             runtime: &*self.runtime,
             rules: &self.rules,
             client,
+            model_bytes,
             cleared,
             server,
             headers,
@@ -181,8 +196,13 @@ fn failed_after(refused: Delivery, answer: Result<Answer, Refusal>) -> Delivery 
 }
 
 impl Outside for Destinations {
-    fn send<'a>(&'a self, cleared: &'a Cleared, relay: Option<&'a Relay>) -> Task<'a, Delivery> {
-        Box::pin(self.deliver_pinned(cleared, relay))
+    fn send<'a>(
+        &'a self,
+        cleared: &'a Cleared,
+        relay: Option<&'a Relay>,
+        memory: &'a Rc<ExchangeMemory>,
+    ) -> Task<'a, Delivery> {
+        Box::pin(self.deliver_pinned(cleared, relay, memory))
     }
 
     fn keep_cells(&self, is_live: &dyn Fn(anchorite_wire::fixed::Id) -> bool) {

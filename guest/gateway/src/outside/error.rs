@@ -51,6 +51,8 @@ pub(crate) enum CompletionError {
     NotAStream,
     #[error("the stream ended early, before the provider said that each answer was finished")]
     EndedEarly,
+    #[error("a long event is not UTF-8")]
+    NotText,
     #[error("the provider ended the stream with an error")]
     ProviderFailed,
     #[error("the reply was cut where it echoed the credential")]

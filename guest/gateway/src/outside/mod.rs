@@ -10,6 +10,7 @@ mod destinations;
 mod error;
 mod outbound;
 mod refused_token;
+mod reply_memory;
 mod sessions;
 mod upstream;
 

@@ -158,9 +158,8 @@ impl ModelSchemas {
             return None;
         }
         Some(Self(Dialect::ALL.map(|dialect| {
-            Schema::compile(&schema(model, dialect).to_string())
-                .expect("these schemas are valid")
-                .with_wide_integers()
+            let schema = Schema::compile(&schema(model, dialect).to_string());
+            schema.expect("these schemas are valid").with_wide_integers()
         })))
     }
 
@@ -169,7 +168,8 @@ impl ModelSchemas {
         let dialect = dialect_of(route, request)?;
         let mut schemas = Dialect::ALL.iter().zip(&self.0);
         let (_, schema) = schemas.find(|(it, _)| **it == dialect).expect("each dialect has one");
-        schema.check(request).map_err(|violation| {
+        let check = if route.is_some() { Schema::check_long } else { Schema::check };
+        check(schema, request).map_err(|violation| {
             Refusal::new(Rule::Arguments, format!("the request for {} is refused: {violation}", dialect.name()))
                 .help(
                     "send the whole conversation, with media inline and only tools that the client runs; \

@@ -24,7 +24,7 @@ use crate::endpoints::auth::{
 };
 use crate::gateway::Gateway;
 use crate::http::connection::ClientConnection;
-use crate::http::incoming::header;
+use crate::http::incoming::{BodyLimit, header};
 use crate::http::outgoing::{Chunk, ChunkSource, OutgoingBody};
 use crate::http::response::{Response, response, unavailable};
 
@@ -60,7 +60,9 @@ pub(super) async fn post(
     let route = Rc::new(route(dialect, &head.headers));
     // The headers would keep hyper's read buffer alive for as long as the call.
     drop(head);
-    let AgentBody { bytes, lease } = receive_from_agent(gateway, connection, cell, body).await?;
+    let AgentBody { bytes, lease } =
+        receive_from_agent(gateway, connection, cell, body, BodyLimit::for_models(&gateway.plan))
+            .await?;
 
     let text = String::from_utf8(bytes).map_err(not_a_request)?;
     let ModelRequest { mut model, stream } = object(text.trim_start()).map_err(not_a_request)?;

@@ -12,6 +12,8 @@ use crate::outside::error::CompletionError;
 
 /// The most text, and the most events, that are held while they could begin an echo.
 pub(super) const HELD_BYTES: usize = 128 << 10;
+/// A search copies its text several times, so a long piece is searched this much at a time.
+pub(super) const PART_BYTES: usize = 256 << 10;
 /// How much of the start of each text is kept, to be joined to the ends of others.
 const START_BYTES: usize = 256;
 
@@ -56,10 +58,15 @@ impl EchoDetector {
             };
             self.suspect.extend(text.map(|text| (join, text)));
         }
-        if self.suspect.values().map(|text| text.held().len()).sum::<usize>() > HELD_BYTES {
+        if self.held_bytes() > HELD_BYTES {
             return Err(CompletionError::EchoedCredential);
         }
         Ok(())
+    }
+
+    /// How much text it holds that could begin an echo.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.suspect.values().map(|text| text.held().len()).sum()
     }
 
     /// Checks the ends of the texts, now that no more pieces will come.
@@ -109,8 +116,10 @@ impl Join {
 
 /// Fails if `piece` completes an echo in `text`.
 fn push_checked(text: &mut Scrubbing, piece: &[u8]) -> Result<(), CompletionError> {
-    let unscrubbed = [text.held(), piece].concat();
-    check_unchanged(&unscrubbed, &text.push(piece))
+    piece.chunks(PART_BYTES).try_for_each(|part| {
+        let unscrubbed = [text.held(), part].concat();
+        check_unchanged(&unscrubbed, &text.push(part))
+    })
 }
 
 /// Fails if `text` ends in an echo.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anchorite_screen::{OpeningWatch, Scrubber};
 
-use super::echo::{EchoDetector, HELD_BYTES, Join};
+use super::echo::{EchoDetector, HELD_BYTES, Join, PART_BYTES};
 use super::parts::PiecePath;
 use crate::outside::error::CompletionError;
 
@@ -58,7 +58,7 @@ impl EventHoldback {
             *latest = LatestTexts { event: self.event, joins: Vec::new() };
         }
         let append = |mut watch: OpeningWatch| {
-            watch.push(piece.as_bytes());
+            piece.as_bytes().chunks(PART_BYTES).for_each(|part| watch.push(part));
             watch.is_open().then_some(watch)
         };
         let alone = append(new_watch.clone());
@@ -81,7 +81,7 @@ impl EventHoldback {
         let mut joins = self.latest.values().flat_map(|latest| &latest.joins);
         let could_begin_echo = joins.any(|join| self.open.contains_key(join));
         if !could_begin_echo || self.held.len() > HELD_BYTES {
-            self.released.append(&mut self.held);
+            self.release();
         }
     }
 
@@ -95,13 +95,29 @@ impl EventHoldback {
         if let Some((detector, _)) = &mut self.guards {
             detector.finish()?;
         }
-        self.released.append(&mut self.held);
+        self.release();
         Ok(())
     }
 
     /// The events that may be passed on, written as a stream.
     pub(crate) fn take_released(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.released)
+    }
+
+    /// The heap for the events and the text that it holds back.
+    pub(crate) fn bytes(&self) -> usize {
+        let suspect = self.guards.as_ref().map_or(0, |(detector, _)| detector.held_bytes());
+        self.held.capacity().saturating_add(suspect)
+    }
+
+    /// Keeps no buffer, which could be as large as the largest event.
+    fn release(&mut self) {
+        let held = std::mem::take(&mut self.held);
+        if self.released.is_empty() {
+            self.released = held;
+        } else {
+            self.released.extend(held);
+        }
     }
 }
 

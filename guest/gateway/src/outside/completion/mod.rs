@@ -7,6 +7,7 @@ mod dialects;
 mod echo;
 mod headers;
 mod holdback;
+mod mending;
 mod parts;
 mod stream;
 mod tally;

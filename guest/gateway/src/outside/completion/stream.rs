@@ -13,13 +13,12 @@ use anchorite_wire::text::clip;
 use sha2::{Digest as _, Sha256};
 
 use super::holdback::EventHoldback;
+use super::mending::{MENDED_BYTES, mended};
 use super::parts::{CompletionForm, PieceKind};
 use super::tally::TokenTally;
 use crate::outside::error::{CompletionError, DeliveryError};
 use crate::outside::outbound::OutboundRequest;
 
-/// The largest event.
-const EVENT_BYTES: usize = 128 << 10;
 /// The most of a comment, or of an event's name, that is passed on.
 const LABEL_BYTES: usize = 256;
 
@@ -66,14 +65,18 @@ enum StreamState {
 
 impl CompletionStream<'_> {
     async fn pass_on(&mut self, mut response: HttpResponse<'_>) -> Result<Digest, DeliveryError> {
-        let mut events =
-            ResponseEvents::of(&mut response, EVENT_BYTES).ok_or(CompletionError::NotAStream)?;
+        let mut events = ResponseEvents::of(&mut response, self.request.model_bytes)
+            .ok_or(CompletionError::NotAStream)?;
         let mut passed = Sha256::new();
         let closing_event = loop {
             let state = self.take_batch(events.next_items().await?);
             // The client gets the events that came before a failure, too.
             let released = self.holdback.take_released();
             passed.update(&released);
+            let closing =
+                if let Ok(StreamState::Closed(event)) = &state { event.capacity() } else { 0 };
+            self.relay
+                .note_state([self.tally.bytes(), self.holdback.bytes(), closing].iter().sum());
             self.relay.pass(released).await;
             if let StreamState::Closed(event) = state? {
                 break event;
@@ -104,7 +107,8 @@ impl CompletionStream<'_> {
                 }
                 SseItem::Data(data) => {
                     let data = self.request.scrub(data);
-                    let state = self.take_event(&String::from_utf8_lossy(&data))?;
+                    self.check_size(&data)?;
+                    let state = self.take_event(&mended(&data))?;
                     if state != StreamState::Open {
                         return Ok(state);
                     }
@@ -112,6 +116,16 @@ impl CompletionStream<'_> {
             }
         }
         Ok(StreamState::Open)
+    }
+
+    /// Refuses an event that scrubbing has taken well past the limit, or that is too long to mend.
+    fn check_size(&self, data: &[u8]) -> Result<(), CompletionError> {
+        if data.len() > self.request.model_bytes.saturating_add(MENDED_BYTES) {
+            return Err(CompletionError::EchoedCredential);
+        } else if data.len() > MENDED_BYTES && str::from_utf8(data).is_err() {
+            return Err(CompletionError::NotText);
+        }
+        Ok(())
     }
 
     fn take_event(&mut self, data: &str) -> Result<StreamState, CompletionError> {
@@ -145,6 +159,7 @@ impl CompletionStream<'_> {
         } else if event.is_closing {
             let mut closing = Vec::new();
             write(&mut closing);
+            closing.shrink_to_fit();
             return self.close(self.tally.begun_choices_have_finished(), Some(closing));
         } else if event.is_ping && !event.has_output {
             self.holdback.add_sign_of_life(write);
@@ -179,7 +194,7 @@ impl CompletionStream<'_> {
 
     /// An event's name or a comment, as it is passed on.
     fn label(&self, text: Vec<u8>) -> String {
-        clip(&String::from_utf8_lossy(&self.request.scrub(text)), LABEL_BYTES).into()
+        clip(&mended(&self.request.scrub(text)), LABEL_BYTES).into()
     }
 }
 

@@ -14,6 +14,8 @@ use crate::outside::error::CompletionError;
 
 /// The most texts in a completion, and the most choices. Each takes memory.
 const TEXTS: usize = 1024;
+/// The heap for each: its ends for screening, its start for finding echoes, and its entries in their maps.
+const TEXT_BYTES: usize = 2 << 10;
 /// About four bytes of a prompt make a token.
 const PROMPT_BYTES_PER_TOKEN: u64 = 4;
 /// Hardly any output has longer tokens, white space aside.
@@ -131,6 +133,11 @@ impl TokenTally {
     /// Whether as many choices as were asked for have finished.
     pub(crate) fn asked_choices_have_finished(&self) -> bool {
         self.finished.len() as u64 >= self.terms.choices && self.begun_choices_have_finished()
+    }
+
+    /// A bound on what all the checks of a stream remember of its texts and choices.
+    pub(crate) fn bytes(&self) -> usize {
+        self.texts.len().max(self.finished.len()).saturating_mul(TEXT_BYTES)
     }
 
     /// The tokens that the provider says were used. If it counts only the output, the prompt costs what was

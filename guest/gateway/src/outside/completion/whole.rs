@@ -14,8 +14,6 @@ use super::tally::{EventSummary, TokenTally};
 use crate::outside::error::{CompletionError, DeliveryError};
 use crate::outside::outbound::{ERROR_BYTES, OutboundRequest};
 
-/// The largest reply.
-const REPLY_BYTES: usize = 1 << 20;
 /// The most strings in its messages. Each is kept until all can be checked together.
 const PIECES: usize = 16 << 10;
 /// The status with which Anthropic turns a request away before any model has seen it.
@@ -30,7 +28,7 @@ pub(crate) async fn deliver(
     let status = response.status;
     // A client would take 401 and 407 to be about its own key, and not the gateway's.
     let is_passed_error = status >= 400 && !matches!(status, 401 | 407);
-    let body = match response.read(REPLY_BYTES).await {
+    let body = match response.read(request.model_bytes).await {
         Ok(body) => request.scrub(body),
         Err(problem) if is_passed_error => {
             let message = format!("the provider's error could not be read: {problem}");
