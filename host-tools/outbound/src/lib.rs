@@ -23,9 +23,7 @@ pub fn client() -> ClientBuilder {
     let client = ClientBuilder::new().user_agent(USER_AGENT).redirect(redirect::Policy::none());
     let Some(settings) = Settings::from_environment() else { return client };
     client.proxy(reqwest::Proxy::custom(move |url: &Url| {
-        let is_direct =
-            url.scheme() != "https" || matches!(settings.proxy_for(url.host_str()?), Ok(None));
-        (!is_direct).then(|| settings.url.clone())
+        settings.applies_to(url).then(|| settings.url.clone())
     }))
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anchorite_wire::USER_AGENT;
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use reqwest::Url;
 
 use crate::direct::connect_directly;
 
@@ -56,7 +57,14 @@ impl Settings {
         Some(Self { url: read(["HTTPS_PROXY", "https_proxy"])?, exceptions })
     }
 
-    /// The proxy for `server`, which is a host with or without a port.
+    /// Whether a request for `url` is to go through the proxy.
+    pub(crate) fn applies_to(&self, url: &Url) -> bool {
+        let server =
+            format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(443));
+        url.scheme() == "https" && !matches!(self.proxy_for(&server), Ok(None))
+    }
+
+    /// The proxy for `server`, which is `host:port`.
     pub(crate) fn proxy_for(&self, server: &str) -> Result<Option<Intercept>, ProxyError> {
         let Ok(server) = format!("https://{server}").parse::<Uri>() else { return Ok(None) };
         let through = |url: &str, exceptions: &str| {
@@ -118,4 +126,23 @@ fn read_status(stream: &mut TcpStream) -> Result<u16, ProxyError> {
 fn is_loopback(uri: &Uri) -> bool {
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
     host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exception_with_a_port_covers_that_port_of_a_url_alone() {
+        for (exceptions, url, applies) in [
+            ("localhost:8443", "https://localhost:8443/", false),
+            ("localhost:8443", "https://localhost/", true),
+            ("localhost:443", "https://localhost:8443/", true),
+            ("localhost:443", "https://localhost/", false),
+        ] {
+            let settings =
+                Settings { url: "http://127.0.0.1:1".into(), exceptions: exceptions.into() };
+            assert_eq!(settings.applies_to(&url.parse().unwrap()), applies, "{exceptions} {url}");
+        }
+    }
 }
