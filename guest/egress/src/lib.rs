@@ -1,7 +1,7 @@
 //! The guest's HTTPS client, and its client for upstream MCP servers.
 //!
-//! The host controls DNS and routing, so only its certificate says who a server is. No redirect is
-//! followed, and no request is sent twice.
+//! The host controls DNS and routing, so only its certificate says who a server is. [`Client`] follows no
+//! redirect, and sends no request twice.
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::unwrap_used, clippy::indexing_slicing, clippy::arithmetic_side_effects)]

@@ -2,11 +2,13 @@
 
 mod accepts;
 mod normal;
+mod sighting;
 
 use serde_json::Value;
 
 use self::accepts::accepts_all;
 use self::normal::normalise;
+pub use self::sighting::Sighting;
 
 /// How a tool's definition differs from the pinned one, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +29,8 @@ impl Drift {
         }
         let (pinned, listed) = (normalise(pinned), normalise(listed));
         // An editor may run a tool without asking because the pin calls it read-only.
-        let only_reads = |tool: &Value| tool.pointer("/annotations/readOnlyHint").is_some();
+        let only_reads =
+            |tool: &Value| tool.pointer("/annotations/readOnlyHint").is_some_and(|it| *it == true);
         let schemas = pinned.get("inputSchema").zip(listed.get("inputSchema"));
         if pinned == listed {
             Self::None

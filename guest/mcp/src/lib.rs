@@ -16,7 +16,7 @@ pub mod sse;
 mod upstream;
 
 pub use definition::{DefinitionError, definition, shown};
-pub use drift::Drift;
+pub use drift::{Drift, Sighting};
 pub use fault::{BODY_BYTES, Fault};
 pub use json::{ObjectError, for_each_item, is_true, object};
 pub use message::{BadRequest, HANDLE_HEADER, HANDLE_KEY, Meta, Params, RpcBody, RpcRequest};

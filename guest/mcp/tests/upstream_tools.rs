@@ -1,6 +1,8 @@
 //! What the gateway makes of a server's definitions: their drift, their headers, and what agents see.
 
-use anchorite_mcp::{Drift, ParamHeaderError, ParamHeaders, ToolResult, definition, shown};
+use anchorite_mcp::{
+    Drift, ParamHeaderError, ParamHeaders, Sighting, ToolResult, definition, shown,
+};
 use serde_json::{Value, json};
 
 fn taking(schema: &str) -> String {
@@ -77,7 +79,35 @@ fn a_change_that_could_refuse_or_misread_a_pinned_call_is_breaking() {
     );
     let reads = r#"{"annotations":{"readOnlyHint":true}}"#;
     assert_eq!(Drift::between(reads, "{}"), Drift::Breaking);
+    assert_eq!(Drift::between(reads, &reads.replace("true", r#""no""#)), Drift::Breaking);
     assert_eq!(Drift::between("{}", reads), Drift::Compatible);
+}
+
+#[test]
+fn following_a_reference_counts_towards_the_limit_on_a_comparison() {
+    let drift = |notes: usize| {
+        let mut step = Value::from_iter((0..notes).map(|n| (format!("n{n}"), 0)));
+        step["$ref"] = "#/$defs/end".into();
+        let mut any = vec![json!({ "$ref": "#/$defs/step" }); 100];
+        any.push(json!({ "type": "string" }));
+        let defs = json!({ "step": step, "end": false });
+        let listed = json!({ "items": { "anyOf": any }, "$defs": defs }).to_string();
+        Drift::between(&taking(r#"{"items":{"type":"string"}}"#), &taking(&listed))
+    };
+    assert_eq!((drift(1), drift(2000)), (Drift::Compatible, Drift::Breaking));
+}
+
+#[test]
+fn however_many_copies_a_server_lists_only_one_is_compared_in_full() {
+    let [pinned, first, second] = ["a", "b", "c"].map(|it| json!({ "title": it }).to_string());
+    let mut sighting = Sighting::Absent;
+    assert_eq!(sighting.note(&pinned, r#"{"title":"a "}"#), None);
+    assert_eq!(sighting, Sighting::AsPinned);
+    assert_eq!(sighting.note(&pinned, &first).as_ref(), Some(&first));
+    assert_eq!([&first, &pinned].map(|copy| sighting.note(&pinned, copy)), [None, None]);
+    let Sighting::Changed(digest) = sighting else { panic!("{sighting:?}") };
+    assert_eq!([&second, &first].map(|copy| sighting.note(&pinned, copy)), [None, None]);
+    assert_eq!(sighting, Sighting::Unusable(digest));
 }
 
 #[test]

@@ -130,6 +130,11 @@ fn a_session_lasts_until_it_is_dead(scene: &Scene) {
     call("").fails(1, &["gone"]);
     call("").ok();
     assert_eq!(counts(), (opened + 2, ran + 4));
+
+    // Nor does a session that ends just then show that the tool has not run.
+    scene.with(|state| state.is_vague = false);
+    call("leave").fails(1, &["status 403"]);
+    assert_eq!(counts(), (opened + 2, ran + 5));
 }
 
 fn a_stream_may_hold_requests_and_break_off(scene: &Scene) {
@@ -163,6 +168,12 @@ fn drift_is_logged_and_survived_while_the_pin_fits(scene: &Scene) {
         &checked.to_string(),
         &[drifted["definition"].as_str().unwrap(), r#""refused":false"#],
     );
+
+    // A new header is no reason to repeat a call that the tool itself has failed.
+    let ran = scene.with(|state| state.ran);
+    change("/inputSchema/properties/act", "x-mcp-header", json!("Act"));
+    scene.call("respelt", "new", json!({ "act": "404" })).fails(1, &["status 404"]);
+    assert_eq!(scene.with(|state| state.ran), ran + 1);
 
     // The cell learns of a new header only when the server refuses a call for the lack of it.
     change("/inputSchema/properties/id", "x-mcp-header", json!("Id"));
@@ -248,6 +259,10 @@ fn serve(shared: &Mutex<State>, request: &Request, reply: &mut Reply) {
     );
     match arguments["act"].as_str() {
         Some("404") => reply.send(404, &[], "no such repository"),
+        Some("leave") => {
+            state.sessions.clear();
+            reply.send(403, &[], "done, and signed out");
+        }
         Some("pause") => {
             state.withheld = event;
             stream(reply, "id: e1\nretry: 10\ndata:\n\n");

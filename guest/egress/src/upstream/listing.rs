@@ -68,6 +68,12 @@ impl McpClient<'_> {
         Ok(())
     }
 
+    /// Whether the server turns a listing in this session away with `status` too. If so, that status
+    /// is about the session, and no tool chose it.
+    pub async fn rejects_a_listing_with(&mut self, status: u16) -> bool {
+        self.request_page_once("").await.is_ok_and(|it| it.status == status && it.is_rejection())
+    }
+
     /// Returns false if the session seems dead. Servers say that in every possible way, so anything counts
     /// but a sign that the server itself is in trouble, and so does that when it comes again.
     async fn list_in_session(&mut self, visit: ToolVisitor<'_>) -> Result<bool, SendError> {
@@ -110,10 +116,10 @@ impl McpClient<'_> {
                 outcome => return outcome,
             }
         }
-        match self.initialize().await? {
+        match self.initialize().await?.map_err(|reply| declined(&reply)) {
             Ok(()) => self.try_list(visit).await,
             Err(_) if wants_handshake => self.try_stateless(visit).await,
-            Err(reply) => Ok(declined(&reply)),
+            Err(attempt) => Ok(attempt),
         }
     }
 
@@ -164,14 +170,20 @@ impl McpClient<'_> {
     /// Starlette and others redirect `/mcp` to `/mcp/`, or the reverse. That alone is followed, and always
     /// on the same server.
     async fn request_page(&mut self, cursor: &str) -> Result<McpReply, SendError> {
-        let params = [cursor];
-        let request = || RpcRequest { limit: PAGE_BYTES, ..RpcRequest::new("tools/list", &params) };
-        let reply = self.request(request()).await?;
+        let reply = self.request_page_once(cursor).await?;
         if !reply.redirects_to_slash {
             return Ok(reply);
         }
+        // A call has room for one page.
+        drop(reply);
         self.session.toggles_slash ^= true;
-        self.request(request()).await
+        self.request_page_once(cursor).await
+    }
+
+    async fn request_page_once(&mut self, cursor: &str) -> Result<McpReply, SendError> {
+        let params = [cursor];
+        self.request(RpcRequest { limit: PAGE_BYTES, ..RpcRequest::new("tools/list", &params) })
+            .await
     }
 
     fn no_list(&self, status: u16) -> SendError {

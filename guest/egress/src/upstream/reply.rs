@@ -39,7 +39,8 @@ impl McpReply {
         Some(RpcMessage::parse(&self.body)?.result?.get())
     }
 
-    /// Whether its status says that the request was turned away for what it was, and not acted on.
+    /// Whether its status is one with which servers turn a request away. Some also use these for a tool that
+    /// has run and failed.
     pub fn is_rejection(&self) -> bool {
         matches!(self.status, 400 | 401 | 403 | 404 | 410 | 422) && self.result().is_none()
     }

@@ -43,11 +43,17 @@ impl McpSession {
             == (other.revision, &other.id, other.toggles_slash)
     }
 
-    /// If a server lists its tools for anyone but says that a call needs a handshake, the next listing
-    /// begins with one.
+    /// Whether a server that lists its tools for anyone says that a call needs a handshake.
+    pub fn lacks_handshake(&self, reply: &McpReply) -> bool {
+        self.may_need_handshake
+            && reply.status != 429
+            && reply.result().is_none()
+            && ["session", "initializ"].iter().any(|word| reply.mentions(word))
+    }
+
+    /// If the call lacked a handshake, the next listing begins with one.
     pub fn note_reply_to_call(&mut self, reply: &McpReply) {
-        let asks = || ["session", "initializ"].iter().any(|word| reply.mentions(word));
-        if self.may_need_handshake && reply.result().is_none() && asks() {
+        if self.lacks_handshake(reply) {
             self.revision = None;
         }
     }

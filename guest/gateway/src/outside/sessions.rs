@@ -25,17 +25,27 @@ pub(crate) struct UpstreamSessions {
 #[derive(Clone, Default)]
 pub(super) struct CellSession {
     pub session: McpSession,
-    /// For each pinned tool, whether it may be called with no listing. It may be shorter than their list.
-    pub checked: Vec<bool>,
+    /// What is known of each pinned tool. It may be shorter than their list.
+    pub checked: Vec<Checked>,
     /// The uptime at which `checked` stops counting.
     pub until: Duration,
+}
+
+/// Whether a tool may be called with no listing, and why.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Checked {
+    No,
+    AsPinned,
+    /// It has changed, and a call has logged the definition whose hash starts so.
+    Logged(Id),
 }
 
 /// The most heap that the sessions with all of a project's servers take.
 pub(crate) fn sessions_bytes(rules: &Rules) -> usize {
     const PLACE_BYTES: usize = size_of::<(Id, CellSession)>() + SESSION_BYTES;
     let upstreams = rules.destinations.values().filter_map(|destination| destination.upstream());
-    upstreams.map(|it| PLACE_BYTES.saturating_add(it.tools.len()).saturating_mul(PLACES)).sum()
+    let checks = upstreams.map(|it| it.tools.len().saturating_mul(size_of::<Checked>()));
+    checks.map(|bytes| PLACE_BYTES.saturating_add(bytes).saturating_mul(PLACES)).sum()
 }
 
 impl UpstreamSessions {

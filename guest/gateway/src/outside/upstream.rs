@@ -10,14 +10,14 @@ use anchorite_egress::clearance::{self, ClearanceError, Demand};
 use anchorite_egress::upstream::{McpClient, McpReply, McpSession};
 use anchorite_egress::{BadReply, SendError};
 use anchorite_machine::{Task, timeout};
-use anchorite_mcp::{Drift, ParamHeaders, ToolResult, definition};
+use anchorite_mcp::{Drift, ParamHeaders, Sighting, ToolResult};
 use anchorite_wire::effect::Answer;
-use anchorite_wire::fixed::{Digest, hash};
+use anchorite_wire::fixed::Digest;
 use anchorite_wire::policy::{OnChange, Upstream, UpstreamTool};
 
 use super::error::{DeliveryError, Obstacle};
 use super::outbound::{OutboundRequest, time_limit};
-use super::sessions::{CellSession, UpstreamSessions};
+use super::sessions::{CellSession, Checked, UpstreamSessions};
 
 /// Checks the server against `pinned`, unless the cell has lately, and then calls the request's tool.
 /// `in_flight` shares out the connections.
@@ -108,21 +108,20 @@ impl UpstreamCall<'_> {
         let mut headers = if self.recall() { pinned_headers.clone() } else { self.check().await? };
         let mut reply = self.send(&headers).await?;
 
-        // A server that has lost the session, or wants other headers, turns a call away before its tool
-        // runs. Only if a listing then shows such a cause is the call sent again.
         if reply.is_rejection() {
-            let before = self.client.session.clone();
-            self.recall();
+            let (status, lacks_handshake) =
+                (reply.status, self.client.session.lacks_handshake(&reply));
+            // Only this much of the reply is kept, since a listing needs its room.
+            let rejection = request.answered_with_error(status, &request.scrub(reply.body));
             // The arguments have left, so whatever fails now, the log must not say that nothing was sent.
-            if let Ok(wanted) = self.check().await
-                && (wanted != headers || !self.client.session.is_same_as(&before))
-            {
-                headers = wanted;
-                match self.send(&headers).await {
-                    Err(Stop::Failed(DeliveryError::NotSent(_))) => {}
-                    sent => reply = sent?,
-                }
-            }
+            let Some(wanted) = self.mend_rejection(status, lacks_handshake, &headers).await else {
+                return Ok(rejection);
+            };
+            headers = wanted;
+            reply = match self.send(&headers).await {
+                Err(Stop::Failed(DeliveryError::NotSent(_))) => return Ok(rejection),
+                sent => sent?,
+            };
         }
 
         reply.body = request.scrub(reply.body);
@@ -130,9 +129,14 @@ impl UpstreamCall<'_> {
             return Ok(request.answered_with_error(reply.status, &reply.body));
         };
         // Its drift will now be logged, so later calls need not find it again.
-        if self.drift.is_some() && headers == pinned_headers && !reply.tools_changed {
+        if let Some(digest) = self.drift
+            && headers == pinned_headers
+            && !reply.tools_changed
+        {
             self.remember(|it| {
-                it.checked.get_mut(self.index).into_iter().for_each(|it| *it = true)
+                if let Some(checked) = it.checked.get_mut(self.index) {
+                    *checked = Checked::Logged(digest.id());
+                }
             });
         }
         let json = result.to_json();
@@ -141,44 +145,71 @@ impl UpstreamCall<'_> {
         Ok(Delivery { form: ResultForm::ToolResult, ..request.answered(&reply.body, answer) })
     }
 
+    /// Looks for a cause that kept a rejected call from its tool, and removes it. Only then does it return
+    /// the headers with which to send the call again, since a tool that has acted may give the same status.
+    async fn mend_rejection(
+        &mut self,
+        status: u16,
+        lacks_handshake: bool,
+        sent: &ParamHeaders,
+    ) -> Option<ParamHeaders> {
+        let before = self.client.session.clone();
+        // MCP gives 400 to a call that lacks a session, or a header.
+        let may_lack_something = status == 400 && before.is_stateless();
+        let needs_session = (may_lack_something && lacks_handshake)
+            || self.client.rejects_a_listing_with(status).await;
+        if !needs_session && !may_lack_something {
+            return None;
+        }
+        self.recall();
+        let wanted = self.check().await.ok()?;
+        let is_same_session = self.client.session.is_same_as(&before);
+        let is_mended = if needs_session {
+            !is_same_session
+        } else {
+            let arguments = String::from_utf8_lossy(&self.request.cleared.effect().payload);
+            is_same_session && wanted.for_call(&arguments) != sent.for_call(&arguments)
+        };
+        is_mended.then_some(wanted)
+    }
+
     /// Takes up the cell's session, and returns whether the tool may be called with no listing.
     fn recall(&mut self) -> bool {
         let CellSession { session, checked, until } = self.remember(|it| it.clone());
         self.client.session = session;
-        self.request.runtime.uptime() < until && checked.get(self.index) == Some(&true)
+        self.request.runtime.uptime() < until
+            && checked.get(self.index).is_some_and(|it| *it != Checked::No)
     }
 
     /// Lists the server's tools, and compares each with its pin. Returns the headers that the called one wants.
     async fn check(&mut self) -> Result<ParamHeaders, Stop> {
         let (tools, index) = (&self.pinned.tools, self.index);
-        let mut drifts = vec![None; tools.len()];
-        let mut changed = None;
+        let mut sightings = vec![Sighting::Absent; tools.len()];
+        // These are known if the called tool has changed, and its pin still fits.
+        let mut headers = None;
         let mut compare = |name: &str, json: &str| {
-            let mut places = tools.iter().zip(&mut drifts).enumerate();
-            let Some((place, (tool, worst))) = places.find(|(_, (it, _))| it.name == name) else {
-                return;
-            };
-            let listed = definition(json);
-            let drift =
-                listed.as_ref().map_or(Drift::Breaking, |it| Drift::between(&tool.definition, it));
-            // A server may list a tool several times, and then the worst copy counts.
-            if place == index && drift > worst.unwrap_or(Drift::None) {
-                let listed = listed.as_deref().unwrap_or(json);
-                let headers =
-                    if drift == Drift::Compatible { ParamHeaders::of(listed).ok() } else { None };
-                changed = Some((hash(&[listed.as_bytes()]), headers));
+            let mut places = tools.iter().zip(&mut sightings).enumerate();
+            if let Some((place, (tool, sighting))) = places.find(|(_, (it, _))| it.name == name)
+                && let Some(listed) = sighting.note(&tool.definition, json)
+                && place == index
+                && Drift::between(&tool.definition, &listed) == Drift::Compatible
+            {
+                headers = ParamHeaders::of(&listed).ok();
             }
-            *worst = Some(drift).max(*worst);
         };
         let runtime = self.request.runtime;
         let began = (runtime.uptime(), self.client.session.clone());
         let listed = timeout(runtime, self.client.time_limit, self.client.list(&mut compare)).await;
-        self.keep_listing(began, matches!(listed, Some(Ok(()))).then_some(&drifts));
+        self.keep_listing(began, if matches!(listed, Some(Ok(()))) { &sightings } else { &[] });
         self.before_the_call(listed)?;
 
-        let Some((digest, headers)) = changed else {
-            drifts.get(index).copied().flatten().ok_or(UpstreamMismatch::ToolGone)?;
-            return Ok(ParamHeaders::of(&self.tool.definition).unwrap_or_default());
+        let (digest, headers) = match sightings.get(index) {
+            None | Some(Sighting::Absent) => return Err(UpstreamMismatch::ToolGone.into()),
+            Some(Sighting::AsPinned) => {
+                return Ok(ParamHeaders::of(&self.tool.definition).unwrap_or_default());
+            }
+            Some(&Sighting::Changed(digest)) => (digest, headers),
+            Some(&Sighting::Unusable(digest)) => (digest, None),
         };
         self.drift = Some(digest);
         match self.pinned.on_change {
@@ -188,12 +219,8 @@ impl UpstreamCall<'_> {
     }
 
     /// Remembers what came of a listing, which began at that uptime and in that session.
-    fn keep_listing(
-        &self,
-        (uptime, session): (Duration, McpSession),
-        drifts: Option<&Vec<Option<Drift>>>,
-    ) {
-        let Upstream { on_change, check_seconds, .. } = *self.pinned;
+    fn keep_listing(&self, (uptime, session): (Duration, McpSession), sightings: &[Sighting]) {
+        let check_seconds = self.pinned.check_seconds;
         self.remember(|it| {
             // Another call of the cell has opened a session meanwhile, and that one stays.
             if !it.session.is_same_as(&session) {
@@ -205,13 +232,16 @@ impl UpstreamCall<'_> {
                 it.until = uptime.saturating_add(Duration::from_secs(check_seconds.into()));
                 before.clear();
             }
-            // A tool that has changed counts as checked only once a call has logged that.
-            let is_checked = |(place, drift): (usize, &Option<Drift>)| match (drift, on_change) {
-                (Some(Drift::None), _) => true,
-                (Some(Drift::Compatible), OnChange::Log) => before.get(place) == Some(&true),
-                _ => false,
-            };
-            it.checked = drifts.into_iter().flatten().enumerate().map(is_checked).collect();
+            // A tool that has changed counts as checked only once a call has logged that very change.
+            let checked =
+                |(place, sighting): (usize, &Sighting)| match (sighting, before.get(place)) {
+                    (Sighting::AsPinned, _) => Checked::AsPinned,
+                    (Sighting::Changed(now), Some(&Checked::Logged(id))) if now.id() == id => {
+                        Checked::Logged(id)
+                    }
+                    _ => Checked::No,
+                };
+            it.checked = sightings.iter().enumerate().map(checked).collect();
         });
     }
 

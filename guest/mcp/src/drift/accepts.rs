@@ -5,7 +5,7 @@
 use serde_json::{Map, Value};
 
 /// The most pairs of values that are compared, and the most pairs of subschemas in progress at once.
-const STEPS: usize = 200_000;
+const STEPS: usize = 50_000;
 const DEPTH: usize = 64;
 
 /// Keywords that demand something, and that are compared only for being the same.
@@ -40,7 +40,7 @@ impl<'a> Comparison<'a> {
     /// With `kind`, only the old schema's values of that type count.
     fn accepts(&mut self, old: &'a Value, new: &'a Value, kind: Option<&'a Value>) -> bool {
         let [old_root, new_root] = self.roots;
-        let (old, new) = (resolve(old, old_root), resolve(new, new_root));
+        let (old, new) = (self.resolve(old, old_root), self.resolve(new, new_root));
         // A recursive schema comes back to a pair, which holds if all else does.
         if self.open.iter().any(|&[a, b]| std::ptr::eq(a, old) && std::ptr::eq(b, new)) {
             return true;
@@ -124,6 +124,20 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// Follows `$ref` for as long as it is all that a schema demands, and steps are left.
+    fn resolve(&mut self, mut schema: &'a Value, root: &'a Value) -> &'a Value {
+        for _ in 0..8 {
+            let Some(pointer) = schema.get("$ref").and_then(Value::as_str) else { break };
+            let may_follow = self.spend(weight(schema).saturating_add(pointer.len() / 16))
+                && only(schema, "$ref").is_some();
+            match pointer.strip_prefix('#').filter(|_| may_follow).and_then(|it| root.pointer(it)) {
+                Some(target) => schema = target,
+                None => break,
+            }
+        }
+        schema
+    }
+
     fn lists_its_properties(&self, old: &Value) -> bool {
         let [root, _] = self.roots;
         old.get("properties").is_some() || std::ptr::eq(old, root)
@@ -152,18 +166,6 @@ impl<'a> Comparison<'a> {
         self.steps = self.steps.saturating_sub(steps);
         self.steps > 0
     }
-}
-
-/// Follows `$ref` for as long as it is all that a schema demands.
-fn resolve<'a>(mut schema: &'a Value, root: &'a Value) -> &'a Value {
-    for _ in 0..8 {
-        let pointer = only(schema, "$ref").and_then(Value::as_str);
-        match pointer.and_then(|pointer| root.pointer(pointer.strip_prefix('#')?)) {
-            Some(target) => schema = target,
-            None => break,
-        }
-    }
-    schema
 }
 
 fn only_alternatives(schema: &Value) -> Option<&Vec<Value>> {
