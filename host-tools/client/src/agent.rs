@@ -205,7 +205,10 @@ impl Agent {
         let response = (channel.send(method, path, headers, body).await)
             .inspect_err(|_| self.channels().retain(|(channel, _)| !channel.is_idle()))?;
         let audit_key = channel.binding().audit_key;
-        self.channels().push((channel, authorization));
+        // The VM can give these answers before it has read the body, and then it closes the connection.
+        if !matches!(response.status().as_u16(), 401 | 413 | 503) {
+            self.channels().push((channel, authorization));
+        }
         Ok((response, audit_key))
     }
 

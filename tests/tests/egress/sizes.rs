@@ -121,7 +121,7 @@ fn a_small_vm_says_what_it_lacks_and_takes_long_replies_in_turn() {
     let scene = Scene::new(Some(160));
     let proxy = scene.proxy("agent");
     block_on(async {
-        let (status, refusal) = proxy.post(CHAT, asking("draws", "0", 3 * MIB, false)).await;
+        let (status, refusal) = proxy.post(CHAT, asking("draws", "0", 32 * MIB, false)).await;
         assert_eq!(status, 413, "{refusal}");
         assert_has(&refusal, &[LOWEST, "MiB more memory"]);
         for streams in [false, true] {
