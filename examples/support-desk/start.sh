@@ -20,16 +20,13 @@ make_project() {
   orchestrator=$(anchorite key new .anchorite/keys/orchestrator.key)
   sed -e "s/@broker@/$broker/; s/@owner@/$owner/; s/@signer@/$signer/" \
     -e "s/@supervisor@/$supervisor/; s/@orchestrator@/$orchestrator/" \
-    "$here/anchorite.toml" >whole.toml
+    "$here/anchorite.toml" >anchorite.toml
 
-  # A new tool is at the level declared, which `tool add` refuses while a rule needs a higher one.
-  sed '/^\[declassify/,/^day_total/d' whole.toml >anchorite.toml
   anchorite tool add desk tools/desk.py --replace >/dev/null
   # To go ahead with no person, a request needs the level tested, and a payment the level formal.
   anchorite tool sign desk_reply --level tested
   anchorite tool sign desk_search_help --level tested
   anchorite tool sign desk_refund --level formal
-  mv whole.toml anchorite.toml
 }
 
 if [[ ! -e $folder ]]; then

@@ -22,6 +22,31 @@ fn tool_new_replaces_nothing_and_refuses_a_name_that_could_not_be_added() {
 }
 
 #[test]
+fn a_tool_is_added_and_signed_after_its_pre_approval_and_only_checking_needs_the_level() {
+    let project = Project::starter();
+    project.append(
+        "anchorite.toml",
+        "[destinations.api]\ncapability = 'net.egress'\naccepts = 'PUBLIC'\nreturns = 'PUBLIC'\n\
+         [[preapprove]]\ntool = 'greet'\ncapability = 'net.egress'\ntarget = 'api'",
+    );
+    project.write("greet.wasm", std::fs::read(project.root.join("tools/echo.wasm")).unwrap());
+    project
+        .anchorite(&[
+            "tool",
+            "add",
+            "greet",
+            "greet.wasm",
+            "--description",
+            "Greets.",
+            "--allow",
+            "net.egress=api",
+        ])
+        .ok();
+    project.anchorite(&["tool", "check", "greet"]).fails(1, &["pre-approval", "tested"]);
+    project.anchorite(&["explain"]).fails(1, &["pre-approval", "tested"]);
+}
+
+#[test]
 fn the_manifest_follows_the_code_and_keeps_what_its_author_changed() {
     let project = Project::starter();
     project.anchorite(&["tool", "new", "greet", "--language", "c"]).ok();

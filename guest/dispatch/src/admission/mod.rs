@@ -131,19 +131,21 @@ pub fn admit(policy: &Policy) -> Result<Admitted, Rejection> {
     Ok(Admitted { rules: Rc::new(rules), code })
 }
 
-/// Checks one tool of a policy and its pre-approvals, whatever the state of the other tools.
+/// Checks one tool of a policy, whatever the state of the other tools.
 pub fn admit_one(
     policy: &Policy,
     package: &Package,
     loader: &mut Loader,
 ) -> Result<(Tool, Code), Rejection> {
     let rules = policy::rules_without_tools(policy)?;
-    let (tool, code) = tool::admit(policy, &rules.scheme, package, loader)
-        .map_err(|problem| Rejection::of_tool(package, problem))?;
-    for rule in policy.preapprovals.iter().filter(|rule| rule.tool == tool.manifest.name) {
-        preapproval::check(Some(&tool), rule)?;
-    }
-    Ok((tool, code))
+    tool::admit(policy, &rules.scheme, package, loader)
+        .map_err(|problem| Rejection::of_tool(package, problem))
+}
+
+/// Checks the pre-approvals that name this tool. A tool may be added and signed before it meets them.
+pub fn check_preapprovals(policy: &Policy, tool: &Tool) -> Result<(), Rejection> {
+    let mut rules = policy.preapprovals.iter().filter(|rule| rule.tool == tool.manifest.name);
+    rules.try_for_each(|rule| preapproval::check(Some(tool), rule))
 }
 
 /// Refuses a tool whose signer's authority has ended.

@@ -99,6 +99,7 @@ fn check(project: &Project, names: Vec<String>, output: Output) -> Result<()> {
         let package = tools::read(&project.root, name)?;
         let policy = project.policy_around(&package)?;
         let (tool, _) = admission::admit_one(&policy, &package, &mut loader)?;
+        admission::check_preapprovals(&policy, &tool)?;
         anchorite_project::formal::check(std::slice::from_ref(&package))?;
         admission::check_expiry(
             &Policy { tools: vec![package], ..policy },
