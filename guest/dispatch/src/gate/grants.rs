@@ -13,6 +13,7 @@ use anchorite_wire::text::clip;
 use serde_json::{Map, Value};
 
 use super::{CallId, Gate, Ruling, Started};
+use crate::compose::ComposedModelRequest;
 use crate::grant::Grant;
 use crate::refusal::{HELP, Refusal};
 use crate::rules::{AdmittedLists, Tool};
@@ -150,7 +151,11 @@ impl Gate {
         if !self.is_remote(id) || call.draft.findings.iter().all(|it| it.action != Action::Redact) {
             return Ok(());
         }
-        let anew = self.standing_of(cell, &call.tool, &effect.payload);
+        // A request to a model can begin with headers, which are no arguments.
+        let is_model = self.rules.tool(&call.tool).is_some_and(|tool| self.rules.is_model(tool));
+        let composed = is_model.then(|| ComposedModelRequest::parse(&effect.payload)).flatten();
+        let arguments = composed.map_or(&effect.payload[..], |request| request.body);
+        let anew = self.standing_of(cell, &call.tool, arguments);
         let standing = &mut self.call_mut(id).standing;
         standing.is_pinned &= anew.is_pinned;
         if let Fit::Outside(_) = anew.fit {

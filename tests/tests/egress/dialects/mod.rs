@@ -57,6 +57,9 @@ fn a_request_goes_as_it_was_written_unless_data_would_go_further() {
     let scene = Scene::new();
     requests::what_real_clients_send_is_passed_on(&scene);
     requests::what_would_reach_further_is_refused(&scene);
+    requests::reasoning_is_not_fetched_by_its_id(&scene);
+    requests::a_picture_reserves_less_than_its_bytes(&scene);
+    requests::a_redacted_request_still_fits_its_grant(&scene);
     requests::a_limit_is_the_clients_own_or_is_told(&scene);
     requests::usage_is_asked_for_only_by_the_client_or_the_project(&scene);
     requests::anthropics_headers_are_screened_and_shown_to_an_approver(&scene);
@@ -70,6 +73,7 @@ fn a_reply_keeps_its_providers_meaning_and_is_checked_in_each_dialect() {
     replies::a_stream_closes_only_if_it_is_whole(&scene);
     replies::the_credential_is_not_spelt_and_orders_are_noticed(&scene);
     replies::an_answer_is_held_to_its_reservation(&scene);
+    replies::usage_is_charged_wherever_it_is_told(&scene);
 }
 
 fn a_tool_names_its_dialect(scene: &Scene) {

@@ -26,6 +26,12 @@ pub fn an_error_keeps_its_status_body_and_advice(scene: &Scene) {
     for (api, status, body, is_free) in [
         (CHAT, 429, r#"[{"error":{"code":429}}]"#, true),
         (CHAT, 403, r#"{"error":{"message":"flagged"}}"#, true),
+        (
+            CHAT,
+            400,
+            r#"{"error":{"code":"tool_use_failed","failed_generation":"An essay"}}"#,
+            false,
+        ),
         (RESPONSES, 503, "<html>upstream connect error</html>", false),
         (MESSAGES, 529, r#"{"type":"error","error":{"type":"overloaded_error"}}"#, true),
         ("embeddings", 413, "", true),
@@ -73,6 +79,7 @@ pub fn a_stream_closes_only_if_it_is_whole(scene: &Scene) {
     for (api, events, problem) in [
         (RESPONSES, until(&response, 1, &[]), "ended early"),
         (RESPONSES, until(&response, 1, &["data: [DONE]".into()]), "ended early"),
+        (RESPONSES, until(&response, 1, &["data: [DONE] now".into()]), "ended early"),
         (RESPONSES, until(&response, 1, &[ends("response.failed", "failed")]), "with an error"),
         (RESPONSES, until(&response, 1, &[ends("response.completed", "failed")]), "with an error"),
         (MESSAGES, until(&message, 2, &[]), "ended early"),
@@ -82,6 +89,7 @@ pub fn a_stream_closes_only_if_it_is_whole(scene: &Scene) {
     ] {
         let (got, charged) = scene.charged(|| scene.streamed(api, &events));
         assert_has(&got.error(), &[problem]);
+        assert!(!got.body.contains("[DONE]"), "{got:?}");
         assert!(!got.body.contains("response.completed") && !got.body.contains("message_stop"));
         assert!(got.body.trim_end().lines().rev().nth(1) == Some("event: error") && charged > 1000);
     }
@@ -154,6 +162,25 @@ pub fn an_answer_is_held_to_its_reservation(scene: &Scene) {
             &["is withheld"],
         );
     }
+}
+
+pub fn usage_is_charged_wherever_it_is_told(scene: &Scene) {
+    let (_, mut events) = provider::chat(Some("Hello".into()));
+    let usage = json!({ "usage": events[2]["usage"].take() });
+    let [mut apart, mut in_choice] = [events.clone(), events];
+    apart[2]["x_groq"] = usage.clone();
+    in_choice[2]["choices"][0]["usage"] = usage["usage"].clone();
+    let charged = |events: &[Value], choices: u64| {
+        let ask = || scene.agent.ask(CHAT, json!({ "stream": true, "n": choices }));
+        scene.charged(|| scene.scripted(Script::stream(events), ask)).1
+    };
+    assert_eq!([charged(&apart, 1), charged(&in_choice, 1)], [USED; 2]);
+    assert!(charged(&in_choice, 2) > 1000);
+
+    let (mut message, _) = provider::message(Some("Hello".into()));
+    message["usage"]["total_tokens"] = (USED - 10).into();
+    let ask = || scene.scripted(Script::whole(&message), || scene.agent.ask(MESSAGES, json!({})));
+    assert_eq!(scene.charged(ask).1, USED);
 }
 
 /// Each dialect in which the model writes, with a reply that says `text`.

@@ -43,12 +43,17 @@ pub fn what_real_clients_send_is_passed_on(scene: &Scene) {
         { "type": "document", "source": { "type": "text", "media_type": "text/plain", "data": "a: b" } },
         { "type": "search_result", "source": "https://example.com", "title": "t", "content": [] },
         { "type": "redacted_thinking", "data": "Eq/+x==" },
+        { "type": "redacted_thinking", "data": "openrouter.reasoning:e30=" },
+        { "type": "text", "text": "a", "parsed_output": { "time": "9:30" } },
+        { "type": "browser_state", "tabs": [{ "tab_id": "1", "title": "", "url": "about:blank" }] },
+        { "type": "compaction", "content": "a", "tool_changes": [adding(json!({ "name": "f", "description": "a: b" }))] },
         { "type": "tool_addition", "tool": { "type": "tool_reference", "name": "f" } },
     ]);
     let messages = json!({
         "system": [{ "type": "text", "text": "a", "cache_control": { "type": "ephemeral", "ttl": "1h" } }],
         "tools": [{ "name": "f", "input_schema": {}, "defer_loading": true }, { "type": "bash_20250124", "name": "bash" }],
         "thinking": { "type": "adaptive" }, "output_config": { "effort": "high" }, "max_tokens": 64000,
+        "tool_choice": { "type": "tool", "name": "f" },
         "context_management": { "edits": [{ "type": "clear_thinking_20251015", "keep": "all" }] },
     });
     for (api, request) in [
@@ -80,6 +85,7 @@ pub fn what_would_reach_further_is_refused(scene: &Scene) {
     let tool = |tool: Value| json!({ "tools": [tool] });
     let by_link = json!({ "type": "image", "source": { "type": "url", "url": link } });
     let remote = json!({ "type": "mcp", "server_url": link });
+    let hosted = json!({ "type": "web_fetch_20250910", "name": "web_fetch" });
     let refused = [
         (CHAT, json!({ "models": ["other"] }), "$.models"),
         (CHAT, json!({ "plugins": [{ "id": "web" }] }), "$.plugins"),
@@ -109,6 +115,20 @@ pub fn what_would_reach_further_is_refused(scene: &Scene) {
         (RESPONSES, item(json!({ "type": "additional_tools", "tools": [remote] })), "tools[0]"),
         (RESPONSES, item(json!({ "type": "item_reference", "id": "m" })), "$.input[0].type"),
         (RESPONSES, item(json!({ "id": "m" })), "$.input[0]"),
+        (RESPONSES, item(json!({ "id": "m", "role": "user" })), "$.input[0]"),
+        (RESPONSES, json!({ "tool_choice": { "type": "file_search" } }), "$.tool_choice.type"),
+        (
+            RESPONSES,
+            json!({ "tool_choice": { "type": "allowed_tools", "tools": [remote] } }),
+            "$.tool_choice.tools[0]",
+        ),
+        (CHAT, part(json!({ "type": "image", "data": link })), "data"),
+        (
+            MESSAGES,
+            part(json!({ "type": "compaction", "tool_changes": [adding(hosted.clone())] })),
+            "tool_changes[0]",
+        ),
+        (MESSAGES, json!({ "messages": [{ "role": "system", "tools": [hosted] }] }), "tools[0]"),
         (RESPONSES, input(json!({ "type": "input_file", "file_url": link })), "file_url"),
         (
             RESPONSES,
@@ -146,6 +166,57 @@ pub fn what_would_reach_further_is_refused(scene: &Scene) {
     assert_eq!(unknown.status, 404);
     assert_has(&unknown.error(), &["not served", "/v1/responses"]);
     assert!(scene.provider.take().is_empty());
+}
+
+pub fn reasoning_is_not_fetched_by_its_id(scene: &Scene) {
+    let summary = json!([{ "type": "summary_text", "text": "a" }]);
+    let unnamed = json!({ "type": "reasoning", "summary": summary });
+    let item = |members| with(with(unnamed.clone(), json!({ "id": "rs_1" })), members);
+    let sealed = item(json!({ "encrypted_content": "gAAAAB" }));
+    let open = item(json!({ "content": [{ "type": "reasoning_text", "text": "b" }] }));
+    let empty = item(json!({ "encrypted_content": "", "content": [] }));
+    let sent = scene.sent(RESPONSES, json!({ "input": [item(json!({})), sealed, empty, open] }));
+    assert_eq!(sent.json()["input"], json!([unnamed, sealed, unnamed, open]));
+}
+
+pub fn a_picture_reserves_less_than_its_bytes(scene: &Scene) {
+    let agent = Listening::new(&scene.office, "painter", 60_000);
+    let data = "AAAA".repeat(20_000);
+    let url = format!("data:image/png;base64,{data}");
+    let source = json!({ "type": "base64", "media_type": "image/png", "data": data });
+    let block = json!({ "type": "image", "source": source });
+    let part = json!({ "type": "image_url", "image_url": { "url": url } });
+    let output = json!([{ "type": "input_image", "image_url": url }]);
+    for (api, request, status) in [
+        (CHAT, saying(json!([part])), 200),
+        (
+            RESPONSES,
+            json!({ "input": [{ "type": "function_call_output", "output": output }] }),
+            200,
+        ),
+        (MESSAGES, saying(json!([{ "type": "tool_result", "content": [block] }])), 200),
+        (CHAT, saying(json!([part, part])), 402),
+        // The model reads these as text.
+        (CHAT, saying(json!([{ "type": "text", "text": url }])), 402),
+        (MESSAGES, saying(json!([{ "type": "tool_use", "input": { "content": [block] } }])), 402),
+    ] {
+        let got = agent.ask(api, request);
+        assert_eq!(got.status, status, "{got:?}");
+    }
+    assert_eq!(scene.provider.take().len(), 3);
+}
+
+pub fn a_redacted_request_still_fits_its_grant(scene: &Scene) {
+    let grant = r#"capped={"max_tokens": {"maximum": 50}}"#;
+    let options = ["--tokens", "1000", "--allow", grant, "--otherwise", "refuse"];
+    let agent = Listening::with_options(&scene.office, "granted", &options);
+    let ask = |limit: u64| {
+        let leak = saying(format!("ghp_{}", "a1B2".repeat(9)).into());
+        let request = with(leak, json!({ "model": "capped", "max_tokens": limit }));
+        agent.ask_with(MESSAGES, &["anthropic-beta: one"], request).status
+    };
+    assert_eq!([ask(50), ask(51)], [200, 403]);
+    assert_eq!(scene.provider.take().pop().unwrap().json()["messages"][0]["content"], "[REDACTED]");
 }
 
 pub fn a_limit_is_the_clients_own_or_is_told(scene: &Scene) {
@@ -238,6 +309,11 @@ pub fn anthropics_headers_are_screened_and_shown_to_an_approver(scene: &Scene) {
         assert_has(&got.error(), &[named]);
     }
     assert!(scene.provider.take().is_empty());
+}
+
+/// The block that gives the model a tool in mid-conversation.
+fn adding(definition: Value) -> Value {
+    json!({ "type": "tool_addition", "tool": { "type": "tool_definition", "definition": definition } })
 }
 
 fn saying(content: Value) -> Value {

@@ -60,6 +60,7 @@ impl Scene {
         });
         let settings = "max_tokens = 500\nmax_tokens_field = 'max_tokens'\nstream_usage = true\n\
             fields = ['top_k', 'provider', 'plugins']\nsecret_header = 'authorization'\n\
+            dlp = { github-token = 'redact' }\n\
             headers = { anthropic-version = '2020-01-01' }";
         for (name, path, calls, settings) in [
             ("small", "/v1", "allow", ""),
@@ -118,7 +119,11 @@ impl Script {
 
 impl Listening {
     pub fn new(office: &Office, cell: &str, tokens: u64) -> Self {
-        office.project.anchorite(&["cell", "new", cell, "--tokens", &tokens.to_string()]).ok();
+        Self::with_options(office, cell, &["--tokens", &tokens.to_string()])
+    }
+
+    pub fn with_options(office: &Office, cell: &str, options: &[&str]) -> Self {
+        office.project.anchorite(&[&["cell", "new", cell], options].concat()).ok();
         let mut proxy =
             office.project.start(&["connect", "--json", "--listen", "0", "--cell", cell]);
         Self { urls: proxy.next_json(), _proxy: proxy }

@@ -1,12 +1,13 @@
 //! Bounds a request to a model, so that its cost can be reserved before it is sent.
 //!
-//! `schema` says what a request may hold, and `limit` how long its answer may be. A request is otherwise sent
-//! as it was written, in the dialect that it came in.
+//! `schema` says what a request may hold, and `limit` how long its answer may be. But for what `stateless`
+//! takes out, a request is otherwise sent as it was written, in the dialect that it came in.
 
 mod limit;
+mod pictures;
 mod schema;
+mod stateless;
 
-use std::borrow::Cow;
 use std::num::NonZeroU64;
 
 use anchorite_audit::record::Rule;
@@ -170,14 +171,16 @@ impl Bounder<'_> {
                 "api" | "model" | "stream" | "stream_options" => {}
                 "store" if dialect == Dialect::Responses => {}
                 name if limit::fields(dialect).contains(&name) => {}
-                "tools" if dialect == Dialect::Responses => {
-                    add_member(&mut text, name, &without_cached_search(value));
+                "tools" | "input" if dialect == Dialect::Responses => {
+                    add_member(&mut text, name, "");
+                    stateless::write(value, &mut text);
                 }
                 name => add_member(&mut text, name, value.get()),
             }
         }
         // No token of text is shorter than a byte.
-        let prompt_tokens = text.len().saturating_sub(head_bytes) as u64;
+        let free_bytes = given(schema::prompt_field(dialect)).map_or(0, pictures::free_bytes);
+        let prompt_tokens = text.len().saturating_sub(head_bytes).saturating_sub(free_bytes) as u64;
         let choices = number("n")?.and_then(NonZeroU64::new).unwrap_or(NonZeroU64::MIN);
         let mut terms =
             ModelTerms { dialect, prompt_tokens, choices: choices.get(), ..ModelTerms::default() };
@@ -238,21 +241,8 @@ fn asks_for_usage(stream_options: Option<&RawValue>) -> bool {
     is_true(options.and_then(|options| options.include_usage))
 }
 
-/// Codex offers every model a search of OpenAI's cache of the web, and works without it. So that one hosted
-/// tool is left out, where the others are refused.
-fn without_cached_search(tools: &RawValue) -> Cow<'_, str> {
-    #[derive(Deserialize)]
-    struct Tool<'a> {
-        #[serde(borrow, rename = "type")]
-        kind: Cow<'a, str>,
-    }
-
-    let all: Vec<&RawValue> = serde_json::from_str(tools.get()).unwrap_or_default();
-    let stays = |tool: &&str| object::<Tool>(tool).is_ok_and(|tool| tool.kind != "web_search");
-    let kept = Vec::from_iter(all.iter().map(|tool| tool.get()).filter(stays));
-    if kept.len() == all.len() {
-        tools.get().into()
-    } else {
-        format!("[{}]", kept.join(",")).into()
-    }
+/// The elements of a list, each as it was written.
+fn elements(list: &RawValue) -> Option<Vec<&RawValue>> {
+    // The error for a string would quote all of it.
+    list.get().starts_with('[').then(|| serde_json::from_str(list.get()).ok())?
 }

@@ -16,7 +16,7 @@ use crate::refusal::Refusal;
 /// The fields that go to the provider as they are, in any dialect. It refuses or ignores those that it does not
 /// know. They are OpenAI's and Anthropic's, and then those of compatible servers.
 const PLAIN: &str = "temperature top_p top_k stop stop_sequences seed presence_penalty frequency_penalty \
-    logit_bias logprobs top_logprobs response_format text output_config output_format tool_choice \
+    logit_bias logprobs top_logprobs response_format text output_config output_format \
     parallel_tool_calls max_tool_calls functions function_call reasoning_effort thinking verbosity include \
     truncation context_management compaction prediction modalities audio moderation service_tier speed \
     server_timeout_minutes safeguards user safety_identifier metadata client_metadata diagnostics cache_control \
@@ -27,12 +27,15 @@ const PLAIN: &str = "temperature top_p top_k stop stop_sequences seed presence_p
     truncate_prompt_tokens return_token_ids structured_outputs guided_json guided_regex guided_choice \
     guided_grammar grammar json_schema cache_prompt cache_salt timings_per_token priority session_id usage \
     transforms include_reasoning reasoning_format enable_thinking thinking_budget thinking_token_budget \
-    tool_stream safe_prompt prompt_mode input_type task truncate output_dimension output_dtype";
+    tool_stream safe_prompt prompt_mode input_type task truncate output_dimension output_dtype \
+    think reasoning_split separate_reasoning stream_reasoning disable_reasoning clear_thinking repeat_last_n";
 
 /// The fields of which only some uses pass, unless the project lists them. In order: reasoning that the provider
-/// keeps; a template of the client's own; OpenRouter's choice of who serves; and Gemini's stored content.
+/// keeps; the choice of a hosted tool; a template of the client's own; OpenRouter's choice of who serves; and
+/// Gemini's stored content.
 const LIMITED: &str = r##"{
 "reasoning":{"properties":{"experimental":{"$ref":"#/$defs/unset"}}},
+"tool_choice":{"$ref":"#/$defs/tool_choice"},
 "chat_template_kwargs":{"type":["object","null"],"properties":{"chat_template":false}},
 "provider":{"type":["object","null"],"additionalProperties":{"$ref":"#/$defs/unset"},"properties":{
   "require_parameters":true,"sort":true,"ignore":true,"quantizations":true,"max_price":true,
@@ -53,7 +56,7 @@ const CHAT: &str = r##"{
   "content":{"$ref":"#/$defs/content"},"images":{"$ref":"#/$defs/media_list"},
   "audio":{"$ref":"#/$defs/unset"},"tools":{"$ref":"#/$defs/chat_tools"}}}}}"##;
 
-/// An item with neither a type nor a role would name a stored one.
+/// An item that has no type, and is no whole message, would name a stored one.
 const RESPONSES: &str = r##"{
 "max_output_tokens":{"$ref":"#/$defs/limit"},"background":{"enum":[false,null]},
 "instructions":{"type":["string","null"]},
@@ -62,7 +65,7 @@ const RESPONSES: &str = r##"{
     "properties":{"type":{"const":"web_search"},"external_web_access":{"const":false}}},
   "else":{"$ref":"#/$defs/response_tool"}}},
 "input":{"type":["string","array"],"items":{"type":"object",
-  "if":{"required":["role"]},"else":{"required":["type"]},
+  "if":{"required":["role","content"],"properties":{"content":{"type":["string","array"]}}},"else":{"required":["type"]},
   "properties":{
     "type":{"enum":["message","agent_message","reasoning","compaction","compaction_trigger","function_call",
       "function_call_output","custom_tool_call","custom_tool_call_output","computer_call","computer_call_output",
@@ -80,11 +83,16 @@ const EMBEDDINGS: &str = r#"{"input":{"type":["string","array"],
 const MESSAGES: &str = r##"{
 "max_tokens":{"type":["integer","null"],"minimum":0},"system":{"$ref":"#/$defs/content"},
 "tools":{"type":["array","null"],"items":{"$ref":"#/$defs/message_tool"}},
-"messages":{"type":"array","items":{"type":"object","properties":{"content":{"$ref":"#/$defs/content"}}}}}"##;
+"messages":{"type":"array","items":{"type":"object","properties":{"content":{"$ref":"#/$defs/content"},
+  "tools":{"type":["array","null"],"items":{"$ref":"#/$defs/message_tool"}}}}}}"##;
 
 /// `unset` allows only a null, which is not sent.
-const BASIC_DEFINITIONS: &str = r#"{
-"unset":{"if":{"type":"null"},"else":false},"limit":{"type":["integer","null"],"minimum":1}}"#;
+const BASIC_DEFINITIONS: &str = r##"{
+"unset":{"if":{"type":"null"},"else":false},"limit":{"type":["integer","null"],"minimum":1},
+"tool_choice":{"properties":{"tools":{"items":{"$ref":"#/$defs/tool_choice"}},
+  "allowed_tools":{"$ref":"#/$defs/tool_choice"},
+  "type":{"enum":["auto","any","none","required","tool","allowed_tools","function","custom","namespace",
+    "tool_search","shell","local_shell","apply_patch","computer","computer_use","computer_use_preview"]}}}}"##;
 
 /// The tools that the client runs itself, and searches among those.
 const TOOL_DEFINITIONS: &str = r##"{
@@ -114,13 +122,14 @@ const CONTENT_DEFINITIONS: &str = r##"{
       "image_url","input_image","computer_screenshot","input_audio","audio_url","input_video","video_url","file",
       "input_file","document","document_url","tool_call","function_call","tool_use","tool_result",
       "server_tool_use","tool_reference","tool_search_tool_result","tool_search_tool_search_result",
-      "tool_search_tool_result_error","tool_addition","tool_removal"]},
+      "tool_search_tool_result_error","tool_addition","tool_removal","browser_state"]},
     "text":true,"refusal":true,"reasoning":true,"summary":true,"encrypted_content":true,"signature":true,
     "id":true,"call_id":true,"tool_use_id":true,"name":true,"tool_name":true,"input":true,"args":true,
     "arguments":true,"title":true,"context":true,"filename":true,"document_name":true,"citations":true,
-    "annotations":true,"logprobs":true,"error_message":true,
+    "annotations":true,"logprobs":true,"error_message":true,"parsed":true,"parsed_output":true,
+    "partial_json":true,"tabs":true,"state_changes":true,"tool_changes":{"$ref":"#/$defs/content"},
     "content":{"$ref":"#/$defs/content"},"thinking":{"$ref":"#/$defs/content"},
-    "data":{"$ref":"#/$defs/encoded"},"file_data":{"$ref":"#/$defs/encoded"},
+    "data":true,"file_data":{"$ref":"#/$defs/encoded"},
     "url":{"$ref":"#/$defs/media"},"image":{"$ref":"#/$defs/media"},"image_url":{"$ref":"#/$defs/media"},
     "audio":{"$ref":"#/$defs/media"},"input_audio":{"$ref":"#/$defs/media"},"audio_url":{"$ref":"#/$defs/media"},
     "video":{"$ref":"#/$defs/media"},"input_video":{"$ref":"#/$defs/media"},"video_url":{"$ref":"#/$defs/media"},
@@ -130,6 +139,8 @@ const CONTENT_DEFINITIONS: &str = r##"{
     "tool":{"type":"object","required":["type"],"additionalProperties":false,"properties":{
       "type":{"enum":["tool_reference","tool_definition"]},"name":true,
       "definition":{"$ref":"#/$defs/message_tool"}}}},
+  "allOf":[{"if":{"properties":{"type":{"const":"redacted_thinking"}}},
+    "else":{"properties":{"data":{"$ref":"#/$defs/encoded"}}}}],
   "if":{"properties":{"type":{"const":"search_result"},"source":{"type":"string"}}},
   "else":{"properties":{"source":{"$ref":"#/$defs/source"}}}},
 "source":{"type":"object","required":["type"],"additionalProperties":false,
@@ -184,15 +195,19 @@ pub(crate) fn members_schema(model: &Model) -> String {
     json!({ "properties": all, "required": ["messages", "input"] }).to_string()
 }
 
+/// The field that holds the prompt.
+pub(super) fn prompt_field(dialect: Dialect) -> &'static str {
+    if matches!(dialect, Dialect::Responses | Dialect::Embeddings) { "input" } else { "messages" }
+}
+
 fn schema(model: &Model, dialect: Dialect) -> Value {
-    let (prompt, definitions): (_, &[&str]) = match dialect {
-        Dialect::Embeddings => ("input", &[]),
-        Dialect::Responses => ("input", &[TOOL_DEFINITIONS, CONTENT_DEFINITIONS]),
-        _ => ("messages", &[TOOL_DEFINITIONS, CONTENT_DEFINITIONS]),
+    let definitions: &[&str] = match dialect {
+        Dialect::Embeddings => &[],
+        _ => &[TOOL_DEFINITIONS, CONTENT_DEFINITIONS],
     };
     let definitions = [BASIC_DEFINITIONS].iter().chain(definitions).flat_map(|json| parse(json));
     json!({
-        "type": "object", "required": [prompt], "properties": fields(model, dialect),
+        "type": "object", "required": [prompt_field(dialect)], "properties": fields(model, dialect),
         "additionalProperties": { "$ref": "#/$defs/unset" }, "$defs": Map::from_iter(definitions),
     })
 }

@@ -39,6 +39,8 @@ pub(crate) fn read(json: &str, dialect: Dialect, form: CompletionForm, found: Pa
 fn read_chat(json: &RawValue, form: CompletionForm, found: PartVisitor<'_>) {
     children(json, &mut |name, value| match name {
         "choices" => children(value, &mut |_, choice| read_choice(choice, form, found)),
+        // Groq has a stream's usage and errors here.
+        "x_groq" => children(value, &mut |name, value| read_shared(name, value, found)),
         _ => read_shared(name, value, found),
     });
 }
@@ -54,6 +56,7 @@ fn read_choice(json: &RawValue, form: CompletionForm, found: PartVisitor<'_>) {
         }
         ("logprobs", _) => read_logprobs(value, path.member(name), found),
         ("finish_reason", _) => reason = Some(value),
+        ("usage", _) => found(CompletionPart::ChoiceUsage(usage(value))),
         _ => read_error(name, value, found),
     });
     read_finish(choice, reason, found);
@@ -137,6 +140,10 @@ fn read_shared(name: &str, value: &RawValue, found: PartVisitor<'_>) {
 fn read_error(name: &str, value: &RawValue, found: PartVisitor<'_>) {
     if name == "error" && !matches!(value.get(), "null" | "false" | "\"\"" | "{}") {
         found(CompletionPart::Error);
+        // Groq answers 400 if what the model wrote is not the JSON or the tool call that was asked for.
+        if member(value, "failed_generation").is_some() {
+            found(CompletionPart::RejectedOutput);
+        }
         read_pieces(value, PiecePath::default().member(name), found);
     }
 }

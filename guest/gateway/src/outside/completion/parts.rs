@@ -36,8 +36,12 @@ pub(crate) enum CompletionPart<'a> {
     Finish(u64),
     /// A `usage` member.
     Usage(ReportedUsage),
+    /// A `usage` member in a choice, which may count that choice alone.
+    ChoiceUsage(ReportedUsage),
     /// The provider says that it has failed.
     Error,
+    /// Its error quotes what the model wrote.
+    RejectedOutput,
     /// The event only shows that the provider is still there.
     Ping,
     /// The event closes the stream.

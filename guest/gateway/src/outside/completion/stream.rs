@@ -117,7 +117,8 @@ impl CompletionStream<'_> {
     fn take_event(&mut self, data: &str) -> Result<StreamState, CompletionError> {
         let name = std::mem::take(&mut self.name);
         // Servers and proxies also close a stream after a failure, so alone that does not mean success.
-        if data.trim() == DONE {
+        // OpenAI's clients stop at whatever begins so, and would not read an error after it.
+        if data.trim_start().starts_with(DONE) {
             return self.close(self.tally.begun_choices_have_finished(), None);
         }
         let form = CompletionForm::Streamed { name: &name };

@@ -23,6 +23,8 @@ const OUTPUT_BYTES_PER_TOKEN: usize = 16;
 pub(crate) struct TokenTally {
     /// What the gate took from the cell's budget before the request left.
     pub reserved: u64,
+    /// Whether an error has shown that the model ran, whatever its status.
+    pub has_rejected_output: bool,
     terms: ModelTerms,
     reported: ReportedUsage,
     /// The gateway's own count of the prompt and the output.
@@ -51,6 +53,7 @@ impl TokenTally {
     pub(crate) fn new(terms: ModelTerms, reserved: u64) -> Self {
         Self {
             reserved,
+            has_rejected_output: false,
             terms,
             reported: ReportedUsage::default(),
             counted: terms.prompt_tokens / PROMPT_BYTES_PER_TOKEN,
@@ -88,8 +91,10 @@ impl TokenTally {
                     }
                 }
                 CompletionPart::Finish(choice) => _ = self.finished.insert(choice, true),
+                CompletionPart::ChoiceUsage(_) if self.terms.choices > 1 => {}
                 // Counts only grow, and an event may give just some of them.
-                CompletionPart::Usage(ReportedUsage { total, prompt, completion }) => {
+                CompletionPart::Usage(usage) | CompletionPart::ChoiceUsage(usage) => {
+                    let ReportedUsage { total, prompt, completion } = usage;
                     summary.has_usage = true;
                     self.reported = ReportedUsage {
                         total: total.max(self.reported.total),
@@ -98,6 +103,7 @@ impl TokenTally {
                     };
                 }
                 CompletionPart::Error => summary.has_error = true,
+                CompletionPart::RejectedOutput => self.has_rejected_output = true,
                 CompletionPart::Ping => summary.is_ping = true,
                 CompletionPart::Close => summary.is_closing = true,
             }
@@ -140,6 +146,10 @@ impl TokenTally {
         match self.terms.dialect {
             Dialect::CountTokens => Some(0),
             Dialect::Embeddings => total.or(prompt),
+            // Anthropic has no total. A server that adds one may leave out what was cached.
+            Dialect::Messages if total.is_some() => {
+                total.max(prompt.map(|prompt| prompt.saturating_add(completion.unwrap_or(0))))
+            }
             _ => total.or_else(|| {
                 let output = completion.filter(|&tokens| tokens > 0 || self.texts.is_empty())?;
                 Some(prompt.unwrap_or(self.terms.prompt_tokens).saturating_add(output))

@@ -55,8 +55,8 @@ pub(crate) async fn deliver(
         _ => request.answered_with_error(status, &body),
     };
     // With any other status, the provider may have failed after the model had run.
-    let tokens =
-        if matches!(status, 300..500 | OVERLOADED) { 0 } else { tally.charge_for_failure() };
+    let is_free = matches!(status, 300..500 | OVERLOADED) && !tally.has_rejected_output;
+    let tokens = if is_free { 0 } else { tally.charge_for_failure() };
     Ok(Delivery { tokens: Some(tokens), ..delivery })
 }
 
