@@ -23,7 +23,7 @@ trap 'rm -rf -- "$draft"' EXIT
   rm -r tools data
   mkdir tools
   cp -R "$here/records" .
-  cp "$here"/tools/*.py tools
+  cp "$here/tools/ask.py" tools
 
   config=$(sed "s/@broker@/$broker/; s/@owner@/$owner/; s/@signer@/$signer/" "$here/anchorite.toml")
   # These can hold characters that are special to sed.
@@ -31,11 +31,8 @@ trap 'rm -rf -- "$draft"' EXIT
   config=${config/@url@/"$url"}
   printf '%s\n' "${config/@model@/"$model"}" >anchorite.toml
 
-  anchorite tool add records tools/records.py --allow fs.read=records >/dev/null
-  # A tool that the loop starts may do only what the loop may, so that needs fs.read too.
-  anchorite tool add ask tools/ask.py --allow fs.read=records --allow tool.invoke=private \
-    --allow tool.invoke=records_search --allow tool.invoke=records_read >/dev/null
-  # To start other tools with no person, a tool needs the level tested.
+  anchorite tool add ask tools/ask.py --allow fs.read=records --allow tool.invoke=private >/dev/null
+  # To ask a model with no person, a tool needs the level tested.
   cat "$here/tools/ask.cases.toml" >>tools/ask.toml
   anchorite tool sign ask --level tested
   cat "$here/rules.toml" >>anchorite.toml

@@ -40,7 +40,13 @@ fn slow_the_private_agent_gives_out_only_its_answer() {
     assert!(!format!("{asked:?}").contains("18,400"));
     let story = project.anchorite(&["audit", "show", "--cell", "reader"]).ok();
     assert_eq!(story.matches("covers the request to private").count(), 4, "{story}");
-    assert_has(&story, &["records_read, which call 1 started, succeeded"]);
+    assert_has(&story, &["lease-harbour"]);
+
+    // The image has no other tool that could read a record for the cell.
+    let policy = anchorite_project::Project::load(&project.root).unwrap().policy().unwrap();
+    assert_eq!(Vec::from_iter(policy.tools.iter().map(|tool| &*tool.manifest.name)), ["ask"]);
+    let read = ["call", "records_read", r#"{"key": "lease-harbour"}"#, "--cell", "reader"];
+    assert_has(&project.anchorite(&read).err, &["has no tool"]);
 
     booted.stop();
     project.edit("attested/private.json", "6060", "6061");
