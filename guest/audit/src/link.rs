@@ -26,7 +26,7 @@ use crate::snapshot::{Snapshot, SnapshotPart};
 
 /// The version of these messages. It starts at 4, since a hello from before there were versions has a
 /// number from 0 to 3 at the same offset.
-pub const VERSION: u8 = 5;
+pub const VERSION: u8 = 6;
 /// The limit on a frame from a peer that has not proved who it is.
 pub const OPENING_BYTES: usize = 128 << 10;
 /// The limit on any other frame.
