@@ -3,6 +3,7 @@
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
 use anchorite_model::vendor::{
@@ -59,6 +60,8 @@ pub enum Fault {
     /// The GPU answers another nonce.
     GpuReplay,
     NoGpu,
+    /// AMD's revocation list in its document expires in three seconds.
+    BriefList,
     /// It has no document to give.
     Silent,
 }
@@ -89,6 +92,22 @@ impl Makers {
     /// Another stand-in for their services.
     pub fn start_service(&self) -> Service {
         service(&self.amd, &self.intel, &self.nvidia)
+    }
+
+    /// Another address of their services, at which the first answer comes after `delay`.
+    pub fn slow_url(&self, mut delay: Duration) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let address = self.service.url().replace("http://", "");
+        thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                thread::sleep(std::mem::take(&mut delay));
+                let far = TcpStream::connect(&address).unwrap();
+                carry(&near, &far);
+                carry(&far, &near);
+            }
+        });
+        url
     }
 
     /// Has the project's commands ask no service but the stand-in, and keep a cache of their own.
@@ -169,7 +188,11 @@ impl Makers {
                     ..usual
                 });
                 let vcek = BASE64_STANDARD.encode(self.amd.vcek());
-                let crl = BASE64_STANDARD.encode(self.amd.crl(Dates::current(), false));
+                let mut dates = Dates::current();
+                if fault == Some(Fault::BriefList) {
+                    dates.until = SystemTime::now() + Duration::from_secs(3);
+                }
+                let crl = BASE64_STANDARD.encode(self.amd.crl(dates, false));
                 json!({
                     "format": uri("predicate/attestation/v3"),
                     "challenge": { "nonce": shown_nonce, "report_data_algorithm": algorithm },

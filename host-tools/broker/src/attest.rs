@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anchorite_client::Channel;
+use anchorite_client::{Channel, coverage};
 use anchorite_measurement::evidence::inference::{Document, ProviderPins, reason};
 use anchorite_measurement::evidence::{Checks, Sources, saved};
 use anchorite_measurement::pins::Pins;
@@ -71,7 +71,21 @@ pub async fn attest(
         let problem = anyhow!("it has {bytes} bytes, and the log takes {EVIDENCE_BYTES}");
         return Err(Unattested::new(NotAttested::Format, "format", problem));
     }
+    // Collateral is used up to its last second, and may have expired while the rest was fetched.
+    // Once in the log, it would fail every audit.
+    coverage::check_key(&attested.key).map_err(|cause| {
+        let problem = anyhow!("it would not pass an audit as at the end of this check: {cause}");
+        Unattested::new(NotAttested::NoCollateral, "dates", problem)
+    })?;
     Ok(attested)
+}
+
+/// What whoever uses these pins must be warned of. Pins that cannot be read fail [`attest`].
+pub fn caveat(demand: &Demand) -> Option<String> {
+    match demand.kind {
+        ServerKind::Anchorite => Pins::parse(&demand.pins).ok()?.caveat(),
+        ServerKind::Tinfoil | ServerKind::Near => ProviderPins::parse(&demand.pins).ok()?.caveat(),
+    }
 }
 
 /// Asks a provider of this kind for its document. No secret goes with the request.

@@ -154,6 +154,11 @@ impl Coverage {
     }
 }
 
+/// Fails if a log that had `key` would be refused for it.
+pub fn check_key(key: &AttestedKey) -> Result<(), Cause> {
+    check(0, "", key).map(drop)
+}
+
 /// Judges logged evidence offline, by the pins beside it, as at the time when the broker did.
 fn check(index: u64, server: &str, key: &AttestedKey) -> Result<Covering, Cause> {
     let &AttestedKey { kind, nonce, tls_key, time, .. } = key;

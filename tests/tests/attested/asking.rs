@@ -1,5 +1,7 @@
 //! What a broker will and will not attest, asked by a test that plays the guest.
 
+use std::time::Duration;
+
 use anchorite_audit::link::{self, FRAME_BYTES, Greeting, Hello, Identity, Purpose, Welcome};
 use anchorite_measurement::pins::Pins;
 use anchorite_project::test_state::{INSTANCE, TestState};
@@ -11,7 +13,9 @@ use anchorite_wire::attested::{AttestedKey, Demand, NotAttested, ServerKind};
 use anchorite_wire::fixed::Hex;
 use anchorite_wire::keys::{Secret, SecretKey, Signed};
 use anchorite_wire::policy::{Claims, Endpoint, Tee};
+use tokio::io::AsyncWriteExt as _;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::Scene;
 
@@ -29,9 +33,15 @@ async fn the_broker_asks_only_the_servers_that_the_image_pins() {
     broker.send(&TOKEN.to_string());
     let address = broker.next_line().trim().to_owned();
 
+    let pinned = policy.endpoints().next().unwrap();
+    let never_accepts = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent = Endpoint { port: never_accepts.local_addr().unwrap().port(), ..pinned.clone() };
+    let mut claims = Claims::of(&policy);
+    claims.attested.insert(silent.hash());
+
     let (mut log, binding) = connect(&address).await;
     let identity = Identity {
-        claims: Claims::of(&policy),
+        claims,
         kind: Tee::None,
         evidence: Vec::new(),
         binding: binding.statement.clone(),
@@ -48,14 +58,16 @@ async fn the_broker_asks_only_the_servers_that_the_image_pins() {
         .unwrap();
     let welcome: Result<Welcome, String> = link::receive(&mut log, FRAME_BYTES).await.unwrap();
     let epoch = welcome.unwrap().boot.statement.epoch;
-    let ask = async |endpoint: &Endpoint| -> Result<Result<AttestedKey, NotAttested>, String> {
+    let put = async |endpoint: &Endpoint| {
         let (mut stream, binding) = connect(&address).await;
         link::send(&mut stream, &hello(binding, Purpose::Attest { epoch })).await.unwrap();
         link::send(&mut stream, endpoint).await.unwrap();
-        link::receive(&mut stream, FRAME_BYTES).await.unwrap()
+        stream
+    };
+    let ask = async |endpoint: &Endpoint| -> Result<Result<AttestedKey, NotAttested>, String> {
+        link::receive(&mut put(endpoint).await, FRAME_BYTES).await.unwrap()
     };
 
-    let pinned = policy.endpoints().next().unwrap();
     let [first, second] = [ask(pinned).await, ask(pinned).await].map(|it| it.unwrap().unwrap());
     assert_ne!(first.nonce, second.nonce);
     assert_eq!((first.tls_key, first.expires - first.time), (second.tls_key, 600_000));
@@ -63,6 +75,12 @@ async fn the_broker_asks_only_the_servers_that_the_image_pins() {
     let elsewhere = Endpoint { port: other.port, ..pinned.clone() };
     assert_has(&ask(&elsewhere).await.unwrap_err(), &["that its image does not pin"]);
     assert!(other.take().is_empty());
+
+    // A question that is given up, as when its call is cancelled, keeps none of the instance's sessions.
+    let mut stream = put(&silent).await;
+    stream.shutdown().await.unwrap();
+    let answer = timeout(Duration::from_secs(20), link::receive_bytes(&mut stream, FRAME_BYTES));
+    assert!(answer.await.expect("the broker still waits for the server").is_err());
 }
 
 #[tokio::test]

@@ -39,7 +39,9 @@ fn a_changed_key_measurement_nonce_or_gpu_report_sends_no_prompt() {
     let export = office.project.anchorite(&["audit", "export"]).ok();
     the_log_says_which_evidence_covered_each_prompt(office, &export, sent);
     a_log_that_misstates_its_evidence_is_refused(&export);
-    assert_has(&booted.stop().err, &["is not attested: measurement: unlike in the nearest pin"]);
+    let said = booted.stop().err;
+    assert_has(&said, &["is not attested: measurement: unlike in the nearest pin"]);
+    assert_has(&said, &["warning: of localhost:", "can forge evidence"]);
 }
 
 fn nothing_goes_to_a_provider_at_fault(office: &Office, model: &str, provider: &Provider) {

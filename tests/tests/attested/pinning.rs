@@ -1,8 +1,14 @@
 //! `attest pin`, `attest check` and `evidence provider`, with no VM.
 
-use anchorite_tests::assert_has;
+use std::net::TcpListener;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anchorite_model::vendor::Service;
 use anchorite_tests::office::{PUBLIC, parse};
 use anchorite_tests::provider::{Fault, Layout};
+use anchorite_tests::{Ran, assert_has};
 use anchorite_wire::fixed::Hex;
 use serde_json::{Value, json};
 
@@ -92,6 +98,73 @@ fn a_saved_document_is_held_to_its_nonce_its_pins_and_the_bytes_that_were_signed
     check(&before_nonces, &[]).fails(2, &["has no nonce"]);
     check(&json!({ "gateway_attestation": {} }), &[]).fails(2, &["NEAR AI's gateway"]);
     check(&json!({}), &[]).fails(2, &["neither Tinfoil's document nor NEAR AI's"]);
+}
+
+#[test]
+fn the_hash_of_gpus_does_not_pass_for_that_of_switches() {
+    let scene = Scene::new();
+    let project = &scene.office.project;
+    let roots = scene.makers.roots(project, Layout::EarlierTinfoil);
+    let check = |document: &Value| {
+        project.write("saved.json", document.to_string());
+        let arguments = ["evidence", "provider", "--document", "saved.json", "--fetch"];
+        project.anchorite(&[&arguments[..], &roots].concat())
+    };
+    let mut document = scene.makers.document(
+        Layout::EarlierTinfoil,
+        Hex([1; 32]),
+        Hex([2; 32]),
+        Some(Fault::GpuFirmware),
+    );
+    check(&document).fails(1, &["for GPU 1, measurements"]);
+    document["gpu"].take();
+    let listed = &mut document["report_data"];
+    listed["nvswitch_evidence_hash"] = listed["gpu_evidence_hash"].take();
+    check(&document).fails(2, &["switches and no GPU"]);
+}
+
+/// It would fail `audit verify` for as long as the log is kept.
+#[test]
+fn no_key_is_given_on_collateral_that_expires_during_the_check() {
+    let scene = Scene::new();
+    let provider = scene.provider("m", Layout::Tinfoil, "");
+    scene.pin("m", &provider, &[]).ok();
+    let has_nothing = Service::start(Vec::new()).unwrap();
+    let check = |delay| {
+        let mut command = scene.office.project.command(&["attest", "check", "m"]);
+        command.env("ANCHORITE_AMD_KDS", has_nothing.url());
+        command.env("ANCHORITE_NVIDIA_RIM", scene.makers.slow_url(Duration::from_secs(delay)));
+        Ran::of(command, b"")
+    };
+    check(0).ok();
+    provider.commit(Some(Fault::BriefList));
+    let ran = check(4);
+    // On a slow machine the list has expired before it is first read, and AMD is asked for another.
+    if has_nothing.requests().is_empty() {
+        ran.fails(3, &["would not pass an audit", "expired"]);
+    } else {
+        assert_ne!(ran.status, Some(0), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_service_that_is_down_is_not_waited_for_once_for_each_gpu() {
+    let scene = Scene::new();
+    let project = &scene.office.project;
+    let answer = |nonce| scene.makers.document(Layout::Near, Hex([nonce; 32]), Hex([2; 32]), None);
+    let mut document = answer(1);
+    document["nvidia_payload"] = json!([1, 2, 3].map(|it| answer(it)["nvidia_payload"].take()));
+    project.write("saved.json", document.to_string());
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let (note, connections) = mpsc::channel();
+    thread::spawn(move || listener.incoming().try_for_each(|_closed_after| note.send(())));
+    let mut command =
+        project.command(&["evidence", "provider", "--document", "saved.json", "--fetch"]);
+    command.args(scene.makers.roots(project, Layout::Near)).env("ANCHORITE_NVIDIA_RIM", url);
+    Ran::of(command, b"").fails(3, &["cannot be checked", "for GPU 3"]);
+    assert_eq!(connections.try_iter().count(), 1);
 }
 
 #[test]

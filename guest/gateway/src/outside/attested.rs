@@ -96,7 +96,8 @@ impl AttestedServers {
         let Key { pinned, nonce, expires, .. } = Box::pin(self.key(name, server)).await?;
         self.log(server, Event::Covered { intent: cleared.intent(), nonce }).await?;
         self.journal.flush().await?;
-        // That acknowledgement has brought the broker's time, which the host cannot hold back.
+        // That acknowledgement has the broker's time of storing the record, so a host that stops the
+        // clock gets no later request covered. It can only delay this one, as it could on the wire.
         if self.journal.clock().trusted >= expires {
             return Err(AttestationError::Expired);
         }

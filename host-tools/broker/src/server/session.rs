@@ -26,7 +26,7 @@ use super::instance::Instance;
 use super::recheck::Running;
 use super::succession::check_succession;
 use super::{Broker, Link, close_with, describe, lock};
-use crate::attest::attest;
+use crate::attest::{attest, caveat};
 use crate::log::{Log, StoredGroup, StoredSnapshot, Summary};
 use crate::retention::ErasableKeys;
 use crate::{Admitted, Error, Result, StateKeys, now};
@@ -328,7 +328,12 @@ impl Session<'_> {
         let demand = endpoint.attested.as_ref().filter(|_| is_in_image).ok_or_else(|| {
             Error::Refused("it asks about a server that its image does not pin".into())
         })?;
-        let answer = attest(&endpoint, demand, *kind == Tee::None).await;
+        caveat(demand)
+            .inspect(|it| self.instance.say(format_args!("warning: of {endpoint}: {it}")));
+        // A guest hangs up when the call is cancelled. If the work went on, an agent could fill the
+        // instance's sessions with it, and leave none for the log.
+        let work = attest(&endpoint, demand, *kind == Tee::None);
+        let Some(answer) = cancel_on(self.link.fill_buf(), work).await else { return Ok(()) };
         if let Err(refusal) = &answer {
             self.instance.say(format_args!("{endpoint} is not attested: {refusal}"));
         }

@@ -7,7 +7,6 @@ use anchorite_broker::attest::{self, Attested, Fetched, Unattested};
 use anchorite_egress::{Client, PinnedKey};
 use anchorite_measurement::evidence::Sources;
 use anchorite_measurement::evidence::inference::ProviderPins;
-use anchorite_measurement::pins::Pins;
 use anchorite_project::{Project, attested, files};
 use anchorite_wire::attested::{Demand, ServerKind};
 use anchorite_wire::policy::Endpoint;
@@ -114,11 +113,8 @@ pub async fn client_for(client: Client, project: &Project, name: &str) -> Result
 async fn check(project: &Project, name: &str) -> Result<Attested> {
     let (endpoint, mut demand) = server(project, name)?;
     attested::fill(&mut demand, &project.root, name).with_context(|| format!("\"{name}\""))?;
-    let caveat = match demand.kind {
-        ServerKind::Anchorite => Pins::parse(&demand.pins)?.caveat(),
-        ServerKind::Tinfoil | ServerKind::Near => ProviderPins::parse(&demand.pins)?.caveat(),
-    };
-    caveat.inspect(|caveat| note(format_args!("warning: of \"{name}\": {caveat}")));
+    attest::caveat(&demand)
+        .inspect(|caveat| note(format_args!("warning: of \"{name}\": {caveat}")));
     Ok(attest::attest(&endpoint, &demand, true).await.map_err(|it| failure(name, &it))?)
 }
 

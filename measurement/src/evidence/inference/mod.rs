@@ -65,7 +65,11 @@ impl Document {
         let mut gpus = Vec::new();
         for evidence in &self.gpus {
             let exhibit = gpu::Exhibit::live(evidence, nonce, pins.gpu_root.as_ref());
-            gpus.push(sources.appraise_gpu(&exhibit, &Default::default(), at).await);
+            // A service that is down would make each further GPU wait as long.
+            gpus.push(match gpus.iter().any(|gpu: &gpu::Appraisal| gpu.unreachable) {
+                true => exhibit.appraise(&Default::default(), at.unwrap_or_else(now)),
+                false => sources.appraise_gpu(&exhibit, &Default::default(), at).await,
+            });
         }
         self.conclude(pins, nonce, cpu, gpus, at.unwrap_or_else(now))
     }

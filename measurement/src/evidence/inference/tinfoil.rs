@@ -141,6 +141,10 @@ fn with_listed_keys(json: &str) -> Result<Document, DocumentError> {
         // Some releases have zeros in its place.
         None => (listed.gpu_evidence_hash.map(|_| Digest::default()), Vec::new()),
     };
+    // The hashes have no labels, so that of the GPUs could be passed off as that of the switches.
+    if gpu.is_none() && listed.nvswitch_evidence_hash.is_some_and(|it| it != Digest::default()) {
+        return Err(DocumentError::Unsupported("it names switches and no GPU"));
+    }
     // The switches' evidence is not checked, and its bytes are not those that were hashed.
     let hashes = [gpu_hash, listed.nvswitch_evidence_hash].into_iter().flatten();
     let parts = [listed.tls_key_fp, listed.hpke_key, listed.nonce].into_iter().chain(hashes);
