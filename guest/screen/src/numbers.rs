@@ -38,10 +38,15 @@ pub(crate) fn card(text: &[u8], head: Span) -> Option<Span> {
             | 6200..=6299 | 6440..=6599),
         _ => false,
     };
-    // A UUID's digits have dashes too, but groups of eight and twelve.
-    let is_uuid =
-        number.contains(&b'-') && number.split(|&byte| byte == b'-').any(|it| it.len() > 6);
-    if !issued || is_uuid || !has_luhn_check_digit(number) || is_in_series(text, head.clone()) {
+    // A UUID's digits have dashes too, but groups of eight and twelve, and one more dash joins them to its rest.
+    let is_uuid = match number {
+        [_, _, _, _, _, _, _, _, b'-', _, _, _, _, b'-', ..] => text.get(head.end) == Some(&b'-'),
+        [_, _, _, _, b'-', rest @ ..] => {
+            rest.len() == 12 && text.get(..head.start)?.ends_with(b"-")
+        }
+        _ => false,
+    };
+    if !issued || is_uuid || !has_luhn_check_digit(number) {
         return None;
     }
     let label =
@@ -51,8 +56,9 @@ pub(crate) fn card(text: &[u8], head: Span) -> Option<Span> {
         let mut places = label.windows(word.len());
         places.any(|place| place.eq_ignore_ascii_case(word.as_bytes()))
     };
-    (says("card") || !["order", "invoice", "tracking", "serial"].into_iter().any(says))
-        .then_some(head)
+    let is_other = ["order", "invoice", "tracking", "serial"].into_iter().any(says)
+        || is_in_series(text, head.clone());
+    (says("card") || !is_other).then_some(head)
 }
 
 /// Matches an IBAN, which needs its country's length and the check digits of ISO 7064.

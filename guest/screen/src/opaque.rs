@@ -40,7 +40,7 @@ pub(crate) struct OpaqueData {
 
 impl OpaqueData {
     /// Whether `span` of the window is part of encoded data. One that `is_distinct` is too unlikely to be
-    /// how such data begins, and so needs some before it.
+    /// how such data begins or ends, and so needs some on both sides.
     pub(crate) fn holds(&mut self, view: &PlainText, span: Span, is_distinct: bool) -> bool {
         let text = view.text();
         if self.known.start <= view.global(span.start) && view.global(span.end) <= self.known.end {
@@ -57,13 +57,15 @@ impl OpaqueData {
                 text.get(part).is_some_and(|part| part.len() >= least && looks_encoded(part))
             };
             let is_long = (start..end).len() >= LEAST_RUN;
+            let goes_on = !is_distinct || (span.start..end).len() >= LEAST_RUN;
             let least_after = if start < span.start { LEAST_AFTER_JOINED } else { LEAST_AFTER };
             let is_inside = || {
-                (is_long && is_data(start..span.start, LEAST_BEFORE))
+                (is_long && goes_on && is_data(start..span.start, LEAST_BEFORE))
                     || (!is_distinct && is_data(span.start..end, least_after))
                     || is_wrapped_line(text, start..end, encodes)
             };
-            if end >= span.end && is_inside() {
+            // The match of a key that can have padding takes the data's with it.
+            if run(text, end, 2, |byte| *byte == b'=') >= span.end && is_inside() {
                 self.known = view.global(span.start)..view.global(end);
                 return true;
             }
@@ -92,11 +94,11 @@ fn is_wrapped_line(text: &[u8], line: Span, encodes: impl Fn(&u8) -> bool + Copy
 }
 
 /// Whether a run is hex, or has base64's mix. About 40% of that is capitals and 3% symbols, while a path
-/// or a sentence in a form has few capitals and a symbol after each word.
+/// or a sentence in a form has few capitals and a symbol after each word. Digits alone are a record.
 fn looks_encoded(run: &[u8]) -> bool {
     let count = |wanted: fn(&u8) -> bool| run.iter().filter(|byte| wanted(byte)).count();
     let words = run.split(|byte| !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    run.iter().all(u8::is_ascii_hexdigit)
+    (run.iter().all(u8::is_ascii_hexdigit) && run.iter().any(u8::is_ascii_alphabetic))
         || (count(u8::is_ascii_uppercase) >= run.len() / 4
             && run.iter().any(u8::is_ascii_lowercase)
             && words.count() <= run.len() / 8)

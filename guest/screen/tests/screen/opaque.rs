@@ -107,6 +107,57 @@ fn a_projects_short_pattern_passes_over_data_and_a_long_one_can_aim_at_it() {
 }
 
 #[test]
+fn padded_data_may_spell_the_prefix_of_a_key_that_has_padding() {
+    for prefix in ["_fm2_", "-glc_", "_vcp_", "-figd_", "-xoxd-", "-whsec_"] {
+        let spelt = format!("{prefix}Zq3xT8vLm2Rk9WbN4cYh{}", noise(2, 900, true));
+        for padding in ["=", "==", r"\u003d", "%3D%3D"] {
+            let text = format!(r#""gAAAAAB{}{spelt}{padding}""#, noise(1, 900, true));
+            assert_eq!(found(&text), [""; 0], "{prefix} {padding}");
+        }
+        assert_ne!(found(&format!("{}=", &spelt[..80])), [""; 0], "{prefix}");
+    }
+}
+
+#[test]
+fn what_chance_cannot_spell_is_found_at_the_end_of_a_path_or_name_of_ids() {
+    let id = |seed| noise(seed, 44, true).replace(['-', '_'], "a");
+    let aws = ["AKIA", "QWERTY2345ZXCVBN"].concat();
+    let anthropic = format!("sk-ant-api03-{}", noise(4, 95, true));
+    for (gap, secret, ending) in [
+        ("/", &*aws, "/usage"),
+        ("/", "4111111111111111", ""),
+        ("+", "4111111111111111", "+thanks"),
+        ("_", "123-45-6789", ".pdf"),
+        ("-", &anthropic, ""),
+    ] {
+        let text = format!("/v1/{}{gap}{secret}{ending}", [1, 2, 3].map(id).join(gap));
+        assert_eq!(redacted(&all(Action::Redact), &text), text.replace(secret, REDACTED));
+    }
+}
+
+#[test]
+fn records_of_digits_are_not_hex() {
+    let screen = own(r"9900\d{6}", Action::Redact);
+    for width in [64, 76, 200] {
+        let record = |id: u32| format!("{id:0<width$}9900123456", width = width - 10);
+        let records = [101, 202].map(record).join("\n");
+        assert_eq!(redacted(&screen, &records), records.replace("9900123456", REDACTED));
+    }
+}
+
+#[test]
+fn a_card_is_found_with_few_dashes_or_named_in_a_row_of_groups() {
+    for text in [
+        "41111111-11111111",
+        "4111-1111 1111 1111",
+        "3782-82246310005",
+        "cards: 4111 1111 1111 1111 1227 5555 5555 5555 4444 0128",
+    ] {
+        assert_eq!(found(text), ["card-number"], "{text}");
+    }
+}
+
+#[test]
 fn hostile_text_that_wears_out_the_judging_has_its_matches_counted() {
     let data = format!("{}-SI-G-{}", noise(1, 300, true), noise(2, 300, true));
     let count = |repeats| {
@@ -128,7 +179,7 @@ proptest! {
         wrapping in prop::sample::select(&[None, Some((64, "\n")), Some((76, "\\r\\n"))][..]),
     ) {
         prop_assert_ne!(found(spelt), [""; 0]);
-        let data = [&noise(seed, before, url_safe), spelt, &noise(!seed, after + 76, url_safe)].concat();
+        let data = [&noise(seed, before, url_safe), spelt, &noise(!seed, after + 128, url_safe)].concat();
         let data = wrapping.map_or(data.clone(), |(width, gap)| wrapped(&data, width, gap));
         let text = format!(r#"{{"any":"{}"}}"#, data.replace('/', "\\/"));
         prop_assert_eq!(found(&text), [""; 0], "{}", text);
