@@ -96,6 +96,34 @@ fn only_the_token_and_an_open_session_reach_the_server() {
 }
 
 #[test]
+fn fronts_that_start_together_keep_each_others_tables_and_the_files_style() {
+    let project = Project::starter();
+    let path = project.root.join("anchorite.toml");
+    let original = format!("\u{feff}{}", project.read("anchorite.toml").replace('\n', "\r\n"));
+    std::fs::write(&path, &original).unwrap();
+    let start = |name| {
+        let front = Front::unruly(&project, &["--label", "INTERNAL", "--name", name], "");
+        let printed = front.printed.clone();
+        front.stop();
+        printed
+    };
+    let [first, ..] = std::thread::scope(|scope| {
+        ["a", "b", "c"].map(|name| scope.spawn(move || start(name))).map(|it| it.join().unwrap())
+    });
+    let config = std::fs::read_to_string(&path).unwrap();
+    assert_has(&config, &["[upstreams.a]\r\n", "[upstreams.b]\r\n", "[upstreams.c]\r\n"]);
+    assert!(config.starts_with(&original), "{config}");
+
+    // Without its folder a front has a new port and certificate, and only the URL changes.
+    let url = first["url"].as_str().unwrap();
+    let config = config.replacen(&format!("{url}\""), &format!("{url}\" # by the front"), 1);
+    std::fs::write(&path, &config).unwrap();
+    std::fs::remove_dir_all(project.root.join(".anchorite/front/a")).unwrap();
+    let moved = config.replacen(url, start("a")["url"].as_str().unwrap(), 1);
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), moved);
+}
+
+#[test]
 fn processes_are_bounded_and_even_stubborn_ones_are_ended() {
     let project = Project::starter();
     let front = Front::unruly(&project, &["--processes", "2"], "stubborn");

@@ -3,7 +3,7 @@
 pub mod add;
 pub mod added;
 pub mod made;
-mod manifest;
+pub mod manifest;
 mod module;
 mod new;
 pub mod sources;

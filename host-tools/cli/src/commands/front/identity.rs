@@ -79,6 +79,14 @@ impl Identity {
         self.folder.join(TOKEN)
     }
 
+    /// Waits until no other front here is changing the project, and keeps them waiting while the file is open.
+    pub fn lock_project(&self) -> Result<File> {
+        // No front's name begins with a dot.
+        let lock = files::lock_file(&self.folder.with_file_name(".lock"))?;
+        lock.lock()?;
+        Ok(lock)
+    }
+
     /// An image holds the port, so a front never moves to another by itself.
     pub async fn listen(&self, address: IpAddr, port: Option<u16>) -> Result<TcpListener> {
         let listener = match port.or(self.last_port()?) {

@@ -15,8 +15,9 @@ const COMMON: [&str; 2] = ["mcp", "server"];
 pub fn from_command(command: &[OsString]) -> Option<String> {
     let words = command.iter().map(|word| word.to_string_lossy());
     let mut programs = words.filter(|word| !word.starts_with('-')).filter_map(|word| {
-        let file = Path::new(&*word).file_name()?.to_str()?;
-        let stem = file.split(['.', '@', '=', ':', ' ']).next()?;
+        // A variable's value can be a key with a slash in it, and the name is no secret.
+        let file = Path::new(word.split('=').next()?).file_name()?.to_str()?;
+        let stem = file.split(['.', '@', ':', ' ']).next()?;
         let runs = stem.starts_with("python") || RUNNERS.split(' ').any(|runner| runner == stem);
         // A word in capitals is a variable, as in `docker run -e TOKEN IMAGE`.
         (!runs && stem.contains(char::is_lowercase)).then(|| stem.to_owned())
@@ -38,6 +39,7 @@ mod tests {
             ("uvx mcp-server-time==1.0 --local-timezone UTC", Some("time")),
             ("/usr/bin/python3.11 -m mcp_server_git", Some("git")),
             ("docker run -i --rm -e TOKEN ghcr.io/github/github-mcp-server:1", Some("github")),
+            ("env KEY=wJa/K7M/bPxRfi DATABASE=postgres:///books mcp-notes", Some("notes")),
             ("uv run ./server.py", Some("server")),
             ("node", None),
         ] {

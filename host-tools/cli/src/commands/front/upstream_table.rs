@@ -13,6 +13,7 @@ use toml_edit::{DocumentMut, Item, Key, Value};
 
 use super::identity::Identity;
 use crate::commands::broker::Place;
+use crate::commands::tool::manifest::set;
 use crate::output::{Failure, Status};
 
 pub struct UpstreamTable<'a> {
@@ -48,6 +49,7 @@ impl UpstreamTable<'_> {
         if !Path::new(CONFIG).exists() {
             return Ok(Standing::Absent);
         }
+        let lock = self.identity.lock_project()?;
         let before = files::read_text(CONFIG.as_ref())?;
         let mut document: DocumentMut = before.parse().context(CONFIG)?;
         let standing = match document.get("upstreams").and_then(|all| all.get(self.name)) {
@@ -58,8 +60,8 @@ impl UpstreamTable<'_> {
                 Standing::Added
             }
             Some(table) if text_of(table, "secret") == Some(&self.secret()) => {
-                document["upstreams"][self.name]["url"] = toml_edit::value(self.url);
-                document["upstreams"][self.name]["ca"] = toml_edit::value(self.ca());
+                set(&mut document["upstreams"][self.name]["url"], self.url.into());
+                set(&mut document["upstreams"][self.name]["ca"], self.ca().into());
                 self.write(&document.to_string())?;
                 Standing::Moved
             }
@@ -68,6 +70,7 @@ impl UpstreamTable<'_> {
                 self.name
             ),
         };
+        drop(lock);
         let token = Credential(self.identity.token.clone().into());
         Place::of_test_boots().open()?.set_secret(None, &self.secret(), token)?;
         if standing == Standing::Added
@@ -150,7 +153,7 @@ impl UpstreamTable<'_> {
         let ca_file = Path::new(&ca_file);
         let (old_config, old_ca) = (fs::read(&config_file)?, fs::read(ca_file).ok());
         files::write(ca_file, &self.identity.certificate)?;
-        files::write(&config_file, config)?;
+        files::write(&config_file, in_style_of(&old_config, config))?;
         let Err(error) = check_project() else { return Ok(()) };
         files::write(&config_file, old_config)?;
         match old_ca {
@@ -177,6 +180,15 @@ impl UpstreamTable<'_> {
         }
         Ok(())
     }
+}
+
+/// `text` with the byte-order mark and the line endings that reading took from `old`.
+fn in_style_of(old: &[u8], text: &str) -> String {
+    const MARK: &str = "\u{feff}";
+    let mark = if old.starts_with(MARK.as_bytes()) { MARK } else { "" };
+    let first_line = old.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let ending = if first_line.ends_with(b"\r") { "\r\n" } else { "\n" };
+    [mark, &text.replace('\n', ending)].concat()
 }
 
 fn check_project() -> Result<()> {
