@@ -78,9 +78,17 @@ fn discovery_is_not_steered_to_plain_http_another_resource_or_another_issuer() {
         scene.is_refused("", &["PKCE"]);
     }
 
+    for name in ["authorization_endpoint", "token_endpoint"] {
+        oauth.edit(ISSUER_METADATA, name, oauth.api.url("/honest?audience=another"));
+    }
+    scene.is_refused("", &["with parameters of its own"]);
+
+    // Not even a token endpoint at the server's own origin gets the secret.
+    oauth.edit(ISSUER_METADATA, "token_endpoint", oauth.api.url("/token"));
     let unnamed =
         scene.login(&["--client-credentials", "--client-id", "app", "--client-secret-file", "-"]);
     Ran::of(unnamed, CLIENT_SECRET.as_bytes()).fails(2, &["goes only where you say", "--issuer"]);
+    oauth.reset();
     Ran::of(scene.login(&[]), b"").fails(1, &["does not let clients register", "--client-id"]);
     Ran::of(scene.login(&["--param", "state=fixed"]), b"").fails(2, &["the login's own"]);
     assert!(oauth.token_requests().is_empty());
@@ -120,7 +128,10 @@ fn a_login_puts_up_with_how_real_issuers_differ() {
         "{ran:?}"
     );
     assert!(login["expires"].as_u64().unwrap().abs_diff(now() + 3_600_000) < 600_000);
-    assert_eq!(oauth.token_requests()[0]["resource"], oauth.api.url(""));
+    let asked = oauth.token_requests().remove(0);
+    assert_eq!(asked["resource"], oauth.api.url(""));
+    // A sign-in to Anchorite, and a login at an issuer that the owner names, have other paths.
+    assert_has(&asked["redirect_uri"], &["/issuer/"]);
 
     // An API that says nothing of OAuth, and an issuer with no metadata.
     oauth.reset();
@@ -208,6 +219,8 @@ fn a_refresh_token_is_spent_once_and_its_successor_is_kept_and_backed_up() {
     assert_eq!(renew(&home), ("MARK-refresh-3".into(), String::new()));
     oauth.state().refusals.push((403, "a firewall's page".into()));
     assert_has(&renew(&home).1, &["status 403"]);
+    oauth.state().refusals.push((404, json!({ "error": "Not Found" })));
+    assert_has(&renew(&home).1, &["Not Found"]);
 
     project.anchorite(&["broker", "backup", "backup.json"]).ok();
     project.anchorite(&["broker", "restore", "backup.json", "--dir", "restored"]).ok();

@@ -122,6 +122,8 @@ impl UpstreamCall<'_> {
                 Err(Stop::Failed(DeliveryError::NotSent(_))) => return Ok(rejection),
                 sent => sent?,
             };
+            // Only the last answer says whether the token was refused.
+            request.was_unauthorized.set(false);
         }
 
         reply.body = request.scrub(reply.body);

@@ -31,7 +31,7 @@ impl Home {
         refused: Option<Digest>,
     ) -> Result<()> {
         // An issuer that sees a refresh token twice takes it for stolen, and ends the login.
-        let _renewing = self.lock_for_renewing(name).await?;
+        let _renewing = self.lock_for_renewing(instance, name).await?;
         let secrets = self.secrets()?;
         let stored = secrets.login(instance, name).filter(|login| login.is_due(now(), refused));
         let Some(stored) = stored else { return Ok(()) };
@@ -56,6 +56,18 @@ impl Home {
         self.replace_login(instance, name, &asking, &renewed).and(outcome)
     }
 
+    /// Waits for the renewals in flight, and lets no other begin while the result lives.
+    pub async fn hold_renewals(&self) -> Result<Vec<File>> {
+        let secrets = self.secrets()?;
+        let mut locks = Vec::new();
+        for (name, instance) in secrets.names() {
+            if secrets.login(instance, name).is_some() {
+                locks.push(self.lock_for_renewing(instance, name).await?);
+            }
+        }
+        Ok(locks)
+    }
+
     /// Returns whether the stored login was still `old`. Its owner may have replaced or removed it.
     fn replace_login(
         &self,
@@ -70,12 +82,14 @@ impl Home {
         })
     }
 
-    /// Waits until no other process is renewing a login of this name.
-    async fn lock_for_renewing(&self, name: &str) -> Result<File> {
+    /// Waits until no other process is renewing this login.
+    async fn lock_for_renewing(&self, instance: Option<&str>, name: &str) -> Result<File> {
         check_name("secret", name)?;
+        instance.map_or(Ok(()), |instance| check_name("instance", instance))?;
         let folder = self.folder.join(LOCKS);
         files::private_folder(&folder)?;
-        let file = files::lock_file(&folder.join(name))?;
+        let file =
+            files::lock_file(&folder.join(format!("{name}@{}", instance.unwrap_or_default())))?;
         loop {
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => tokio::time::sleep(PAUSE).await,

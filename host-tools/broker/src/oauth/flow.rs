@@ -2,6 +2,7 @@
 
 use anchorite_client::login::CodeRequest;
 use anchorite_client::login::messages::secure_url;
+use anchorite_wire::fixed::hash;
 use anchorite_wire::text::quoted;
 use anyhow::anyhow;
 use serde_json::json;
@@ -85,10 +86,7 @@ impl<'a> Discovered<'a> {
         let url = server.parsed_url()?;
         let token_url = issuer.endpoint("token_endpoint")?;
         // A server that has been broken into could name an issuer of its own, and be sent the secret.
-        if options.client_secret.is_some()
-            && !options.names_issuer()
-            && token_url.origin() != url.origin()
-        {
+        if options.client_secret.is_some() && !options.names_issuer() {
             Err(anyhow!(
                 "the server says that its tokens come from {}, and a client secret goes only where you say\n  \
                  help: if that is where you got the secret, give it with --issuer",
@@ -120,11 +118,27 @@ impl<'a> Discovered<'a> {
     pub async fn with_client_credentials(self) -> Result<Login> {
         let application = self.given_application().filter(|it| it.secret.is_some());
         let application = application.ok_or_else(|| anyhow!("give a client id and its secret"))?;
+        // Nobody consents here, and with no resource a scope can name another API.
+        if let (None, None, Some(scope)) = (&self.resource, &self.options.scope, &self.scope) {
+            Err(anyhow!(
+                "the server asks for the scopes {}\n  help: if it may have them, give them with --scope",
+                quoted(scope)
+            ))?;
+        }
         let mut fields = self.options.parameters.clone();
         fields.push(("grant_type".into(), "client_credentials".into()));
         fields.extend(self.scope.clone().map(|scope| ("scope".into(), scope)));
         let login = self.first_tokens(application, &borrowed(&fields)).await?;
         Ok(Login { renewal: Renewal::ClientCredentials(fields), ..login })
+    }
+
+    /// The path of the redirect URI. An issuer that the server names gets one of its own, so that it cannot pass
+    /// the browser on to an honest issuer and collect another application's code (RFC 9700, section 4.4.2).
+    pub fn redirect_path(&self) -> String {
+        if self.options.names_issuer() {
+            return "/upstream".into();
+        }
+        format!("/issuer/{}", hash(&[self.issuer.name.as_bytes()]).id())
     }
 
     /// Begins a person's login, after which the issuer sends their browser to `redirect_uri`.
@@ -181,6 +195,14 @@ impl<'a> Discovered<'a> {
                 &format!("would be sent a code that {origin} gives, with no `iss` to tie them"),
                 help,
             );
+        }
+        // In the query of an honest issuer's endpoint, it could ask for a token that serves elsewhere.
+        let has_query = endpoint.query().or(self.token_url.query()).is_some();
+        if has_query
+            && self.issuer.url.origin() != endpoint.origin()
+            && !self.options.names_issuer()
+        {
+            return refuse("names another origin's page, with parameters of its own", help);
         }
         Ok(())
     }
@@ -239,6 +261,7 @@ impl<'a> Discovered<'a> {
             renewal: reply.refresh_token.map_or(Renewal::None, Renewal::RefreshToken),
             asked: access.since,
             failures: 0,
+            brief_tokens: 0,
             access,
         })
     }

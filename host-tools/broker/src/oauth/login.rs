@@ -14,6 +14,8 @@ const UNDATED_RENEWAL: Time = 15 * 60 * 1000;
 /// The least time between two requests for a token. It doubles with each failure.
 const LEAST_PAUSE: Time = 1000;
 const LONGEST_PAUSE: Time = 60 * 1000;
+/// After this many brief tokens, the pause before an early renewal doubles too, since an agent can cause those.
+const BRIEF_TOKENS: u32 = 10;
 /// A token is withheld for a tenth of its life, up to this much, so that it outlasts a request's way.
 const MARGIN: Time = 10 * 1000;
 
@@ -35,6 +37,8 @@ pub struct Login {
     pub(super) asked: Time,
     /// How many requests since the last success have brought none.
     pub(super) failures: u32,
+    /// How many tokens in a row have been replaced soon after they were got.
+    pub(super) brief_tokens: u32,
 }
 
 /// How the next access token is got.
@@ -88,7 +92,9 @@ impl Login {
         let is_old = time.abs_diff(*since) >= lifetime.map_or(UNDATED_RENEWAL, |life| life / 3 * 2);
         let is_wanted =
             is_old || self.failures > 0 || refused == Some(token_hash(token.as_bytes()));
-        let pause = LONGEST_PAUSE.min(LEAST_PAUSE << self.failures.saturating_sub(1).min(16));
+        let too_many = if is_old { 0 } else { self.brief_tokens.saturating_sub(BRIEF_TOKENS) };
+        let doublings = self.failures.saturating_sub(1).max(too_many).min(16);
+        let pause = LONGEST_PAUSE.min(LEAST_PAUSE << doublings);
         self.is_renewable() && is_wanted && time.abs_diff(self.asked) >= pause
     }
 
@@ -116,7 +122,10 @@ impl Login {
                 *kept = rotated;
             }
         }
-        self.access = reply.access?;
+        let access = reply.access?;
+        let was_brief = access.since.abs_diff(self.access.since) < 2 * LONGEST_PAUSE;
+        self.brief_tokens = if was_brief { self.brief_tokens.saturating_add(1) } else { 0 };
+        self.access = access;
         self.failures = 0;
         Ok(())
     }

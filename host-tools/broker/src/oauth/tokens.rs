@@ -74,7 +74,10 @@ impl TokenEndpoint {
                 let reason =
                     format!("the issuer gave no token: {}", reason(status, &reply, &secrets));
                 // An answer that is not OAuth's own may come from a firewall on the way.
-                let is_final = error.is_some_and(|error| !PASSING.contains(&error));
+                let is_oauths = matches!(status.as_u16(), 200 | 400 | 401);
+                let is_final = error.is_some_and(|error| {
+                    error == "invalid_grant" || (is_oauths && !PASSING.contains(&error))
+                });
                 Err(if is_final { Error::Refused(reason) } else { Error::Later(reason) })
             }
         };

@@ -1,6 +1,7 @@
 //! Keeps OAuth logins fresh: by the broker's own clock, and when a guest says that a token was refused.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -38,6 +39,11 @@ impl Broker {
             lock(&self.refused_tokens.0).insert((instance.map(String::from), name), token);
         }
         Ok(())
+    }
+
+    /// Waits for the renewals in flight, and begins no other while the result lives.
+    pub async fn hold_renewals(&self) -> Result<Vec<File>> {
+        self.home.hold_renewals().await
     }
 
     /// Each renewal is a task of its own, so that a slow issuer holds up no other.

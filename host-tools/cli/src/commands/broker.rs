@@ -127,12 +127,15 @@ impl Broker {
             json!({ "address": address, "url": format!("tls://{address}"), "https": https, "key": key }),
             format_args!("The broker {key} is serving at tls://{address}{also}. Ctrl-C stops it."),
         )?;
-        // Whatever it has acknowledged is durable, so there is nothing to finish.
         tokio::select! {
-            never = broker.serve(listener) => match never {},
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+            never = broker.clone().serve(listener) => match never {},
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
         }
+        // Whatever it has acknowledged is durable. But a refresh token may be spent, and its successor on its way.
+        // The locks last until the process ends.
+        std::mem::forget(broker.hold_renewals().await);
+        Ok(())
     }
 }
 

@@ -25,6 +25,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 pub struct Redirect {
     listener: TcpListener,
     address: SocketAddr,
+    path: String,
 }
 
 /// A request's query, and the way to the page that answers it. Dropping that answers 404.
@@ -35,12 +36,17 @@ impl Redirect {
     pub async fn bind(port: u16) -> Result<Self, Error> {
         let taken = |error| Error::BadInput(format!("cannot listen on port {port}: {error}"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(taken)?;
-        Ok(Self { address: listener.local_addr().map_err(taken)?, listener })
+        Ok(Self { address: listener.local_addr().map_err(taken)?, listener, path: PATH.into() })
+    }
+
+    /// Takes the browser at this path, in place of that of a sign-in to Anchorite.
+    pub fn at(self, path: String) -> Self {
+        Self { path, ..self }
     }
 
     /// The redirect URI.
     pub fn uri(&self) -> String {
-        format!("http://{}{PATH}", self.address)
+        format!("http://{}{}", self.address, self.path)
     }
 
     /// Waits for the attempt's browser, finishes the sign-in, and tells the browser how that went.
@@ -69,7 +75,7 @@ impl Redirect {
         let (query, page) = loop {
             tokio::select! {
                 accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => _ = connections.spawn(serve(stream, visit.clone())),
+                    Ok((stream, _)) => _ = connections.spawn(serve(stream, self.path.clone(), visit.clone())),
                     Err(_) => tokio::time::sleep(FAREWELL).await,
                 },
                 Some((query, page)) = visits.recv() => if request.is_answered_by(&query) {
@@ -85,12 +91,13 @@ impl Redirect {
     }
 }
 
-async fn serve(stream: TcpStream, visit: mpsc::Sender<Visit>) {
+async fn serve(stream: TcpStream, path: String, visit: mpsc::Sender<Visit>) {
     let service = hyper::service::service_fn(|request: Request<Incoming>| {
         let visit = visit.clone();
+        let is_at_path = request.uri().path() == path;
         async move {
             let (page, text) = oneshot::channel();
-            let query = request.uri().query().filter(|_| request.uri().path() == PATH);
+            let query = request.uri().query().filter(|_| is_at_path);
             _ = visit.send((query.unwrap_or_default().into(), page)).await;
             Ok::<_, Infallible>(respond(text.await.ok()))
         }

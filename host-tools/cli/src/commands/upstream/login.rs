@@ -55,7 +55,7 @@ pub struct Login {
     /// A path at which a GET is answered with 401 only if the token is dead [default: the server's own]
     #[arg(long, value_name = "PATH")]
     probe: Option<String>,
-    /// The port of the redirect URI, http://127.0.0.1:PORT/callback; 0 takes any
+    /// The port of the redirect URI, which with --issuer is http://127.0.0.1:PORT/upstream; 0 takes any
     #[arg(long, default_value_t = 0)]
     port: u16,
     /// Only print the address
@@ -74,6 +74,12 @@ impl Login {
         let policy = project.bare_policy()?;
         let Protected { secret, mut server } =
             Protected::of(&project, &policy, name, self.probe.clone())?;
+        // The login's own requests would show the token to a key that nobody has attested.
+        let route = policy.destinations.get(name).and_then(|it| it.route.as_ref());
+        ensure!(
+            route.is_none_or(|route| route.endpoint.attested.is_none()),
+            "an attested server cannot have an OAuth login\n  help: give it a key with `anchorite secret set`"
+        );
         ensure!(
             self.place.test
                 || !policy.vault.is_some_and(|vault| vault.secrets.contains_key(&secret)),
@@ -98,7 +104,7 @@ impl Login {
         let (login, except) = if self.client_credentials {
             store(discovered.with_client_credentials().await?)?
         } else {
-            let redirect = Redirect::bind(self.port).await?;
+            let redirect = Redirect::bind(self.port).await?.at(discovered.redirect_path());
             let authorization = discovered.authorize(&redirect.uri()).await?;
             note(format_args!(
                 "\"{name}\" will get tokens from {}, for {}.",
