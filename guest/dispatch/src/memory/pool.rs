@@ -127,14 +127,14 @@ impl MemoryLease {
     /// Leases that wait for a refill cannot deadlock. Whether one fits depends only on what the others hold,
     /// and they grow only by being filled. So the one that was filled last still fits, and can finish.
     pub async fn refill(&self) {
-        let more = self.most - self.bytes.get();
-        if more == 0 {
+        if self.bytes.get() == self.most {
             return;
         }
         while !self.fits() {
             self.pool.returned.notified().await;
         }
-        self.bytes.set(self.most);
+        // It may have given back more while it waited, as a stream does when its client reads.
+        let more = self.most - self.bytes.replace(self.most);
         self.pool.free.update(|free| free - more);
         *self.pool.held.borrow_mut().entry(self.cell).or_default() += more;
     }
@@ -187,6 +187,21 @@ mod tests {
         let _reply = at_once(1, 1).await.unwrap();
         assert!(at_once(1, 80).await.is_some());
         assert!(at_once(1, 100).await.is_none());
+    }
+
+    #[tokio::test]
+    async fn what_a_lease_gives_back_while_it_waits_for_a_refill_is_taken_again() {
+        let (pool, cell) = (MemoryPool::new(100), Hex([1; 8]));
+        let stream = pool.take(cell, 40).await;
+        stream.release_all_but(10);
+        let other = pool.take(Hex([2; 8]), 40).await;
+        let mut refill = std::pin::pin!(stream.refill());
+        assert!(cancel_on(async {}, &mut refill).await.is_none());
+        // Its client reads the events that it held.
+        stream.release_all_but(1);
+        drop(other);
+        refill.await;
+        assert_eq!((stream.bytes(), pool.free.get(), pool.held.borrow()[&cell]), (40, 60, 40));
     }
 
     #[tokio::test]
