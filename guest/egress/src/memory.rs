@@ -3,7 +3,7 @@
 use anchorite_machine::Task;
 
 /// The memory of one caller. While a reply waits for its server, it holds only its buffer. It takes in more
-/// only once there is room for the largest reply.
+/// only once there is room for the largest reply, unless it is read whole and is short.
 pub trait ReplyMemory {
     /// Waits until there is room for the largest reply, and takes that room.
     fn refill(&self) -> Task<'_>;

@@ -18,6 +18,8 @@ use crate::memory::ReplyMemory;
 
 /// How long [`HttpResponse::finish`] waits for the end of a body.
 const LINGER: Duration = Duration::from_millis(50);
+/// A whole reply of this much, with its headers, fits in what its caller holds while it waits.
+const SHORT_BYTES: usize = 8 << 10;
 
 /// A reply whose body is still to be read. Its connection is used again only if all of the body is.
 pub struct HttpResponse<'a> {
@@ -88,7 +90,20 @@ impl HttpResponse<'_> {
             return Err(BadReply::TooLarge { limit });
         }
         let most = if self.body.size_hint().exact().is_some() { declared } else { limit };
+        let short = self.headers.iter().fold(SHORT_BYTES, |left, (name, value)| {
+            left.saturating_sub(name.as_str().len()).saturating_sub(value.len())
+        });
         let mut bytes = Vec::new();
+        // Most replies end here, so however full the memory is, it is known what came of their requests.
+        while self.unread.is_none() {
+            match self.receive().await? {
+                None => return Ok(bytes),
+                Some(part) if bytes.len().saturating_add(part.len()) <= short.min(limit) => {
+                    buffer::append(&mut bytes, &part, short).map_err(|_| BadReply::NoMemory)?;
+                }
+                part => self.unread = part,
+            }
+        }
         while let Some(part) = self.next(bytes.capacity()).await? {
             if bytes.len().saturating_add(part.len()) > limit {
                 return Err(BadReply::TooLarge { limit });

@@ -8,6 +8,7 @@ mod hosted;
 mod models;
 mod pinning;
 mod projects;
+mod short_replies;
 mod sizes;
 mod streams;
 mod upstreams;

@@ -36,7 +36,8 @@ pub const SCRATCH_BYTES: usize = anchorite_schema::SCRATCH_BYTES;
 pub(super) const GROUPS_BYTES: usize = 12 << 20;
 /// A request and the copy that is on its way, or a reply whose buffer has just doubled.
 pub(super) const EXCHANGE_BYTES: usize = 4 * PAYLOAD_BYTES;
-/// What any request holds while it waits: its call's state and tasks, its headers, and a reader's last part.
+/// What any request holds while it waits: its call's state and tasks, its headers, and a reader's last part
+/// or a short reply.
 const WAITING_BYTES: usize = 64 << 10;
 /// The most that a stream remembers of its texts, for screening them and finding echoes in them.
 const STREAM_STATE_BYTES: usize = 3 << 20;
