@@ -11,6 +11,7 @@ mod oauth;
 mod oauth_login;
 mod pinning;
 mod projects;
+mod short_replies;
 mod sizes;
 mod streams;
 mod upstreams;
