@@ -1,6 +1,6 @@
 //! Reads a reply that is a stream of server-sent events.
 
-use anchorite_mcp::sse::{SseItem, SseReader, is_event_stream};
+use anchorite_mcp::sse::{SseItem, SseReader};
 
 use crate::error::BadReply;
 use crate::response::HttpResponse;
@@ -12,10 +12,9 @@ pub struct ResponseEvents<'a, 'b> {
 }
 
 impl<'a, 'b> ResponseEvents<'a, 'b> {
-    /// Returns `None` if the reply is not a stream. Each event may have `limit` bytes.
-    pub fn of(response: &'a mut HttpResponse<'b>, limit: usize) -> Option<Self> {
-        let is_stream = response.header("content-type").is_some_and(is_event_stream);
-        is_stream.then(|| Self { response, reader: SseReader::new(limit) })
+    /// Each event may have `limit` bytes.
+    pub fn of(response: &'a mut HttpResponse<'b>, limit: usize) -> Self {
+        Self { response, reader: SseReader::new(limit) }
     }
 
     /// Waits for events, names and comments, and returns all that have come. An empty list ends the stream.

@@ -140,7 +140,11 @@ impl Destinations {
     ) -> (Delivery, Remedy) {
         let login = server.route.login.as_ref();
         let oauth = login.and_then(|login| self.secrets.login(&login.secret));
-        let secret = login.zip(value).map(|(login, value)| SentSecret { login, value });
+        let secret = login.zip(value).map(|(login, value)| SentSecret {
+            login,
+            value,
+            is_token: oauth.is_some(),
+        });
         let secret_header = secret.and_then(|secret| secret.login.header_with(secret.value));
         let mut headers =
             Vec::from_iter(server.route.headers.iter().map(|(name, value)| (&**name, &**value)));

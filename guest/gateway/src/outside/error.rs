@@ -47,8 +47,6 @@ pub(crate) enum Obstacle {
 /// Why a model's reply, or the rest of it, is not passed on.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum CompletionError {
-    #[error("the reply is not a stream")]
-    NotAStream,
     #[error("the stream ended early, before the provider said that each answer was finished")]
     EndedEarly,
     #[error("a long event is not UTF-8")]

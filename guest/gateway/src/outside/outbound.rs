@@ -39,6 +39,8 @@ pub(crate) struct OutboundRequest<'a> {
 pub(crate) struct SentSecret<'a> {
     pub login: &'a Login,
     pub value: &'a str,
+    /// Whether it is an OAuth token, and not a key.
+    pub is_token: bool,
 }
 
 /// The time for one request to `server`, up to the last byte of its reply.
@@ -76,7 +78,7 @@ impl OutboundRequest<'_> {
     /// Fills the secret into a path and query. The result must go to the server and nowhere else.
     pub(crate) fn target_with_secret(&self, target: &str) -> String {
         match self.secret {
-            Some(SentSecret { login, value }) => login.target_with(value, target),
+            Some(SentSecret { login, value, .. }) => login.target_with(value, target),
             None => target.into(),
         }
     }

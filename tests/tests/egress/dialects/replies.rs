@@ -48,6 +48,11 @@ pub fn an_error_keeps_its_status_body_and_advice(scene: &Scene) {
         (502, Some("false"), None)
     );
     assert_has(&got.error(), &["status 401: [REDACTED] is no key"]);
+    for body in [r#"{"error":{"message":"no credit"}}"#, r#"{"choices":[]}"#] {
+        let (got, _) = fail(CHAT, 200, body);
+        assert_eq!(got.status, 502);
+        assert_has(&got.error(), &[body]);
+    }
 }
 
 pub fn a_stream_keeps_its_names_comments_and_pings(scene: &Scene) {

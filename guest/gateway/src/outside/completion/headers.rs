@@ -28,13 +28,14 @@ const HEADERS: usize = 32;
 const HEADER_BYTES: usize = 192;
 
 /// Anthropic reads a key from a header of its own, and most compatible servers from `authorization`. So unless
-/// the project has chosen, the secret goes in both.
+/// the project has chosen, a key goes in both.
 pub(crate) fn key_header<'a>(
     request: &OutboundRequest<'a>,
     model: &Model,
     terms: ModelTerms,
 ) -> Option<(&'a str, &'a str)> {
-    let secret = request.secret.filter(|_| model.sends_api_key && terms.dialect.is_anthropic())?;
+    let wants_key = model.sends_api_key && terms.dialect.is_anthropic();
+    let secret = request.secret.filter(|secret| wants_key && !secret.is_token)?;
     Some((KEY_HEADER, secret.value))
 }
 

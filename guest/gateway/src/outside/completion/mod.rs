@@ -16,6 +16,7 @@ mod whole;
 use anchorite_dispatch::compose::ComposedModelRequest;
 use anchorite_dispatch::engine::Relay;
 use anchorite_dispatch::gate::Delivery;
+use anchorite_mcp::sse::is_event_stream;
 use anchorite_wire::policy::Model;
 
 use self::tally::TokenTally;
@@ -37,11 +38,15 @@ pub(crate) async fn complete(
     let response = request.send("POST", &model.target(terms.dialect), &headers, body).await?;
     let headers = headers::for_client(request, &response.headers, terms);
     let tally = TokenTally::new(terms, request.cleared.tokens());
+    let is_stream = response.header("content-type").is_some_and(is_event_stream);
     match relay {
-        Some(relay) if response.status == 200 => {
+        Some(relay) if response.status == 200 && is_stream => {
             relay.headers.set(headers);
             Ok(stream::deliver(request, response, tally, relay).await)
         }
-        _ => Ok(Delivery { headers, ..whole::deliver(request, response, tally).await? }),
+        _ => {
+            let delivery = whole::deliver(request, response, tally, relay.is_some()).await?;
+            Ok(Delivery { headers, ..delivery })
+        }
     }
 }

@@ -65,8 +65,7 @@ enum StreamState {
 
 impl CompletionStream<'_> {
     async fn pass_on(&mut self, mut response: HttpResponse<'_>) -> Result<Digest, DeliveryError> {
-        let mut events = ResponseEvents::of(&mut response, self.request.model_bytes)
-            .ok_or(CompletionError::NotAStream)?;
+        let mut events = ResponseEvents::of(&mut response, self.request.model_bytes);
         let mut passed = Sha256::new();
         let closing_event = loop {
             let state = self.take_batch(events.next_items().await?);

@@ -19,11 +19,13 @@ const PIECES: usize = 16 << 10;
 /// The status with which Anthropic turns a request away before any model has seen it.
 const OVERLOADED: u16 = 529;
 
-/// Reads `response`, which is a completion or the provider's error, and works out what it cost.
+/// Reads `response`, which is a completion or the provider's error, and works out what it cost. A client that
+/// `wants_stream` would find no event in a whole completion, so for it even that is an error.
 pub(crate) async fn deliver(
     request: &OutboundRequest<'_>,
     mut response: HttpResponse<'_>,
     mut tally: TokenTally,
+    wants_stream: bool,
 ) -> Result<Delivery, DeliveryError> {
     let status = response.status;
     // A client would take 401 and 407 to be about its own key, and not the gateway's.
@@ -46,7 +48,7 @@ pub(crate) async fn deliver(
 
     let delivery = match (checked, json) {
         (Err(error), _) => Delivery::answered(Answer::Failed(error.to_string())),
-        (Ok(Some(summary)), Some(json)) if status == 200 && !summary.has_error => {
+        (Ok(Some(summary)), Some(json)) if status == 200 && !summary.has_error && !wants_stream => {
             return Ok(Delivery { tokens: tally.reported(), ..as_sent(Answer::Done(json.into())) });
         }
         _ if is_passed_error => as_sent(Answer::Failed(error_text(&body))),
