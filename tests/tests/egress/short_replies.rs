@@ -33,8 +33,12 @@ fn a_short_reply_is_read_though_there_is_no_room_for_a_long_one() {
             ["pa", "id", ""].into_iter().for_each(|part| _ = reply.chunk(part));
         }
     });
-    let endpoint =
-        Endpoint { host: "127.0.0.1".into(), port: server.port, roots: vec![root(&authority)] };
+    let endpoint = Endpoint {
+        host: "127.0.0.1".into(),
+        port: server.port,
+        roots: vec![root(&authority)],
+        attested: None,
+    };
     block_on(async {
         let runtime = Rc::new(Here(Instant::now()));
         let client = Client::new(runtime.clone(), Box::new(Loopback), Vec::new());
