@@ -50,6 +50,7 @@ pub fn verify(
     let root = TrustedRoot::from_json(root).map_err(unreadable("trusted root"))?;
     let verifier = Verifier::new(&root).map_err(unreadable("trusted root"))?;
 
+    check_hash(&bundle.content)?;
     let artifact = Sha256Hash::new(digest.0.0);
     let result = match signer {
         Signer::Key(pem) => {
@@ -90,6 +91,19 @@ enum BareError {
     NotTheirs,
     #[error("it signs neither a digest nor an in-toto statement")]
     OtherContent,
+}
+
+/// Cosign hashes a file to suit the key, and only an image's SHA-256 is known here.
+fn check_hash(content: &SignatureContent) -> Result<(), SigstoreError> {
+    let SignatureContent::MessageSignature(message) = content else { return Ok(()) };
+    match message.message_digest.as_ref().map(|digest| digest.algorithm) {
+        None | Some(HashAlgorithm::Sha2256) => Ok(()),
+        Some(other) => Err(refused(format_args!(
+            "it is over a SHA-{} hash, and an image's digest is SHA-256\n  \
+             help: sign with a P-256 key, as `cosign generate-key-pair` makes",
+            other.digest_size() * 8
+        ))),
+    }
 }
 
 /// Checks what Cosign writes offline. `Verifier` insists on a time of signing, which such a bundle

@@ -62,6 +62,8 @@ fn a_bundle_must_be_by_the_key_given() {
     let by = |key| launch(&built, &["--bundle", "bundle.json", "--key", key]);
     by("owner.pub").fails(3, &["QEMU has stopped"]);
     by("other.pub").fails(1, &["the signature is refused"]);
+    built.project.edit("bundle.json", "SHA2_256", "SHA2_384");
+    by("owner.pub").fails(1, &["over a SHA-384 hash", "P-256"]);
 }
 
 #[test]
