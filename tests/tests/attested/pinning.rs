@@ -31,6 +31,7 @@ fn each_fault_of_a_provider_is_named_and_none_is_pinned() {
         provider.commit(None);
         assert_has(&scene.pin(name, &provider, &[]).ok(), &[register, "6060", "Pinned in"]);
         check().ok();
+        assert_has(&project.anchorite(&["explain"]).ok(), &[", attested: "]);
 
         for (fault, status, words) in [
             (Fault::Measurement, 1, &*format!("{register} is baba")),

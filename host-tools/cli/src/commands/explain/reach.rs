@@ -137,8 +137,14 @@ impl Cells<'_> {
                 let it = self.rules.destinations.get(target)?;
                 let whose = self.whose(it.per(), false)?;
                 let (accepts, returns) = (banner(it.accepts), banner(it.returns));
+                let pins =
+                    self.rules.server(target).and_then(|it| it.route.endpoint.attested.as_ref());
+                let attested = pins.map_or("", |_| ", attested");
                 self.may_read(tool, it.returns).then(|| {
-                    format!("accepts {accepts}, returns {returns}{whose}{}", trust(it.integrity))
+                    format!(
+                        "accepts {accepts}, returns {returns}{whose}{}{attested}",
+                        trust(it.integrity)
+                    )
                 })
             }
             _ => {
