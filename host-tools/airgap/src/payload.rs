@@ -95,7 +95,9 @@ impl Payload {
         let name = name.ok_or_else(|| bad("it names no instance"))?;
         let (name, version) = match name.split_once(' ') {
             Some((name, version)) => {
-                (name, version.parse().map_err(|_| bad("it names no version"))?)
+                // Only later versions are named.
+                let version = version.parse().ok().filter(|&version| version > LEAVES_VERSION);
+                (name, version.ok_or_else(|| bad("it names no version"))?)
             }
             None => (name, LEAVES_VERSION),
         };
